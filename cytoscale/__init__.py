@@ -1,0 +1,1 @@
+"""Cohort-scale flow and mass cytometry."""

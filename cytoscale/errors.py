@@ -1,0 +1,41 @@
+"""Errors that users can cure, and the wording that their messages share."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+MAX_PROBLEMS_SHOWN = 30
+
+
+class CytoscaleError(Exception):
+    """A fault in what the user supplied. The message names the place, the cause and the cure."""
+
+
+class InputError(CytoscaleError):
+    """A file, table or option cannot be used as it is."""
+
+
+class StoreError(CytoscaleError):
+    """The store is absent, busy or damaged, or lacks a result that a stage needs."""
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    """Join names with commas, counting those beyond the first few."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """Return " Did you mean 'x'?" for the nearest known name, or "" if none is near."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    near = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[near[0]]!r}?" if near else ""
+
+
+def raise_problems(summary: str, problems: Sequence[str]) -> None:
+    """Raise one `InputError` that lists the problems, if there are any."""
+    if problems:
+        lines = [*problems[:MAX_PROBLEMS_SHOWN]]
+        if len(problems) > MAX_PROBLEMS_SHOWN:
+            lines.append(f"and {len(problems) - MAX_PROBLEMS_SHOWN} more.")
+        raise InputError("\n  ".join([summary, *lines]))
