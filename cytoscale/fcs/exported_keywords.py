@@ -1,0 +1,58 @@
+"""Which keywords of a source file a written file keeps, and which it replaces."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from cytoscale.fcs.keywords import DECISIVE, real_number, whole_number
+from cytoscale.fcs.source import Refusal
+from cytoscale.fcs.spillover import SPELLINGS, Spillover, find_spillover, format_spillover
+
+APPLIED_SPILLOVER = "CYTOSCALE_APPLIED_SPILLOVER"
+
+# flowCore takes its ranges from the last two in place of $PnR.
+_OF_THE_OLD_FILE = re.compile(
+    r"\$(BEGIN|END)(DATA|STEXT|ANALYSIS)|\$(NEXTDATA|UNICODE|LAST_MODIFIE[DR]|P\d+S)"
+    r"|\$?(GUID|FILENAME)|TRANSFORMATION|FLOWCORE_\$P\d+R(MIN|MAX)"
+)
+_COMPENSATION = re.compile(r".*SPILL(OVER)?|\$COMP|\$DFC\d+TO\d+|APPLY[ _]COMPENSATION")
+_OF_A_CHANNEL = re.compile(r"\$?P(\d{1,9})[A-Z]")
+
+
+def exported_keywords(
+    source: Mapping[str, str], file_name: str, names: Sequence[str], applied: Spillover | None
+) -> dict[str, str]:
+    """Return the keywords of a new file, other than those of its layout and its channels."""
+    source = {key.strip().upper(): value for key, value in source.items()}
+    source_channels = whole_number(source.get("$PAR", "")) or len(names)
+    kept = {key: value for key, value in source.items() if _still_holds(key, source_channels)}
+    if real_number(kept.get("$TIMESTEP", "")) is None:
+        kept.pop("$TIMESTEP", None)
+    if applied is None:
+        kept = _with_exact_spillover(kept, source, names[:source_channels])
+    else:
+        kept = {key: value for key, value in kept.items() if not _COMPENSATION.fullmatch(key)}
+        kept[APPLIED_SPILLOVER] = format_spillover(applied)
+    return kept | {"$FIL": file_name, "$ORIGINALITY": "DataModified"}
+
+
+def _still_holds(key: str, source_channels: int) -> bool:
+    if DECISIVE.fullmatch(key) or _OF_THE_OLD_FILE.fullmatch(key):
+        return False
+    # Leftovers from channels that the source no longer has would describe the added ones.
+    channel = _OF_A_CHANNEL.match(key)
+    return channel is None or int(channel[1]) <= source_channels
+
+
+def _with_exact_spillover(
+    kept: dict[str, str], source: Mapping[str, str], names: Sequence[str]
+) -> dict[str, str]:
+    """Respell a well-formed matrix so that its names equal $PnN; leave any other as it is."""
+    try:
+        spillover = find_spillover(source, names)
+    except Refusal:
+        return kept
+    if spillover is None:
+        return kept
+    spellings = ["$SPILLOVER", "SPILL"] if "SPILL" in kept else ["$SPILLOVER"]
+    others = {key: value for key, value in kept.items() if key not in SPELLINGS}
+    return others | dict.fromkeys(spellings, format_spillover(spillover))

@@ -1,0 +1,95 @@
+"""Where a data set's events lie, when HEADER, TEXT and $TOT may each be wrong."""
+
+from collections.abc import Sequence
+
+from cytoscale.fcs.channels import Column
+from cytoscale.fcs.keywords import required_count
+from cytoscale.fcs.segments import HEADER_BYTES, DataSet, Span
+from cytoscale.fcs.source import COPY_AGAIN, Refusal
+
+SURPLUS = "DATA holds more than $TOT events; read $TOT"
+_LAST_HEADER_OFFSET = 99_999_999
+
+
+def data_spans(data_set: DataSet) -> list[Span]:
+    """Return the distinct spans given for DATA, HEADER's first."""
+    spans = (data_set.header_data, data_set.keyword_span("DATA"))
+    return [span for span in dict.fromkeys(spans) if span]
+
+
+def is_clear_of_text(data_set: DataSet, first: int, length: int) -> bool:
+    return first > data_set.text.last or HEADER_BYTES <= first <= data_set.text.first - length
+
+
+def describe_spans(data_set: DataSet) -> str:
+    in_header, in_text = data_set.header_data, data_set.keyword_span("DATA")
+    return (
+        f"HEADER gives {in_header or 'no offsets'} and $BEGINDATA/$ENDDATA give "
+        f"{in_text or 'no offsets'}; TEXT ends at byte {data_set.text.last:,} "
+        f"and the file at byte {data_set.room - 1:,}"
+    )
+
+
+def note_choice(data_set: DataSet, chosen: Span) -> None:
+    """Record the repair, if HEADER and TEXT do not both give the chosen span."""
+    if len(data_spans(data_set)) > 1:
+        source = "HEADER" if chosen == data_set.header_data else "TEXT"
+        data_set.repairs.append(f"HEADER and TEXT disagree on DATA offsets; took {source}")
+    elif data_set.header_data is None and chosen.last <= _LAST_HEADER_OFFSET:
+        data_set.repairs.append("HEADER lacks DATA offsets; took TEXT")
+
+
+def locate_events(data_set: DataSet, columns: Sequence[Column]) -> tuple[int, int]:
+    """Return the file offset and the number of events, for columns of fixed width."""
+    event_bytes = sum(column.width for column in columns)
+    spans = data_spans(data_set)
+    n_events = _count_events(data_set, event_bytes)
+    need = n_events * event_bytes
+    if need == 0:
+        if any(span.length > max(event_bytes - 1, 1) for span in spans):
+            data_set.repairs.append(SURPLUS)
+        return data_set.origin, 0
+
+    placed = [span for span in spans if is_clear_of_text(data_set, span.first, need)]
+    usable = [span for span in placed if span.first + need <= data_set.room]
+    fitting = [span for span in usable if abs(span.length - need) <= 1]
+    longer = [span for span in usable if span.length > need]
+    needs = f"$TOT {n_events:,} events of {event_bytes:,} bytes need {need:,} bytes"
+
+    for number, column in enumerate(columns, 1):
+        if column.bits % 8:
+            if not fitting:
+                raise Refusal(
+                    f"$P{number}B is {column.bits}, and DATA does not hold it as whole bytes: "
+                    f"{needs}, but {describe_spans(data_set)}"
+                )
+            data_set.repairs.append("$PnB is not whole bytes; rounded up")
+
+    if fitting:
+        chosen = fitting[0]
+        if chosen.length != need:
+            data_set.repairs.append("DATA end is off by one byte")
+    elif len({span.first for span in longer}) == 1:
+        chosen = longer[0]
+        data_set.repairs.append(SURPLUS)
+    elif placed and not longer:
+        held = max(max(min(span.length, data_set.room - span.first), 0) for span in placed)
+        raise Refusal(
+            f"is truncated: {needs}, but DATA holds {held:,} ({describe_spans(data_set)})",
+            COPY_AGAIN,
+        )
+    else:
+        raise Refusal(f"DATA cannot be located: {needs}, but {describe_spans(data_set)}")
+    note_choice(data_set, chosen)
+    return data_set.origin + chosen.first, n_events
+
+
+def _count_events(data_set: DataSet, event_bytes: int) -> int:
+    # FCS 2.0 lets a file leave $TOT out.
+    if not data_set.keywords.get("$TOT"):
+        spans = data_spans(data_set)
+        counts = {span.length // event_bytes for span in spans if span.length % event_bytes <= 1}
+        if len(counts) == 1 and min(counts) >= 0:
+            data_set.repairs.append("missing $TOT; counted the events in DATA")
+            return counts.pop()
+    return required_count(data_set.keywords, "$TOT")
