@@ -1,0 +1,141 @@
+"""Which channel of each file a panel row stands for: by antigen first, then by channel."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from cytoscale.errors import listing, suggestion
+from cytoscale.sheets import cells, names
+from cytoscale.sheets.layout import Column
+from cytoscale.sheets.panel_sheet import Entry
+
+
+@dataclass
+class Wanted:
+    """A marker that the panel asks for, with all the rows that name it."""
+
+    name: str
+    entries: list[Entry] = field(default_factory=list)
+    channels: set[str] = field(default_factory=set)
+    antigens: set[str] = field(default_factory=set)
+    seen_by_label: bool = False
+
+    def fit(self, column: Column) -> int | None:
+        """Rank the evidence that the column holds this marker; 0 is best and None is no match."""
+        listed = column.channel in self.channels
+        if column.key in self.antigens:
+            if listed:
+                return 0
+            signals = {names.split_signal(entry.channel)[1] for entry in self.entries}
+            if not column.secondary or column.signal in signals:
+                return 1 if column.signal in signals else 2
+        # On a mass cytometer, a bare metal among labelled channels is how "unstained" is written.
+        unstained = column.idle and column.metal and column.label and self.seen_by_label
+        return 3 if listed and not column.labelled and not unstained else None
+
+
+def _other_cd_number(first: str, second: str) -> bool:
+    numbers = [re.match(r"cd(\d+)[a-z]*$", key) for key in (first, second)]
+    return len({number[1] for number in numbers if number}) == 2
+
+
+def wanted_markers(
+    entries: Sequence[Entry], columns: Sequence[Column], aliases: Mapping[str, str]
+) -> tuple[list[Wanted], list[str]]:
+    """Gather the rows by marker and find the antigens that each goes by; also return problems."""
+    antigens = {column.key for column in columns if column.key}
+    on_channel = defaultdict(list)
+    for column in columns:
+        on_channel[column.channel].append(column)
+
+    def antigen_key(text: str) -> str:
+        keys = [names.folded(text), names.folded(names.antigen(text))]
+        keys = [names.folded(aliases.get(key, key)) for key in keys]
+        return next((key for key in keys if key in antigens), keys[0])
+
+    markers: dict[str, Wanted] = {}
+    problems = []
+    for entry in entries:
+        channel = names.channel_key(entry.channel)
+        there = on_channel.get(channel, [])
+        carried = {column.key: column.antigen for column in there if column.labelled}
+        spellings = [column.antigen for column in there if column.key and not column.secondary]
+        name = entry.marker or (cells.commonest(spellings) if spellings else entry.channel)
+        key = antigen_key(name)
+        # Names that differ only in a sign, such as Lin+ and Lin-, are two markers.
+        marker = markers.setdefault(names.folded(name) + "+" * name.count("+"), Wanted(name))
+        if marker.entries and _settings(marker.entries[0]) != _settings(entry):
+            problems.append(
+                f"Row {entry.row}: {name} has other settings than in row {marker.entries[0].row}. "
+                "Make them the same."
+            )
+        marker.entries.append(entry)
+        marker.channels.add(channel)
+        marker.antigens.add(key)
+        marker.seen_by_label |= key in antigens
+        if len(carried) > 1 and not (entry.marker and key in antigens):
+            problems.append(
+                f"Row {entry.row}: {entry.channel} carries {listing(sorted(carried.values()))} in "
+                "different files. Give one of these as the marker, or join them with aliases."
+            )
+            marker.antigens.update(carried)
+        elif key not in antigens:
+            marker.antigens.update(other for other in carried if not _other_cd_number(key, other))
+            if not there:
+                marker.antigens.add(antigen_key(entry.channel))
+    return list(markers.values()), problems
+
+
+def _settings(entry: Entry) -> tuple[object, ...]:
+    return entry.role, entry.transform, entry.numbers
+
+
+def match_file(
+    markers: Sequence[Wanted], columns: Sequence[Column], sample: str
+) -> tuple[dict[int, Wanted], list[str]]:
+    """Return the marker at each matched position of one file, and what could not be decided."""
+    by_rank = defaultdict(list)
+    for index, marker in enumerate(markers):
+        for place, column in enumerate(columns):
+            if (rank := marker.fit(column)) is not None:
+                by_rank[rank].append((index, place))
+    matched: dict[int, int] = {}
+    problems = []
+    for rank in sorted(by_rank):
+        taken = set(matched.values())
+        pairs = [
+            (i, place) for i, place in by_rank[rank] if i not in taken and place not in matched
+        ]
+        for index, place in pairs:
+            marker = markers[index]
+            places = [other for i, other in pairs if i == index]
+            rivals = [markers[i].name for i, other in pairs if other == place]
+            row = f"Row {marker.entries[0].row}"
+            if len(places) > 1 and place == places[0]:
+                problems.append(
+                    f"{row}: {marker.name} fits {listing(columns[p].name for p in places)} in "
+                    f"{sample}. List one of these channels, or give each its own marker name."
+                )
+            elif len(rivals) > 1 and marker.name == rivals[0]:
+                problems.append(
+                    f"{row}: {columns[place].name} in {sample} could be {' or '.join(rivals)}. "
+                    "Keep one of these rows."
+                )
+            matched[place] = index
+    return {place: markers[index] for place, index in matched.items()}, problems
+
+
+def unmatched(marker: Wanted, columns: Sequence[Column]) -> str:
+    """Explain why no file has the marker."""
+    entry = marker.entries[0]
+    there = {c.antigen or c.name for c in columns if c.channel in marker.channels}
+    if there:
+        return (
+            f"Row {entry.row}: {entry.channel} carries {listing(sorted(there))}, not {marker.name}. "
+            "Correct the row, or add an alias if the files are mislabelled."
+        )
+    near = suggestion(entry.channel, sorted({column.name for column in columns}))
+    near = near or suggestion(marker.name, sorted({column.antigen for column in columns}))
+    asked = " or ".join(dict.fromkeys(filter(None, (entry.channel, entry.marker))))
+    return f"Row {entry.row}: no file has {asked}.{near or ' Correct or delete the row.'}"

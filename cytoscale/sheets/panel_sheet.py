@@ -1,0 +1,133 @@
+"""The user's panel and alias tables, checked cell by cell."""
+
+import math
+from dataclasses import dataclass
+
+import pandas as pd
+
+from cytoscale.errors import InputError, listing, raise_problems, suggestion
+from cytoscale.sheets import cells, names
+from cytoscale.sheets.layout import ROLES
+from cytoscale.sheets.tables import Table, read_table, title
+from cytoscale.sheets.transforms import LOGICLE_DEFAULTS
+
+PANEL_HEADERS = {
+    "channel": ("channels", "channelname", "detector", "fcscolname", "pnn"),
+    "marker": ("markers", "markername", "antigen", "target", "pns"),
+}
+LOGICLE = ("logicle_t", *LOGICLE_DEFAULTS)
+NUMBERS = ("cofactor", *LOGICLE)
+TRANSFORMS = {
+    "arcsinh": "arcsinh",
+    "asinh": "arcsinh",
+    "arsinh": "arcsinh",
+    "logicle": "logicle",
+    "none": "none",
+    "linear": "none",
+    "": "",
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row of the panel. What it leaves blank is inferred."""
+
+    row: int
+    channel: str
+    marker: str
+    role: str
+    transform: str
+    numbers: dict[str, float]
+
+
+def _rename_settings(table: pd.DataFrame) -> list[str]:
+    """Respell headers such as "Co-factor", and report those that look like slips."""
+    settings = {names.folded(name): name for name in ("transform", "role", *NUMBERS)}
+    settings |= {"transformation": "transform", "cofactors": "cofactor"}
+    for header in table.columns:
+        if (name := settings.get(names.folded(header), header)) not in table:
+            table.rename(columns={header: name}, inplace=True)
+    absent = [name for name in ("channel", "marker", "transform", "cofactor") if name not in table]
+    return [
+        f"The column {header!r} is not known.{near}"
+        for header in table.columns.difference([*PANEL_HEADERS, *settings.values()])
+        if (near := suggestion(header, [n for n in absent if abs(len(n) - len(header)) < 3]))
+    ]
+
+
+def _numbers(table: pd.DataFrame, problems: list[str]) -> dict[int, dict[str, float]]:
+    typed = {
+        (row, name): cell
+        for name in NUMBERS
+        for row, cell in table.get(name, {}).items()
+        if cell not in ("", "-")
+    }
+    numbers: dict[int, dict[str, float]] = {row: {} for row in table.index}
+    for (row, name), plain in zip(typed, cells.plain_numbers([*typed.values()]), strict=True):
+        if plain is not None and math.isfinite(float(plain)):
+            numbers[row][name] = float(plain)
+        else:
+            problems.append(f"Row {row}: the {name} {cells.not_a_number(typed[row, name])}")
+    return numbers
+
+
+def _faults(entry: Entry) -> list[str]:
+    faults = []
+    if not (entry.channel or entry.marker):
+        faults.append("there is no channel or marker. Name one or delete the row.")
+    if entry.role not in ("", *ROLES):
+        faults.append(f"the role {entry.role!r} is not one of {listing(ROLES)}.")
+    if entry.transform not in TRANSFORMS:
+        near = suggestion(entry.transform, TRANSFORMS.values())
+        faults.append(f"the transform {entry.transform!r} is not arcsinh, logicle or none.{near}")
+    if entry.transform == "arcsinh" and entry.numbers.get("cofactor", 1) <= 0:
+        faults.append("the cofactor must be above 0.")
+    if entry.transform == "logicle":
+        given = {"logicle_t": 1.0} | LOGICLE_DEFAULTS | entry.numbers
+        t, w, m, a = (given[name] for name in LOGICLE)
+        if not (t > 0 and m > 0 and 0 <= w <= m / 2 and -w <= a <= m - 2 * w):
+            faults.append("logicle needs t > 0, m > 0, 0 <= w <= m/2 and -w <= a <= m - 2w.")
+    return faults
+
+
+def read_panel(panel: Table) -> tuple[list[Entry], list[str]]:
+    """Return the panel's rows and their problems, to be reported with those of matching them."""
+    table = read_table(panel, "panel", PANEL_HEADERS)
+    if table.empty:
+        raise InputError(f"There are no rows in {title(panel, 'panel')}. List the markers in it.")
+    table = table.map(lambda cell: cells.unless_missing(cells.tidy(cell)))
+    problems = _rename_settings(table)
+    entries = []
+    for row, numbers in _numbers(table, problems).items():
+        channel, marker, role, transform = (
+            table.loc[row].get(name, "") for name in ("channel", "marker", "role", "transform")
+        )
+        implied = "arcsinh" if "cofactor" in numbers else "logicle" if numbers else ""
+        transform = TRANSFORMS.get(transform.lower(), transform) or implied
+        entries.append(Entry(row, channel, marker, role.lower(), transform, numbers))
+        problems += [f"Row {row}: {fault}" for fault in _faults(entries[-1])]
+    return [entry for entry in entries if entry.channel or entry.marker], problems
+
+
+def read_aliases(aliases: Table) -> dict[str, str]:
+    """Map each folded alias, and each marker that they stand for, to that marker's name."""
+    table = read_table(aliases, "alias table", {"alias": ("aliases",), "marker": ("antigen",)})
+    summary = f"Cannot use {title(aliases, 'alias table')}:"
+    raise_problems(
+        summary, [f"It needs a column {n!r}." for n in ("alias", "marker") if n not in table]
+    )
+    meaning: dict[str, str] = {}
+    problems = []
+    for row, alias, marker in table[["alias", "marker"]].map(cells.tidy).itertuples():
+        if not (names.folded(alias) and names.folded(marker)):
+            problems.append(f"Row {row}: fill in both the alias and the marker.")
+            continue
+        earlier = meaning.setdefault(names.folded(alias), marker)
+        if names.folded(earlier) != names.folded(marker):
+            problems.append(f"Row {row}: {alias} already stands for {earlier}. Keep one of them.")
+    for marker in sorted(set(meaning.values())):
+        further = meaning.setdefault(names.folded(marker), marker)
+        if names.folded(further) != names.folded(marker):
+            problems.append(f"{marker} is a marker and also an alias of {further}. Use one name.")
+    raise_problems(summary, problems)
+    return meaning

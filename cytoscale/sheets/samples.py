@@ -1,0 +1,225 @@
+"""The list of a study's samples, from a sheet, a folder or one file."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from cytoscale.errors import MAX_PROBLEMS_SHOWN, InputError, listing, raise_problems, suggestion
+from cytoscale.sheets import cells
+from cytoscale.sheets.sources import DATA_SUFFIXES
+from cytoscale.sheets.tables import TABLE_SUFFIXES, Table, read_table, title
+
+FILE_HEADERS = {"file": ("filename", "files", "fcsfile", "fcsfilename", "filepath", "path", "fcs")}
+
+# AA, Aa and aa are three genotypes, not three spellings.
+_GENOTYPE = re.compile(r"((\w)/?\2)+")
+
+
+@dataclass
+class Sheet:
+    """Samples indexed by sheet row, with whatever is wrong with them. Unfound files are blank."""
+
+    samples: pd.DataFrame
+    folder: Path
+    title: str
+    has_rows: bool
+    problems: list[tuple[int, str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def complaints(self) -> list[str]:
+        return [
+            f"Row {row}: {problem}" if self.has_rows and row else problem
+            for row, problem in sorted(self.problems, key=lambda problem: problem[0])
+        ]
+
+    def check(self) -> None:
+        raise_problems(f"Cannot use {self.title}:", self.complaints())
+
+
+def locate(cell: str, folder: Path) -> Path:
+    """Return the absolute path that a cell names, as typed on any system."""
+    typed = os.path.expanduser(cell.strip('"').replace("\\", "/"))  # noqa: PTH111 (never raises)
+    return Path(os.path.normpath(folder.absolute() / typed))
+
+
+def data_files(folder: Path) -> list[Path]:
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in DATA_SUFFIXES
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and not path.is_dir()
+    )
+
+
+def _near_file(path: Path, folder: Path) -> str:
+    """Suggest a file from where the path points, or else from the sheet's folder and its own."""
+    nearby = path.parent.glob("*") if path.parent.is_dir() else folder.glob("*/*")
+    files = [file for file in (*folder.glob("*"), *nearby) if file.suffix.lower() in DATA_SUFFIXES]
+    namesakes = [file for file in files if file.name.casefold() == path.name.casefold()]
+    if namesakes:
+        return f" Did you mean {os.path.relpath(namesakes[0], folder)!r}?"
+    return suggestion(os.path.relpath(path, folder), (os.path.relpath(f, folder) for f in files))
+
+
+def _find_files(sheet: Sheet) -> list[Path]:
+    """Make `file` absolute, or blank if it is not there; return the paths as they were meant."""
+    paths = []
+    for row, cell in sheet.samples["file"].items():
+        path = locate(cell, sheet.folder)
+        found = os.path.isfile(path)  # noqa: PTH113 (an overlong name is simply not found)
+        if not cell:
+            sheet.problems.append((row, "no file is named. Name one or delete the row."))
+        elif not found:
+            shown = len(sheet.problems) < MAX_PROBLEMS_SHOWN and len(cell) < 255
+            cure = shown and _near_file(path, sheet.folder)
+            cure = cure or f" Relative paths start from {sheet.folder}."
+            sheet.problems.append((row, f"there is no file {cell!r}.{cure}"))
+        sheet.samples.loc[row, "file"] = str(path) if found else ""
+        paths.append(path)
+    return paths
+
+
+def _default_names(paths: list[Path], data_sets: Iterable[str]) -> list[str]:
+    """Name samples by stem, adding folders, suffix or data set only where stems collide."""
+    keys = list(zip(paths, data_sets, strict=True))
+    by_stem = defaultdict(set)
+    for path, data_set in keys:
+        # A suffix such as .001 or .B08 is all that tells some instruments' files apart.
+        stem = path.stem if path.suffix.lower() in DATA_SUFFIXES else path.name
+        by_stem[stem].add((path, data_set))
+    names = {}
+    for stem, group in by_stem.items():
+        shared = Path(os.path.commonpath([path.parent for path, _ in group]))
+        suffixes = Counter(path.parent for path in {path for path, _ in group})
+        uses = Counter(path for path, _ in group)
+        for path, data_set in group:
+            parts = [*path.parent.relative_to(shared).parts, stem]
+            parts += [path.suffix[1:]] * (suffixes[path.parent] > 1)
+            parts += [data_set or "1"] * (uses[path] > 1)
+            names[path, data_set] = "_".join(parts)
+    return [names[key] for key in keys]
+
+
+def _tidy_column(sheet: Sheet, column: str) -> list[str]:
+    """Give each value of a descriptive column one spelling."""
+    values = [cells.unless_missing(cells.tidy(cell)) for cell in sheet.samples[column]]
+    distinct = sorted(set(values) - {""})
+    if all(map(cells.is_number, distinct)):
+        numbers = dict(zip(distinct, cells.plain_numbers(distinct), strict=True))
+        if unclear := [value for value, number in numbers.items() if number is None]:
+            sheet.notes.append(f"{column} is kept as text: {cells.not_a_number(unclear[0])}")
+            return values
+        return [numbers.get(value) or "" for value in values]
+    spellings = defaultdict(list)
+    for value in values:
+        spellings[value.casefold()].append(value)
+    chosen = {}
+    for folded, group in spellings.items():
+        if len(set(group)) > 1 and (column == "batch" or not _GENOTYPE.fullmatch(folded)):
+            chosen[folded] = cells.commonest(group)
+            others = listing(map(repr, sorted(set(group) - {chosen[folded]})))
+            sheet.notes.append(f"In {column}, {others} is read as {chosen[folded]!r}.")
+    return [chosen.get(value.casefold(), value) for value in values]
+
+
+def _check_cells(sheet: Sheet) -> None:
+    samples, problems = sheet.samples, sheet.problems
+    for row, cell in samples["control"].items():
+        if cells.flag(cell) is None:
+            problems.append((row, f"control is {cell!r}. Write yes or no."))
+    if "batch" in samples and any(samples["batch"]):
+        for row in samples.index[samples["batch"] == ""]:
+            problems.append((row, "the batch is blank or NA. Every sample needs one."))
+    if "data_set" in samples:
+        for row, cell in samples["data_set"].items():
+            number = re.fullmatch(r"0*([1-9]\d{0,5})(\.0*)?", cell)
+            if cell and not number:
+                problems.append((row, f"data_set is {cell!r}. Write a whole number from 1."))
+            samples.loc[row, "data_set"] = number[1] if number else ""
+
+
+def _check_repeats(sheet: Sheet, data_sets: list[str]) -> None:
+    samples = sheet.samples
+    first_use: dict[tuple[Path, str], int] = {}
+    first_name: dict[str, int] = {}
+    for row, file, name, data_set in zip(
+        samples.index, samples["file"], samples["sample"], data_sets, strict=True
+    ):
+        used = first_use.setdefault((Path(file).resolve(), data_set or "1"), row) if file else row
+        if used != row:
+            where = f"row {used}" if sheet.has_rows else samples.loc[used, "file"]
+            sheet.problems.append((row, f"{file} is the same file as {where}. Remove one."))
+        elif (named := first_name.setdefault(name, row)) != row and name:
+            where = f"row {named}" if sheet.has_rows else samples.loc[named, "file"]
+            cure = "Give each its own name in the sheet's sample column."
+            sheet.problems.append((row, f"sample {name!r} is already used by {where}. {cure}"))
+
+
+def _listed(input: Table) -> Sheet:
+    """Return the input's cells as they were typed."""
+    if isinstance(input, pd.DataFrame):
+        typed = read_table(input, "sample sheet", FILE_HEADERS)
+        return Sheet(typed, Path.cwd(), title(input, "sample sheet"), has_rows=True)
+    path = Path(os.path.normpath(Path(input).expanduser().absolute()))
+    if not path.exists():
+        near = suggestion(path.name, (other.name for other in path.parent.glob("*")))
+        raise InputError(f"There is no sheet, folder or file at {path}.{near}")
+    if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES:
+        typed = read_table(path, "sample sheet", FILE_HEADERS)
+        return Sheet(typed, path.parent, title(input, "sample sheet"), has_rows=True)
+    files, folder = (data_files(path), path) if path.is_dir() else ([path], path.parent)
+    if not files:
+        raise InputError(
+            f"{path} holds no .fcs, .lmd or .h5ad file. List files with other suffixes in a sheet."
+        )
+    typed = pd.DataFrame({"file": map(str, files)}, index=range(1, len(files) + 1), dtype=object)
+    return Sheet(typed, folder, str(input), has_rows=False)
+
+
+def read_sheet(input: Table) -> Sheet:
+    """Read the samples and collect their problems; raise only if there is no list of samples."""
+    sheet = _listed(input)
+    samples = sheet.samples
+    if samples.empty:
+        raise InputError(f"There are no samples in {sheet.title}. Add a row for each file.")
+    for column in samples.columns.difference(["file", "sample", "compensation"], sort=False):
+        samples[column] = _tidy_column(sheet, column)
+    if "compensation" in samples:
+        samples["compensation"] = samples["compensation"].map(cells.unless_missing)
+    if "control" not in samples:
+        samples["control"] = ""
+    _check_cells(sheet)
+    samples["control"] = [bool(cells.flag(cell)) for cell in samples["control"]]
+
+    blanks = [""] * len(samples)
+    data_sets = list(samples.get("data_set", blanks))
+    unnamed = [not cell for cell in samples["file"]]
+    defaults = _default_names(_find_files(sheet), data_sets)
+    samples["sample"] = [
+        cells.tidy(name or ("" if no_file else default))
+        for name, default, no_file in zip(
+            samples.get("sample", blanks), defaults, unnamed, strict=True
+        )
+    ]
+    _check_repeats(sheet, data_sets)
+    # A template's batch column that was never filled in means that there are no batches.
+    unused = [name for name in ("batch", "subject") if name in samples and not any(samples[name])]
+    others = samples.columns.difference(["file", "sample", *unused], sort=False)
+    sheet.samples = samples[["file", "sample", *others]]
+    return sheet
+
+
+def read_samples(input: Table) -> pd.DataFrame:
+    """Return a row per sample: `file` (absolute), `sample` (unique), then the sheet's columns.
+
+    Every cell is text, "" if blank, but for the boolean `control`, which is always there.
+    """
+    sheet = read_sheet(input)
+    sheet.check()
+    return sheet.samples.reset_index(drop=True)

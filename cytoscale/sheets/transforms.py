@@ -1,0 +1,59 @@
+"""Default transforms, judged from the instrument and the range that it states."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from cytoscale.fcs import Channel
+from cytoscale.sheets import names
+
+MASS_COFACTOR = 5.0
+CONVENTIONAL_COFACTOR, CONVENTIONAL_RANGE = 150.0, 2.0**18
+SPECTRAL_COFACTOR, SPECTRAL_RANGE = 6000.0, 2.0**22
+# No detector has so few steps: values this small have been transformed already.
+TRANSFORMED_RANGE = 16.0
+LOGICLE_DEFAULTS = {"logicle_w": 0.5, "logicle_m": 4.5, "logicle_a": 0.0}
+
+_SPECTRAL = re.compile(r"aurora|northern ?lights|spectroflo|id7000|sp6800|sa3800", re.I)
+_MASS = re.compile(r"cytof|helios|dvs|fluidigm", re.I)
+
+
+@dataclass(frozen=True, order=True)
+class Scale:
+    """A file's default cofactor (0 if its values need no transform) and the top of its scale."""
+
+    cofactor: float
+    top: float
+
+
+def is_mass(channels: Sequence[Channel], keywords: Mapping[str, str]) -> bool:
+    """Tell mass from fluorescence data. Names come first, as some tools stamp any file CyTOF."""
+    if any(names.metal(channel.name) for channel in channels):
+        return True
+    has_pulses = any(names.split_signal(channel.name)[1] for channel in channels)
+    return bool(_MASS.search(keywords.get("$CYT", ""))) and not has_pulses
+
+
+def default_scale(ranges: Sequence[float], mass: bool, keywords: Mapping[str, str]) -> Scale:
+    """Choose for a file, given the ranges of its marker channels after scaling."""
+    # Software that rewrites a file often states each channel's maximum, not the instrument's range.
+    highest = max((top for top in ranges if 0 < top < math.inf), default=CONVENTIONAL_RANGE)
+    top = 2.0 ** math.ceil(math.log2(highest) - 1e-3)
+    if top <= TRANSFORMED_RANGE:
+        return Scale(0.0, top)
+    if mass:
+        return Scale(MASS_COFACTOR, top)
+    if _SPECTRAL.search(f"{keywords.get('$CYT', '')} {keywords.get('CREATOR', '')}"):
+        return Scale(_rounded(SPECTRAL_COFACTOR * min(top / SPECTRAL_RANGE, 1)), top)
+    if top <= CONVENTIONAL_RANGE:
+        # Four log-amplified decades end at 10,000, which must not be rounded up.
+        decades = math.log10(highest)
+        top = highest if math.isclose(decades, round(decades)) else top
+        return Scale(_rounded(CONVENTIONAL_COFACTOR * top / CONVENTIONAL_RANGE), top)
+    # Bits beyond 18 add headroom as well as finer steps, so noise grows more slowly than range.
+    return Scale(_rounded(CONVENTIONAL_COFACTOR * math.sqrt(top / CONVENTIONAL_RANGE)), top)
+
+
+def _rounded(cofactor: float) -> float:
+    return float(f"{cofactor:.2g}")
