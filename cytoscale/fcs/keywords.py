@@ -15,7 +15,7 @@ _WHOLE_NUMBER = re.compile(r"\+?0*([0-9]{1,18})(?:\.0*)?")
 
 
 def parse_keywords(text: bytes, repairs: list[str]) -> dict[str, str]:
-    """Return the upper-case keywords and trimmed values of a segment that starts with its delimiter."""
+    """Return upper-case keywords and trimmed values; the first byte is the delimiter."""
     delimiter, body = text[:1], text[1:].rstrip(b" \0")
     if (count := body.count(delimiter)) > MAX_DELIMITERS:
         raise Refusal(f"TEXT has {count:,} delimiters, and the limit is {MAX_DELIMITERS:,}")
@@ -34,13 +34,19 @@ def parse_keywords(text: bytes, repairs: list[str]) -> dict[str, str]:
         value = raw_value.replace(escape, delimiter).strip(_PADDING).decode(errors="replace")
         if not raw_value:
             repairs.append("empty keyword values")
-        if key in keywords and keywords[key] != value:
+        if key in keywords and _meaning(keywords[key]) != _meaning(value):
             if DECISIVE.fullmatch(key):
                 raise Refusal(f"{key} is given twice, as {keywords[key]!r:.40} and {value!r:.40}")
             repairs.append("a keyword has two values; took the last")
         keywords[key] = value
     _check_lined_up(keywords)
     return keywords
+
+
+def _meaning(value: str) -> list[float | str]:
+    """Return something that is equal for two spellings of the same numbers."""
+    parts = value.split(",", 8)
+    return [part if (number := real_number(part)) is None else number for part in parts]
 
 
 def _check_lined_up(keywords: Mapping[str, str]) -> None:

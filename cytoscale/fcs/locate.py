@@ -43,7 +43,7 @@ def locate_events(data_set: DataSet, columns: Sequence[Column]) -> tuple[int, in
     """Return the file offset and the number of events, for columns of fixed width."""
     event_bytes = sum(column.width for column in columns)
     spans = data_spans(data_set)
-    n_events = _count_events(data_set, event_bytes)
+    n_events = _count_events(data_set, columns, event_bytes)
     need = n_events * event_bytes
     if need == 0:
         if any(span.length > max(event_bytes - 1, 1) for span in spans):
@@ -84,9 +84,9 @@ def locate_events(data_set: DataSet, columns: Sequence[Column]) -> tuple[int, in
     return data_set.origin + chosen.first, n_events
 
 
-def _count_events(data_set: DataSet, event_bytes: int) -> int:
-    # FCS 2.0 lets a file leave $TOT out.
-    if not data_set.keywords.get("$TOT"):
+def _count_events(data_set: DataSet, columns: Sequence[Column], event_bytes: int) -> int:
+    # FCS 2.0 lets a file leave $TOT out, but only $TOT can show whether odd widths are packed.
+    if not data_set.keywords.get("$TOT") and not any(column.bits % 8 for column in columns):
         spans = data_spans(data_set)
         counts = {span.length // event_bytes for span in spans if span.length % event_bytes <= 1}
         if len(counts) == 1 and min(counts) >= 0:

@@ -6,7 +6,7 @@ import uuid
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO, Self, cast
 
 import flowio
 import numpy as np
@@ -75,7 +75,7 @@ class _StreamedEvents(array):
     offset: int = 0
 
     def __new__(cls, blocks: Iterable[NDArray[np.float32]], n_events: int, n_channels: int) -> Self:
-        events = super().__new__(cls, "f")  # type: ignore[call-overload]
+        events = cast(Self, super().__new__(cls, "f"))
         events.blocks, events.shape = blocks, (n_events, n_channels)
         return events
 
