@@ -1,1 +1,26 @@
 """Cohort-scale flow and mass cytometry."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from cytoscale.errors import CytoscaleError
+
+if TYPE_CHECKING:
+    from cytoscale.cohort import Cohort, ingest, open
+    from cytoscale.demonstration import demo
+    from cytoscale.pipeline import run
+
+__all__ = ["Cohort", "CytoscaleError", "demo", "ingest", "open", "run"]
+
+_HOMES = {"demo": "demonstration", "run": "pipeline"}
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that `cytoscale --help` need not wait for NumPy and xarray.
+    if name not in __all__:
+        raise AttributeError(f"module 'cytoscale' has no attribute {name!r}")
+    return getattr(import_module(f"cytoscale.{_HOMES.get(name, 'cohort')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+import sys
+
+from cytoscale.cli import main
+
+sys.exit(main())

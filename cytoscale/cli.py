@@ -1,0 +1,107 @@
+"""The command line, derived from the options in `schema`."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+import cytoscale
+from cytoscale import schema
+from cytoscale.errors import CytoscaleError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    given = vars(build_parser().parse_args(arguments))
+    try:
+        with _messages():
+            _dispatch(given.pop("model_"), given)
+    except CytoscaleError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except OSError as error:
+        print(f"Error: {error}. Check the path, its permissions and free space.", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Stopped. Finished stages are kept.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="cytoscale", description=cytoscale.__doc__)
+    parser.add_argument("--version", action="version", version=version("cytoscale"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for model in schema.COMMANDS:
+        command = commands.add_parser(
+            model.verb,
+            help=model.__doc__,
+            description=model.__doc__,
+            argument_default=argparse.SUPPRESS,
+            allow_abbrev=False,
+        )
+        command.set_defaults(model_=model)
+        for name in model.positional:
+            field = model.model_fields.get(name)
+            command.add_argument(
+                name,
+                metavar=name.upper(),
+                nargs=None if field is None or field.is_required() else "?",
+                help=describe_option(field).replace("%", "%%") if field else "The cohort's store.",
+            )
+        for name, field in model.own_first().items():
+            if name not in model.positional:
+                command.add_argument(f"--{name.replace('_', '-')}", **_flag(field))
+    return parser
+
+
+def describe_option(field: FieldInfo) -> str:
+    """Return an option's help, with its default."""
+    silent = field.is_required() or field.default is None or isinstance(field.default, bool)
+    return f"{field.description}" if silent else f"{field.description} Default: {field.default}."
+
+
+def _flag(field: FieldInfo) -> dict[str, Any]:
+    """Return how argparse takes an option. Values stay text, for the schema to check."""
+    flag = {"help": describe_option(field).replace("%", "%%"), "required": field.is_required()}
+    for kind in (field.annotation, *get_args(field.annotation)):
+        if kind is bool:
+            return flag | {"action": "store_true"}
+        if get_origin(kind) is Literal:
+            return flag | {"metavar": "|".join(get_args(kind))}
+        if get_origin(kind) is list:
+            return flag | {"nargs": "+", "action": "extend"}
+    return flag
+
+
+def _dispatch(model: type[schema.Options], given: dict[str, Any]) -> None:
+    if model is schema.Info:
+        print(cytoscale.open(**given).info())
+    elif model in schema.STAGES:
+        from cytoscale.cohort import perform
+
+        perform(given.pop("store"), model.parse(given))  # type: ignore[arg-type]
+    else:
+        getattr(cytoscale, model.verb)(**given)
+
+
+@contextmanager
+def _messages() -> Iterator[None]:
+    """Send results to standard output and warnings to standard error."""
+    logger = logging.getLogger("cytoscale")
+    results, warnings = logging.StreamHandler(sys.stdout), logging.StreamHandler(sys.stderr)
+    results.addFilter(lambda record: record.levelno < logging.WARNING)
+    warnings.setLevel(logging.WARNING)
+    warnings.setFormatter(logging.Formatter("Note: %(message)s"))
+    before = logger.handlers, logger.level, logger.propagate
+    logger.handlers, logger.propagate = [results, warnings], False
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.handlers, level, logger.propagate = before
+        logger.setLevel(level)

@@ -1,0 +1,162 @@
+"""The Python API: a cohort with one method per verb."""
+
+import inspect
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from cytoscale import schema
+from cytoscale.execution import connect
+from cytoscale.stages import stage
+from cytoscale.stages.info import describe_store
+from cytoscale.stages.outputs import check_outputs
+from cytoscale.stages.values import choose_kind, transform_of
+from cytoscale.store import BLOCK_CELLS, Store
+
+log = logging.getLogger(__name__)
+
+
+def perform(location: str | Path, options: schema.Computing) -> xr.Dataset:
+    """Run one stage on a store, and log its result in words."""
+    store = Store(location, may_be_new=isinstance(options, schema.Ingest))
+    if out := getattr(options, "out", None):
+        check_outputs(store, [out])
+    module = stage(options.verb)
+    with connect(options.workers, options.scheduler) as executor:
+        result = module.run(store, options, executor)
+    note = " (already done)" if result.attrs.pop("reused", False) else ""
+    log.info("%s%s: %s", options.verb, note, module.describe(result))
+    return result
+
+
+def with_options(model: type[schema.Options]) -> Callable[[Callable], Callable]:
+    """Give a function that takes `**options` the signature and the help of a verb."""
+
+    def decorate(function: Callable) -> Callable:
+        own = list(inspect.signature(function).parameters.values())[:-1]
+        named = [
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=inspect.Parameter.empty if field.is_required() else field.default,
+                annotation=field.annotation,
+            )
+            for name, field in model.model_fields.items()
+            if name not in {parameter.name for parameter in own}
+        ]
+        function.__signature__ = inspect.Signature([*own, *named])  # type: ignore[attr-defined]
+        lines = [f"{name}: {field.description}" for name, field in model.model_fields.items()]
+        function.__doc__ = "\n".join([model.__doc__ or "", "", *lines])
+        return function
+
+    return decorate
+
+
+class Cohort:
+    """A store, opened. Verbs run on the current Dask client if there is one."""
+
+    def __init__(self, store: str | Path) -> None:
+        self.path = Store(store).path
+
+    def __repr__(self) -> str:
+        return self.info()
+
+    def info(self) -> str:
+        """Describe the store: its samples, panel and results."""
+        return describe_store(Store(self.path))
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        """The sample sheet, with each sample's cell count."""
+        store = Store(self.path)
+        return store.sheet.assign(n_cells=store.n_cells)
+
+    @property
+    def panel(self) -> pd.DataFrame:
+        """Every channel, with its role and transform."""
+        return Store(self.path).panel
+
+    @property
+    def dataset(self) -> xr.Dataset:
+        """The store's current arrays, untransformed and lazy."""
+        store = Store(self.path)
+        stale = [
+            array
+            for result, record in store.records.items()
+            if store.why_stale(result)
+            for array in record.arrays
+        ]
+        chunks = {"sample": 1, "cell": BLOCK_CELLS}
+        dataset = xr.open_zarr(self.path, chunks=chunks, drop_variables=stale).drop_attrs()
+        return dataset.assign_coords(store.contents.coords)
+
+    @property
+    def cube(self) -> xr.DataArray:
+        """Transformed values (sample, cell, marker), lazy; registered ones if they exist."""
+        return self.transformed()
+
+    def transformed(self, values: str | None = None) -> xr.DataArray:
+        """Return the lazy cube of "raw" or "registered" values. Padding is NaN."""
+        store = Store(self.path)
+        kind = choose_kind(store, schema.Export.parse({"dir": ".", "values": values}).values)
+        transform = transform_of(store.panel)
+
+        def forward(events: np.ndarray) -> np.ndarray:
+            return transform.forward(events.reshape(-1, events.shape[-1])).reshape(events.shape)
+
+        events = self.dataset["registered" if kind == "registered" else "intensity"]
+        by_marker = {"input_core_dims": [["marker"]], "output_core_dims": [["marker"]]}
+        return xr.apply_ufunc(
+            forward, events, dask="parallelized", output_dtypes=[np.float32], **by_marker
+        )
+
+    def result(self, verb: str, name: str | None = None) -> xr.Dataset:
+        """Return what a verb returned earlier, provided that it is still current."""
+        store = Store(self.path)
+        store.check_name(name)
+        return store.load(store.require(verb, name))
+
+    @with_options(schema.Register)
+    def register(self, **options: Any) -> xr.Dataset:
+        return perform(self.path, schema.Register.parse(options))
+
+    @with_options(schema.Template)
+    def template(self, **options: Any) -> xr.Dataset:
+        return perform(self.path, schema.Template.parse(options))
+
+    @with_options(schema.Assign)
+    def assign(self, **options: Any) -> xr.Dataset:
+        return perform(self.path, schema.Assign.parse(options))
+
+    @with_options(schema.Train)
+    def train(self, outcome: str, **options: Any) -> xr.Dataset:
+        return perform(self.path, schema.Train.parse({"outcome": outcome, **options}))
+
+    @with_options(schema.Predict)
+    def predict(self, **options: Any) -> pd.DataFrame:
+        result = perform(self.path, schema.Predict.parse(options))
+        return stage("predict").tables(result)["predictions"]
+
+    @with_options(schema.Explain)
+    def explain(self, **options: Any) -> xr.Dataset:
+        return perform(self.path, schema.Explain.parse(options))
+
+    @with_options(schema.Export)
+    def export(self, dir: str | Path, **options: Any) -> pd.DataFrame:
+        return perform(self.path, schema.Export.parse({"dir": dir, **options})).to_dataframe()
+
+
+@with_options(schema.Ingest)
+def ingest(input: str | Path | pd.DataFrame, store: str | Path, **options: Any) -> Cohort:
+    perform(store, schema.Ingest.parse({"input": input, **options}))
+    return Cohort(store)
+
+
+def open(store: str | Path) -> Cohort:
+    """Open a store that `ingest` wrote."""
+    return Cohort(store)

@@ -1,0 +1,141 @@
+"""Running graphs: the same ones on local threads and on a distributed cluster."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import dask.threaded
+from dask.system import CPU_COUNT
+from dask.task_spec import DataNode, TaskRef
+from threadpoolctl import threadpool_limits
+
+from cytoscale.errors import InputError
+from cytoscale.execution.graphs import Combine, Graph, add, plan_per_sample, plan_total
+from cytoscale.execution.progress import progress_bar
+from cytoscale.store import Block
+
+T = TypeVar("T")
+CONNECT_SECONDS = 10
+
+
+def _unchanged(_: str, result: T) -> T:
+    return result
+
+
+@dataclass(frozen=True)
+class Executor:
+    """Maps functions over blocks or items. Each `label` names a progress bar; "" shows none.
+
+    Functions must be safe to repeat, and must pickle by name: use module-level ones, with
+    `functools.partial` for what all tasks share.
+    """
+
+    workers: int
+    client: Any = None  # a distributed.Client
+
+    def total(self, label: str, work: Callable[[Block], T], blocks: Sequence[Block]) -> T:
+        """Return the sum of `work` over the blocks."""
+        graph = Graph(label)
+        return self._run(label, graph, [plan_total(graph, work, blocks)])[0]
+
+    def per_sample(
+        self,
+        label: str,
+        work: Callable[[Block], Any],
+        blocks: Sequence[Block],
+        combine: Combine = add,
+        finish: Callable[[str, Any], Any] = _unchanged,
+    ) -> dict[str, Any]:
+        """Combine `work` over each sample's blocks, then apply `finish(sample, combined)`.
+
+        Samples with no cells have no blocks, and so no entry.
+        """
+        graph = Graph(label)
+        parts = self._run(label, graph, plan_per_sample(graph, work, combine, finish, blocks))
+        return {sample: result for part in parts for sample, result in part.items()}
+
+    def map(self, label: str, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """Return `work` of each item, one task each. Items may come from `keep`."""
+        graph = Graph(label)
+        shared = graph.data(work)
+        quoted = [item if isinstance(item, TaskRef) else DataNode(None, item) for item in items]
+        return self._run(label, graph, [graph.work(1, _call, shared, item) for item in quoted])
+
+    def keep(self, items: Sequence[Any]) -> list[Any]:
+        """Place items on the workers once, for many calls of `map`."""
+        if self.client is None:
+            return list(items)
+        # Unlike scattered data, a task's result is rebuilt if its worker is lost.
+        return [self.client.submit(partial(_unchanged, "", item), pure=False) for item in items]
+
+    def _run(self, label: str, graph: Graph, outputs: Sequence[TaskRef]) -> list[Any]:
+        if not outputs:
+            return []
+        keys = [output.key for output in outputs]
+        run = self._on_threads if self.client is None else self._on_cluster
+        with progress_bar(label, sum(graph.ticks.values())) as advance:
+            results = run(
+                graph, [*keys, *graph.ticks], lambda key: advance(graph.ticks.get(key, 0))
+            )
+        return list(results[: len(keys)])
+
+    def _on_threads(self, graph: Graph, keys: list, finished: Callable[[Any], None]) -> Sequence:
+        # Leaving the pool waits for running tasks, so that none writes after a failure.
+        with ThreadPoolExecutor(self.workers) as pool:
+            callbacks = [(None, None, None, lambda key, *_: finished(key), None)]
+            return dask.threaded.get(graph.tasks, keys, pool=pool, callbacks=callbacks)
+
+    def _on_cluster(self, graph: Graph, keys: list, finished: Callable[[Any], None]) -> Sequence:
+        from distributed import as_completed
+
+        futures = self.client.get(graph.tasks, keys, sync=False)
+        try:
+            for future in as_completed(futures, loop=self.client.loop):
+                if future.status != "finished":
+                    future.result()
+                finished(future.key)
+            return self.client.gather(futures)
+        finally:
+            self.client.cancel(futures)
+
+
+def _call(work: Callable[[Any], T], item: Any) -> T:
+    return work(item)
+
+
+@contextmanager
+def connect(workers: int | None = None, scheduler: str | None = None) -> Iterator[Executor]:
+    """Yield an executor on `scheduler`, else on the current Dask client, else on threads."""
+    with ExitStack() as stack:
+        # One BLAS thread on the driver too: results then cannot depend on the core count.
+        stack.enter_context(threadpool_limits(1))
+        client = stack.enter_context(_client_of(scheduler)) if scheduler else _current_client()
+        yield Executor(workers or CPU_COUNT, client)
+
+
+def _client_of(scheduler: str) -> Any:
+    from distributed import Client
+
+    try:
+        return Client(scheduler, set_as_default=False, timeout=CONNECT_SECONDS)
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(
+            f"Cannot reach a Dask scheduler at {scheduler}: {error}. "
+            "Check the address, or leave it out to run on this machine."
+        ) from None
+
+
+def _current_client() -> Any:
+    # No client can exist unless its module is loaded, and loading it is slow.
+    if "distributed" not in sys.modules:
+        return None
+    from distributed import Client
+
+    try:
+        return Client.current()
+    except ValueError:
+        return None

@@ -1,0 +1,155 @@
+"""Graphs planned from cell counts. Their shape, and so the order of every sum, is the same
+wherever they run."""
+
+import itertools
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import Any
+
+from dask.task_spec import DataNode, Task, TaskRef
+from threadpoolctl import threadpool_limits
+
+from cytoscale.store import BLOCK_CELLS, Block
+
+Key = tuple[str, int]
+Combine = Callable[[Any, Any], Any]
+
+FAN_IN = 4
+# A large cohort's tasks take about a second each; a small one still spreads over the cores.
+FEWEST_TASK_CELLS, MOST_TASK_CELLS, WANTED_TASKS = BLOCK_CELLS // 4, BLOCK_CELLS * 8, 32
+
+
+def add(first: Any, second: Any) -> Any:
+    """Add two numbers or arrays, or two tuples of them field by field. Lists are joined."""
+    if first is None:
+        return second
+    if isinstance(first, tuple):
+        return getattr(type(first), "_make", tuple)(map(add, first, second))
+    return first + second
+
+
+class Graph:
+    """A Dask graph under construction."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.token = name.lower().replace(" ", "_"), uuid.uuid4().hex
+        self.tasks: dict[Key, Any] = {}
+        self.ticks: dict[Key, int] = {}  # tasks that finish with a piece of work, and its size
+
+    def data(self, value: Any) -> TaskRef:
+        """Add a value that tasks share, which therefore travels to each worker once."""
+        key = self._key("data")
+        self.tasks[key] = DataNode(key, value)
+        return TaskRef(key)
+
+    def task(self, function: Callable[..., Any], *arguments: Any, kind: str = "combine") -> TaskRef:
+        key = self._key(kind)
+        self.tasks[key] = Task(key, function, *arguments)
+        return TaskRef(key)
+
+    def work(self, size: int, function: Callable[..., Any], *arguments: Any) -> TaskRef:
+        """Add a task that does numerical work, and that counts `size` towards progress."""
+        done = self.task(_on_one_thread, function, *arguments, kind=self.name)
+        self.ticks[self.task(_forget, done, kind="tick").key] = size  # type: ignore[index]
+        return done
+
+    def reduction(self, combine: Combine, parts: Sequence[TaskRef]) -> TaskRef:
+        """Combine results as a tree, so that few of them are in memory at once."""
+        while len(parts) > 1:
+            starts = range(0, len(parts), FAN_IN)
+            parts = [self.task(_fold, combine, *parts[at : at + FAN_IN]) for at in starts]
+        return parts[0]
+
+    def _key(self, kind: str) -> Key:
+        return f"{kind}-{self.token}", len(self.tasks)
+
+
+def plan_total(graph: Graph, work: Callable[[Block], Any], blocks: Sequence[Block]) -> TaskRef:
+    """Plan the sum of `work` over all blocks."""
+    shared = graph.data(work)
+    packs = _pack([[block] for block in blocks], _task_cells(blocks))
+    parts = [_plan_blocks(graph, shared, add, pack) for pack in packs]
+    return graph.reduction(add, parts)
+
+
+def plan_per_sample(
+    graph: Graph,
+    work: Callable[[Block], Any],
+    combine: Combine,
+    finish: Callable[[str, Any], Any],
+    blocks: Sequence[Block],
+) -> list[TaskRef]:
+    """Plan tasks that each return {sample: finished result}.
+
+    Small samples share a task, and large ones are spread over several.
+    """
+    shared, shared_finish, limit = graph.data(work), graph.data(finish), _task_cells(blocks)
+    samples = [list(group) for _, group in itertools.groupby(blocks, lambda block: block.sample)]
+    outputs = []
+    for pack in _pack(samples, limit):
+        if _cells(pack) <= limit:
+            size = _cells(pack)
+            outputs.append(graph.work(size, _whole_samples, shared, combine, shared_finish, pack))
+            continue
+        pieces = _pack([[block] for block in pack], limit)
+        whole = graph.reduction(combine, [_plan_blocks(graph, shared, combine, p) for p in pieces])
+        outputs.append(graph.task(_finished, shared_finish, pack[0].sample, whole))
+    return outputs
+
+
+def _plan_blocks(graph: Graph, work: TaskRef, combine: Combine, blocks: list[Block]) -> TaskRef:
+    return graph.work(_cells(blocks), _over_blocks, work, combine, blocks)
+
+
+def _cells(blocks: Iterable[Block]) -> int:
+    return sum(block.n_cells for block in blocks)
+
+
+def _task_cells(blocks: Sequence[Block]) -> int:
+    return min(max(_cells(blocks) // WANTED_TASKS, FEWEST_TASK_CELLS), MOST_TASK_CELLS)
+
+
+def _pack(groups: Iterable[list[Block]], limit: int) -> list[list[Block]]:
+    """Join neighbouring groups while they stay within `limit` cells."""
+    packs: list[list[Block]] = []
+    filled = limit
+    for group in groups:
+        filled += _cells(group)
+        if filled > limit:
+            packs.append([])
+            filled = _cells(group)
+        packs[-1] += group
+    return packs
+
+
+def _on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+    # Dask supplies the parallelism. The limit is process-wide, so it is set but never restored
+    # here: that would lift it under the other tasks.
+    threadpool_limits(1)
+    return function(*arguments)
+
+
+def _forget(_: Any) -> None:
+    """Stand for a finished task without holding its result."""
+
+
+def _fold(combine: Combine, *parts: Any) -> Any:
+    return reduce(combine, parts)
+
+
+def _over_blocks(work: Callable[[Block], Any], combine: Combine, blocks: Iterable[Block]) -> Any:
+    return reduce(combine, map(work, blocks))
+
+
+def _finished(finish: Callable[[str, Any], Any], sample: str, result: Any) -> dict[str, Any]:
+    return {sample: finish(sample, result)}
+
+
+def _whole_samples(
+    work: Callable[[Block], Any], combine: Combine, finish: Callable, blocks: list[Block]
+) -> dict[str, Any]:
+    return {
+        sample: finish(sample, _over_blocks(work, combine, group))
+        for sample, group in itertools.groupby(blocks, lambda block: block.sample)
+    }

@@ -1,0 +1,88 @@
+"""Summaries of cells that add across blocks: ranges, and cluster sizes and medians."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cytoscale.kernels.jit import jit
+from cytoscale.kernels.mixture import Scorer, tiles
+
+BINS = 512
+
+
+class Grid(NamedTuple):
+    """Histogram bins for each marker: bin b is centred on (first + b) × step, so one is on zero."""
+
+    first: NDArray[np.float64]
+    step: NDArray[np.float64]
+
+    @classmethod
+    def covering(cls, lowest: NDArray, highest: NDArray) -> "Grid":
+        lowest, highest = np.nan_to_num(np.array([lowest, highest], float), posinf=0, neginf=0)
+        step = np.maximum((highest - lowest) / (BINS - 2), 1e-7 * np.abs(lowest) + 1e-30)
+        return cls(np.floor(lowest / step), step)
+
+
+class Tally(NamedTuple):
+    """A sample's clusters, as far as some of its cells tell."""
+
+    sizes: NDArray[np.float64]  # (clusters,) summed posteriors
+    counts: NDArray[np.int64]  # (clusters,) labelled cells
+    histograms: NDArray[np.uint32]  # (clusters, markers, BINS) of labelled cells
+
+
+def label_cells(
+    scorer: Scorer, grid: Grid, cells: NDArray[np.float32]
+) -> tuple[NDArray[np.int32], Tally]:
+    """Return each cell's most probable cluster, and the cells' tally."""
+    labels, sizes = np.empty(len(cells), np.int32), np.zeros(scorer.n_clusters)
+    for tile in tiles(scorer, cells):
+        labels[tile.rows] = tile.posteriors.argmax(axis=1)
+        sizes += tile.posteriors.sum(axis=0)
+    return labels, Tally(sizes, *count_labelled(cells, labels, scorer.n_clusters, grid))
+
+
+def count_labelled(
+    cells: NDArray[np.float32], labels: NDArray[np.int32], n_labels: int, grid: Grid
+) -> tuple[NDArray[np.int64], NDArray[np.uint32]]:
+    """Return each label's cell count and marker histograms."""
+    histograms = np.zeros((n_labels, cells.shape[1], BINS), np.uint32)
+    # Taking cells label by label keeps one label's histograms in cache.
+    order = np.argsort(labels.astype(np.uint16), kind="stable")
+    _count(cells, labels, order, *grid, histograms)
+    return np.bincount(labels, minlength=n_labels), histograms
+
+
+@jit
+def _count(
+    cells: NDArray, labels: NDArray, order: NDArray, first: NDArray, step: NDArray, counts: NDArray
+) -> None:
+    scale, offset = 1 / step, 0.5 - first
+    for cell in order:
+        label = labels[cell]
+        for marker in range(cells.shape[1]):
+            position = cells[cell, marker] * scale[marker] + offset[marker]
+            counts[label, marker, np.uint32(min(max(position, 0.0), BINS - 1.0))] += 1
+
+
+@jit
+def medians(counts: NDArray, histograms: NDArray, first: NDArray, step: NDArray) -> NDArray:
+    """Return (clusters, markers) medians, within one step of the truth; NaN where empty.
+
+    A median in the bin on zero is exactly zero, as most are in mass cytometry.
+    """
+    result = np.full(histograms.shape[:2], np.nan)
+    for cluster in np.flatnonzero(counts):
+        middle_ranks = ((counts[cluster] - 1) // 2, counts[cluster] // 2)
+        for marker in range(histograms.shape[1]):
+            histogram = histograms[cluster, marker]
+            total, index, before = 0.0, 0, 0
+            for rank in middle_ranks:
+                while before + histogram[index] <= rank:
+                    before += histogram[index]
+                    index += 1
+                if first[marker] + index != 0:
+                    total += first[marker] + index - 0.5 + (rank - before + 0.5) / histogram[index]
+            result[cluster, marker] = total / 2 * step[marker]
+    return result

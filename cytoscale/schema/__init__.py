@@ -1,0 +1,43 @@
+"""Each option, defined once. The command line, study files, the API and the docs derive from it."""
+
+from cytoscale.schema.base import INCIDENTAL, PATH, Analysis, Computing, Options
+from cytoscale.schema.intake import Info, Ingest
+from cytoscale.schema.output import Export
+from cytoscale.schema.populations import Assign, Template
+from cytoscale.schema.prediction import Explain, Predict, Train
+from cytoscale.schema.registration import Register
+from cytoscale.schema.workflows import Demo, Run
+
+# In the order in which a study runs them.
+STAGES: tuple[type[Computing], ...] = (
+    Ingest,
+    Register,
+    Template,
+    Assign,
+    Train,
+    Predict,
+    Explain,
+    Export,
+)
+COMMANDS: tuple[type[Options], ...] = (Demo, Run, *STAGES, Info)
+
+__all__ = [
+    "COMMANDS",
+    "INCIDENTAL",
+    "PATH",
+    "STAGES",
+    "Analysis",
+    "Assign",
+    "Computing",
+    "Demo",
+    "Explain",
+    "Export",
+    "Info",
+    "Ingest",
+    "Options",
+    "Predict",
+    "Register",
+    "Run",
+    "Template",
+    "Train",
+]

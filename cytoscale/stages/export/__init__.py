@@ -1,0 +1,53 @@
+"""`export`: cells and results as files that other programs open."""
+
+from importlib import import_module
+from pathlib import Path
+
+import pandas as pd
+import xarray as xr
+
+from cytoscale.errors import InputError, listing, suggestion
+from cytoscale.execution import Executor
+from cytoscale.schema import Export
+from cytoscale.store import Store
+
+# Each format's module has `write(store, options, samples, folder, executor) -> list[Path]`.
+WRITERS = {"fcs": "fcs_files", "csv": "csv_files", "h5ad": "h5ad_file", "tables": "result_tables"}
+
+
+def run(store: Store, options: Export, executor: Executor) -> xr.Dataset:
+    samples = _choose_samples(store, options.samples)
+    folder = options.dir.expanduser().resolve()
+    if folder.is_relative_to(store.path):
+        raise InputError(f"{folder} is inside the store. Export to a folder outside it.")
+    writer = import_module(f"{__name__}.{WRITERS[options.format]}")
+    paths: list[Path] = writer.write(store, options, samples, folder, executor)
+    return xr.Dataset(
+        {"path": ("file", [str(path) for path in paths])},
+        coords={"file": [path.name for path in paths]},
+        attrs={"folder": str(folder)},
+    )
+
+
+def describe(result: xr.Dataset) -> str:
+    files = result["file"].to_numpy()
+    count = f"{len(files)} files" if len(files) > 1 else "1 file"
+    return f"Wrote {count} to {result.attrs['folder']}: {listing(files, 3)}."
+
+
+def _choose_samples(store: Store, wanted: list[str] | None) -> list[str]:
+    """Return the samples named by id or matched by COLUMN=VALUE, in the cube's order."""
+    ids = store.sheet.index
+    chosen = pd.Series(wanted is None, ids)
+    for term in wanted or []:
+        column, value = ("sample", term) if term in ids or "=" not in term else term.split("=", 1)
+        known = store.column(column)
+        if not (known == value).any():
+            raise InputError(
+                f"No sample has {known.name} {value!r}.{suggestion(value, known)} "
+                f"Choose from {listing(known.unique())}."
+            )
+        chosen |= known == value
+    if not chosen.any():
+        raise InputError("The list of samples is empty. Name some, or leave it out for all.")
+    return list(ids[chosen])

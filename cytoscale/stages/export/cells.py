@@ -1,0 +1,66 @@
+"""What an export of cells holds: their values, and the results that exist for each."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cytoscale.schema import Export
+from cytoscale.stages.values import choose_kind
+from cytoscale.store import Block, CellArray, Store
+
+log = logging.getLogger(__name__)
+
+PER_CELL_RESULTS = {"cluster": "assign", "delta_y": "explain", "population": "explain"}
+
+
+@dataclass(frozen=True)
+class CellTable:
+    """The cube of the chosen values, and the per-cell results by name."""
+
+    kind: str
+    values: CellArray
+    results: dict[str, CellArray]
+
+    @classmethod
+    def of(cls, store: Store, options: Export) -> "CellTable":
+        kind = choose_kind(store, options.values)
+        current = current_results(store, options.name, set(PER_CELL_RESULTS.values()))
+        results = {
+            name: store.array(name, current[verb])
+            for name, verb in PER_CELL_RESULTS.items()
+            if verb in current
+        }
+        return cls(kind, store.array("intensity" if kind == "raw" else "registered"), results)
+
+    def read(self, block: Block, columns: list[int]) -> NDArray[np.float32]:
+        """Return these columns of the cube, followed by the results."""
+        events = self.values.read(block)
+        if columns != list(range(events.shape[1])):
+            events = events.take(columns, axis=1)
+        extras = [array.read(block)[:, None] for array in self.results.values()]
+        return np.concatenate([events, *extras], axis=1, dtype=np.float32) if extras else events
+
+
+def current_results(store: Store, name: str | None, verbs: set[str]) -> dict[str, str]:
+    """Return the id of each verb's result, leaving out, with a note, those that are stale."""
+    store.check_name(name)
+    current = {}
+    for verb in sorted(verbs):
+        if result := store.find(verb, name):
+            if reason := store.why_stale(result):
+                log.warning("Leaving out the result of %s, which is stale: %s.", result, reason)
+            else:
+                current[verb] = result
+    return current
+
+
+def unused_names(wanted: list[str], taken: list[str]) -> list[str]:
+    """Return the names, numbered where a file that was exported before already has them."""
+    used, names = {name.casefold() for name in taken}, []
+    for name in wanted:
+        candidates = (name if n == 1 else f"{name}_{n}" for n in range(1, len(used) + 2))
+        names.append(next(free for free in candidates if free.casefold() not in used))
+        used.add(names[-1].casefold())
+    return names

@@ -1,0 +1,24 @@
+"""One tidy CSV file per table of each current result."""
+
+from pathlib import Path
+
+from cytoscale.execution import Executor
+from cytoscale.schema import STAGES, Export
+from cytoscale.sheets import write_table
+from cytoscale.stages import stage
+from cytoscale.stages.export.cells import current_results
+from cytoscale.stages.export.paths import claim
+from cytoscale.store import Store
+
+
+def write(
+    store: Store, options: Export, samples: list[str], folder: Path, executor: Executor
+) -> list[Path]:
+    tables = {}
+    for verb, result in current_results(store, options.name, {s.verb for s in STAGES}).items():
+        if hasattr(stage(verb), "tables"):
+            tables |= stage(verb).tables(store.load(result))
+    paths = claim(store, folder, [f"{stem}.csv" for stem in tables])
+    for path, table in zip(paths, tables.values(), strict=True):
+        write_table(table[table["sample"].isin(samples)] if "sample" in table else table, path)
+    return paths

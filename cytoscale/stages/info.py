@@ -1,0 +1,48 @@
+"""`info`: a store in words."""
+
+import xarray as xr
+
+from cytoscale.errors import listing
+from cytoscale.store import Store
+
+
+def describe_store(store: Store) -> str:
+    lines = [f"Store {store.path}", describe_contents(store.contents), "Results:"]
+    for result, record in store.records.items():
+        reason = store.why_stale(result)
+        shown = {
+            name: value
+            for name, value in record.settings.items()
+            if value is not None and name not in ("study", "fitted")
+        }
+        settings = " ".join(f"{name}={value}" for name, value in shown.items())
+        lines.append(f"  {result:<10} {f'stale ({reason})' if reason else 'current'}  {settings}")
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def describe_contents(contents: xr.Dataset) -> str:
+    """Describe the samples and the panel."""
+    counts = contents["n_cells"].to_series()
+    lines = [
+        f"{len(counts):,} samples, {counts.sum():,} cells "
+        f"({counts.min():,} to {counts.max():,} a sample), {contents.sizes['marker']} channels.",
+        f"Sheet columns: {listing(contents.attrs['sheet'], 40)}.",
+    ]
+    if "batch" in contents.coords:
+        batches = sorted(set(contents["batch"].to_numpy()))
+        controls = int(contents["control"].sum())
+        lines.append(f"{len(batches)} batches ({listing(batches)}); {controls} controls.")
+    if broken := int(contents["n_broken"].sum()):
+        lines.append(
+            f"{broken:,} events hold NaN or infinity. They keep their rows, and a stage skips "
+            "those for which it needs that value."
+        )
+    panel = contents["marker"].reset_coords().to_dataframe()
+    modelled = panel[panel["modelled"]]
+    cofactors = modelled["cofactor"].map(lambda value: f", cofactor {value:g}", "ignore")
+    for transform, group in modelled.groupby(modelled["transform"] + cofactors.fillna("").map(str)):
+        shown = "already transformed" if transform == "none" else transform
+        lines.append(f"Modelled ({shown}): {listing(group.index, 100)}.")
+    for role, group in panel[~panel["modelled"]].groupby("role"):
+        lines.append(f"Not modelled ({role}): {listing(group.index, 12)}.")
+    return "\n".join(lines)

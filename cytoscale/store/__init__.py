@@ -1,0 +1,22 @@
+"""The cohort on disk: a Zarr cube, results, and the records of what is finished."""
+
+from cytoscale.store.arrays import BLOCK_CELLS, Block, CellArray
+from cytoscale.store.bundles import fingerprint, load_bundle, save_bundle
+from cytoscale.store.draft import Draft
+from cytoscale.store.records import CELLS, Record, column_input, result_id
+from cytoscale.store.store import Store
+
+__all__ = [
+    "BLOCK_CELLS",
+    "CELLS",
+    "Block",
+    "CellArray",
+    "Draft",
+    "Record",
+    "Store",
+    "column_input",
+    "fingerprint",
+    "load_bundle",
+    "result_id",
+    "save_bundle",
+]

@@ -1,0 +1,71 @@
+"""A small dataset as one file of plain arrays and JSON: a result, a template or a model."""
+
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+import xxhash
+
+from cytoscale.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+def save_bundle(dataset: xr.Dataset, path: Path) -> None:
+    """Write the dataset, replacing the file only once it is complete."""
+    header, arrays = _take_apart(dataset)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("wb") as file:
+        np.savez(file, *arrays, header=json.dumps(header).encode(), allow_pickle=False)
+    partial.replace(path)
+
+
+def load_bundle(path: Path) -> xr.Dataset:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as bundle:
+            header = json.loads(bundle["header"].item())
+            check_format(header["format"], path)
+            variables = {
+                name: (dims, bundle[f"arr_{index}"])
+                for index, (name, dims) in enumerate(header["variables"].items())
+            }
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path.") from None
+    except (zipfile.BadZipFile, KeyError, ValueError):
+        raise InputError(
+            f"{path} is damaged, or was not written by cytoscale. Save it again with --out."
+        ) from None
+    return xr.Dataset(variables, attrs=header["attrs"]).set_coords(header["coords"])
+
+
+def check_format(version: int, path: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {version}, and this cytoscale reads up to {FORMAT_VERSION}. "
+            "Upgrade cytoscale."
+        )
+
+
+def fingerprint(content: Any) -> str:
+    """Return a hash of a dataset, or of anything that JSON can hold."""
+    header, arrays = _take_apart(content) if isinstance(content, xr.Dataset) else (content, [])
+    digest = xxhash.xxh3_128(json.dumps(header, sort_keys=True).encode())
+    for array in arrays:
+        digest.update(array.tobytes())
+    return digest.hexdigest()
+
+
+def _take_apart(dataset: xr.Dataset) -> tuple[dict[str, Any], list[np.ndarray]]:
+    variables = dict(dataset.variables)
+    header = {
+        "format": FORMAT_VERSION,
+        "variables": {name: variable.dims for name, variable in variables.items()},
+        "coords": sorted(map(str, dataset.coords)),
+        "attrs": dataset.attrs,
+    }
+    arrays = [variable.to_numpy() for variable in variables.values()]
+    return header, [array.astype(str) if array.dtype.kind in "OT" else array for array in arrays]

@@ -1,0 +1,32 @@
+"""What a store remembers of each sample's file, so that it can be written again without it."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+FILE_NAME = "ingest.origins.json"
+
+
+class Origin(NamedTuple):
+    """One sample's source."""
+
+    path: str
+    stamp: list[int]  # the file's size and modification time, and the data set read
+    listed_in: str  # the sheet, folder or file that was given to ingest
+    keywords: dict[str, str]
+    channels: list[list]  # [name, label, range] in the file's order
+    columns: list[int]  # each channel's place along the cube's `marker`
+    applied: list | None  # [channel names, rows] of the spillover matrix that ingest undid
+    repairs: list[str]
+
+    def same_events(self, other: "Origin") -> bool:
+        return (self.path, self.stamp, self.applied) == (other.path, other.stamp, other.applied)
+
+
+def save_origins(origins: Mapping[str, Origin], path: Path) -> None:
+    path.write_text(json.dumps({sample: origin._asdict() for sample, origin in origins.items()}))
+
+
+def load_origins(path: Path) -> dict[str, Origin]:
+    return {sample: Origin(**fields) for sample, fields in json.loads(path.read_text()).items()}

@@ -1,0 +1,33 @@
+"""Completion records: what was made, from what, and how."""
+
+from typing import Any, NamedTuple
+
+# The input that stands for the events, their order and the panel's transforms.
+CELLS = "cells"
+COLUMN_PREFIX = "column:"
+
+
+class Record(NamedTuple):
+    """Proof that a result is complete."""
+
+    key: str  # hash of `settings` and `inputs`; empty once the result's arrays are removed
+    settings: dict[str, Any]
+    inputs: dict[str, str]  # each input's fingerprint at the time
+    arrays: list[str]  # the cube's arrays that belong to the result
+    version: str  # of cytoscale
+
+
+def result_id(verb: str, name: str | None = None) -> str:
+    """Return the id of a verb's result, which is also how other results name it as an input."""
+    return f"{verb}.{name}" if name else verb
+
+
+def command(result: str) -> str:
+    """Return the command that makes a result, for messages."""
+    verb, _, name = result.partition(".")
+    return f"`cytoscale {verb} --name {name}`" if name else f"`cytoscale {verb}`"
+
+
+def column_input(column: str) -> str:
+    """Return the input that stands for one column of the sheet, or for its absence."""
+    return COLUMN_PREFIX + column

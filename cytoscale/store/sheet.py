@@ -1,0 +1,44 @@
+"""The sample sheet as coordinates of the cube."""
+
+import re
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+IDENTIFIERS = {"sample", "file", "subject", "batch", "compensation"}
+PANEL_COLUMNS = ["channel", "role", "transform", "cofactor", "modelled"]
+LOGICLE_COLUMNS = ["logicle_t", "logicle_w", "logicle_m", "logicle_a"]
+TAKEN = {
+    *("cell", "marker", "n_cells", "intensity", "registered", "cluster", "delta_y", "population"),
+    *("lowest", "highest", "n_broken", "checksum", "cytoscale", "zarr.json"),
+    *PANEL_COLUMNS,
+    *LOGICLE_COLUMNS,
+}
+# Leading zeros and long runs of digits mark an id, which a float would alter.
+NUMBER = r"[+-]?(0|[1-9]\d{0,14})?(\.\d+)?([eE][+-]?\d{1,2})?"
+
+
+def coordinate_name(header: str) -> str:
+    """Return a header as a name that is safe for a folder and that the store does not use."""
+    name = re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", " ".join(header.lower().split()))[:80]
+    return f"sheet_{name}" if name in TAKEN or name.startswith((".", "__")) else name
+
+
+def as_coordinate(name: str, column: pd.Series) -> NDArray:
+    """Return a column of text as floats if it holds numbers only, with NaN for blanks."""
+    if column.dtype == bool:
+        return column.to_numpy()
+    numbers = pd.to_numeric(column, errors="coerce")
+    filled = column != ""
+    numeric = filled.any() and numbers[filled].notna().all() and column.str.fullmatch(NUMBER).all()
+    return numbers.to_numpy(float) if numeric and name not in IDENTIFIERS else column.to_numpy(str)
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """Return a coordinate as a sheet would show it: 1 for 1.0, and "" for a blank."""
+    if column.dtype == bool:
+        return column.map({True: "yes", False: "no"})
+    if column.dtype.kind == "f":
+        return column.map(lambda value: "" if np.isnan(value) else f"{value:.15g}")
+    return column
