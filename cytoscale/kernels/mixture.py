@@ -187,10 +187,10 @@ def _normalise(
         top_bits[0] = ordered ^ ((ordered >> 31) & 0x7FFFFFFF)
         top = np.float64(top_value[0])
         floor = np.float32(top - NEGLIGIBLE - 1e-3 * abs(top))
-        count = np.uint32(0)
+        count = 0
         for k in range(n_components):
-            near[count] = k
-            count += np.uint32(not scores[cell, k] < floor)
+            near[np.uint32(count)] = k
+            count += not scores[cell, k] < floor
 
         total = np.float32(0)
         for n in range(count):

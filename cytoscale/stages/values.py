@@ -45,7 +45,7 @@ class Values:
             events = events.take(self.columns, axis=1)
         cells = self.transform.forward(events)
         # Past this size a float32 square overflows, and no instrument records such a value.
-        if -1e15 < cells.min(initial=0) and cells.max(initial=0) < 1e15:
+        if cells.min(initial=0) > -1e15 and cells.max(initial=0) < 1e15:
             return cells, np.ones(len(cells), bool)
         valid = (np.abs(cells) < 1e15).all(axis=1)
         return cells[valid], valid
