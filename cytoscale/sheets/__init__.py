@@ -1,5 +1,6 @@
 """From what the user brings (sheets, folders, panels, matrices) to a checked study."""
 
+from cytoscale.sheets.overview import Survey, survey
 from cytoscale.sheets.panel import Panel, harmonise
 from cytoscale.sheets.samples import read_samples
 from cytoscale.sheets.sources import Source, open_source
@@ -11,11 +12,13 @@ __all__ = [
     "Panel",
     "Source",
     "Study",
+    "Survey",
     "Table",
     "choose_spillover",
     "harmonise",
     "open_source",
     "read_samples",
     "read_study",
+    "survey",
     "write_table",
 ]

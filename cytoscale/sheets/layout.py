@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 
 from cytoscale.sheets import names
@@ -100,7 +100,7 @@ def _column(name: str, label: str, aliases: Mapping[str, str]) -> Column:
     return Column(name, label, names.channel_key(name), metal, signal, antigen, key, role)
 
 
-def _with_signals_ranked(columns: list[Column]) -> list[Column]:
+def _with_signals_ranked(columns: list[Column], logarithmic: Set[int]) -> list[Column]:
     """Mark all but the best signal of each detector, and let them share its antigen."""
     compensated = {column.channel for column in columns if names.is_compensated(column.name)}
     by_detector = defaultdict(list)
@@ -111,7 +111,10 @@ def _with_signals_ranked(columns: list[Column]) -> list[Column]:
         if not column.metal and column.role not in ("scatter", "time", "other"):
             by_detector[names.folded(names.split_signal(column.name)[0])].append(place)
     for places in by_detector.values():
-        best, *others = sorted(places, key=lambda place: names.signal_rank(columns[place].signal))
+        # An analogue instrument amplifies the stain logarithmically; its area is for doublets.
+        best, *others = sorted(
+            places, key=lambda i: (i not in logarithmic, names.signal_rank(columns[i].signal))
+        )
         lead = columns[best]
         for place in others:
             column = columns[place]
@@ -123,9 +126,10 @@ def _with_signals_ranked(columns: list[Column]) -> list[Column]:
     return columns
 
 
-def describe(layout: Names, aliases: Mapping[str, str]) -> list[Column]:
-    """Describe a file's channels. `aliases` maps folded spellings to markers."""
-    columns = _with_signals_ranked([_column(name, label, aliases) for name, label in layout])
+def describe(layout: Names, aliases: Mapping[str, str], logarithmic: Set[int]) -> list[Column]:
+    """Describe a file's channels, given aliases by folded spelling and log-amplified positions."""
+    columns = [_column(name, label, aliases) for name, label in layout]
+    columns = _with_signals_ranked(columns, logarithmic)
     uses = Counter(column.key for column in columns if column.key and not column.secondary)
     has_labels = any(column.labelled and column.role == "marker" for column in columns)
     for place, column in enumerate(columns):

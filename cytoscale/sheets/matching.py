@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum, auto
 
 from cytoscale.errors import listing, suggestion
 from cytoscale.sheets import cells, names
@@ -11,28 +12,49 @@ from cytoscale.sheets.layout import Column
 from cytoscale.sheets.panel_sheet import Entry
 
 
+class Fit(IntEnum):
+    """The evidence that a channel holds a marker, strongest first."""
+
+    ANTIGEN_AND_CHANNEL = auto()
+    ANTIGEN_AND_SIGNAL = auto()
+    ANTIGEN = auto()
+    OLD_LABEL_AND_CHANNEL = auto()
+    OLD_LABEL = auto()
+    NAMED_AFTER_CHANNEL = auto()
+    CHANNEL = auto()
+
+
 @dataclass
 class Wanted:
     """A marker that the panel asks for, with all the rows that name it."""
 
     name: str
+    antigen: str
+    in_files: bool  # some file names this antigen
     entries: list[Entry] = field(default_factory=list)
     channels: set[str] = field(default_factory=set)
-    antigens: set[str] = field(default_factory=set)
-    seen_by_label: bool = False
+    signals: set[str] = field(default_factory=set)
+    old_labels: set[str] = field(default_factory=set)  # antigens that the panel renames
 
-    def fit(self, column: Column) -> int | None:
-        """Rank the evidence that the column holds this marker; 0 is best and None is no match."""
+    def fit(self, column: Column) -> Fit | None:
         listed = column.channel in self.channels
-        if column.key in self.antigens:
+        same_signal = column.signal in self.signals
+        could_move = same_signal or not column.secondary
+        if column.key and column.key == self.antigen:
             if listed:
-                return 0
-            signals = {names.split_signal(entry.channel)[1] for entry in self.entries}
-            if not column.secondary or column.signal in signals:
-                return 1 if column.signal in signals else 2
+                return Fit.ANTIGEN_AND_CHANNEL
+            if could_move:
+                return Fit.ANTIGEN_AND_SIGNAL if same_signal and column.signal else Fit.ANTIGEN
+        if column.key in self.old_labels:
+            if listed:
+                return Fit.OLD_LABEL_AND_CHANNEL
+            if could_move and not column.repeated:
+                return Fit.OLD_LABEL
         # On a mass cytometer, a bare metal among labelled channels is how "unstained" is written.
-        unstained = column.idle and column.metal and column.label and self.seen_by_label
-        return 3 if listed and not column.labelled and not unstained else None
+        unstained = column.idle and column.metal and column.label and self.in_files
+        if not listed or column.labelled or unstained:
+            return None
+        return Fit.NAMED_AFTER_CHANNEL if self.name == column.name else Fit.CHANNEL
 
 
 def _other_cd_number(first: str, second: str) -> bool:
@@ -45,6 +67,7 @@ def wanted_markers(
 ) -> tuple[list[Wanted], list[str]]:
     """Gather the rows by marker and find the antigens that each goes by; also return problems."""
     antigens = {column.key for column in columns if column.key}
+    unlabelled = {column.name for column in columns if not column.key}
     on_channel = defaultdict(list)
     for column in columns:
         on_channel[column.channel].append(column)
@@ -64,7 +87,8 @@ def wanted_markers(
         name = entry.marker or (cells.commonest(spellings) if spellings else entry.channel)
         key = antigen_key(name)
         # Names that differ only in a sign, such as Lin+ and Lin-, are two markers.
-        marker = markers.setdefault(names.folded(name) + "+" * name.count("+"), Wanted(name))
+        identity = names.folded(name) + "+" * name.count("+")
+        marker = markers.setdefault(identity, Wanted(name, key, in_files=key in antigens))
         if marker.entries and _settings(marker.entries[0]) != _settings(entry):
             problems.append(
                 f"Row {entry.row}: {name} has other settings than in row {marker.entries[0].row}. "
@@ -72,18 +96,17 @@ def wanted_markers(
             )
         marker.entries.append(entry)
         marker.channels.add(channel)
-        marker.antigens.add(key)
-        marker.seen_by_label |= key in antigens
-        if len(carried) > 1 and not (entry.marker and key in antigens):
+        marker.signals.add(names.split_signal(entry.channel)[1])
+        if (entry.marker and marker.in_files) or entry.marker in unlabelled:
+            continue
+        if len(carried) > 1:
             problems.append(
                 f"Row {entry.row}: {entry.channel} carries {listing(sorted(carried.values()))} in "
                 "different files. Give one of these as the marker, or join them with aliases."
             )
-            marker.antigens.update(carried)
-        elif key not in antigens:
-            marker.antigens.update(other for other in carried if not _other_cd_number(key, other))
-            if not there:
-                marker.antigens.add(antigen_key(entry.channel))
+        marker.old_labels.update(other for other in carried if not _other_cd_number(key, other))
+        if entry.channel and not there:
+            marker.old_labels.add(antigen_key(entry.channel))
     return list(markers.values()), problems
 
 
@@ -132,8 +155,8 @@ def unmatched(marker: Wanted, columns: Sequence[Column]) -> str:
     there = {c.antigen or c.name for c in columns if c.channel in marker.channels}
     if there:
         return (
-            f"Row {entry.row}: {entry.channel} carries {listing(sorted(there))}, not {marker.name}. "
-            "Correct the row, or add an alias if the files are mislabelled."
+            f"Row {entry.row}: {entry.channel} carries {listing(sorted(there))}, "
+            f"not {marker.name}. Correct the row, or add an alias if the files are mislabelled."
         )
     near = suggestion(entry.channel, sorted({column.name for column in columns}))
     near = near or suggestion(marker.name, sorted({column.antigen for column in columns}))

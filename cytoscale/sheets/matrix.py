@@ -1,6 +1,6 @@
 """A spillover matrix kept as a table."""
 
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
@@ -54,14 +54,13 @@ def read_matrix(path: Path) -> Spillover:
 
     typed = [cell for row in zip(*columns, strict=True) for cell in row]
     plain = cells.plain_numbers([_digits(cell) for cell in typed])
-    raise_problems(
-        f"Cannot use the {KIND} {path}:",
-        [
-            f"Row {list(rows)[i // size]}, {detectors[i % size]}: {cells.not_a_number(_digits(cell))}"
-            for i, cell in enumerate(typed)
-            if plain[i] is None
-        ],
-    )
+    places = product(rows, detectors)
+    problems = [
+        f"Row {row}, {detector}: {cells.not_a_number(_digits(cell))}"
+        for (row, detector), cell, number in zip(places, typed, plain, strict=True)
+        if number is None
+    ]
+    raise_problems(f"Cannot use the {KIND} {path}:", problems)
     values = [
         float(number or 0) / (100 if cell.endswith("%") else 1)
         for cell, number in zip(typed, plain, strict=True)

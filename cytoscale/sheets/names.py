@@ -24,7 +24,7 @@ _START, _END = r"(?<![A-Za-z0-9])", r"(?![A-Za-z0-9])"
 _METAL = re.compile(rf"{_START}([A-Za-z]{{1,4}}\d{{2,3}}|\d{{2,3}}[A-Za-z]+?)(\)?D[id])?{_END}")
 
 _SIGNAL = re.compile(
-    r"(?:[-.](?P<pulse>[AHW])(?:Lin|Log)?|[- _]?(?P<word>Area|Height|Width)"
+    r"(?:[-.](?P<pulse>[AHW])(?:Lin|(?P<log>Log))?|[- _]?(?P<word>Area|Height|Width)"
     r"|[- _](?:INT[- _])?(?P<scale>(?:PEAK[- _]|TOF[- _])?(?:Lin|Log)[AH]?))$",
     re.I,
 )
@@ -90,7 +90,7 @@ def split_signal(name: str) -> tuple[str, str]:
     if not found or not found.start():
         return name, ""
     pulse = found["pulse"] or found["word"]
-    signal = pulse[0].upper() if pulse else found["scale"].title()
+    signal = pulse[0].upper() + (found["log"] or "") if pulse else found["scale"].title()
     return name[: found.start()], re.sub("(?<=Lin|Log)[ah]$", lambda end: end[0].upper(), signal)
 
 
@@ -102,6 +102,7 @@ def signal_rank(signal: str) -> int:
 def antigen(label: str, channel: str = "") -> str:
     """Return a label without its metal, dye and signal; "" if that is all there is to it."""
     text = _unmarked(re.sub("[™®]", "", label.split("::")[-1].split(";")[0]).strip())
+    text = text.replace(f"({channel})", "").strip()
     bare, signal = split_signal(text)
     own_signal = signal and (not channel or signal == split_signal(channel)[1])
     if (signal or text == channel) and _DETECTOR.fullmatch(bare):

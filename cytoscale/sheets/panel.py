@@ -68,9 +68,10 @@ def _layouts(
         groups[tuple((channel.name, channel.label) for channel in samples[sample])].append(sample)
     layouts = []
     for layout, members in sorted(groups.items(), key=lambda group: (-len(group[1]), group[0])):
-        columns = describe(layout, aliases)
+        header = keywords.get(members[0], {})
+        columns = describe(layout, aliases, transforms.log_amplified(len(layout), header))
         places = [i for i, c in enumerate(columns) if c.role == "marker" and not c.secondary]
-        mass = transforms.is_mass(samples[members[0]], keywords.get(members[0], {}))
+        mass = transforms.is_mass(samples[members[0]], header)
         scales = Counter(
             transforms.default_scale(
                 [samples[sample][place].range for place in places], mass, keywords.get(sample, {})

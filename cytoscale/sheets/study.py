@@ -47,10 +47,10 @@ def _note(sheet: Sheet, rows_by_remark: dict[str, list[int]]) -> None:
 def _note_headers(sheet: Sheet, sources: dict[int, Source]) -> None:
     remarks = defaultdict(list)
     for row, source in sources.items():
-        for repair in dict.fromkeys(source.repairs):
-            remarks[f"{repair.rstrip('.')}."].append(row)
+        for repair in source.repairs:
+            remarks[f"{repair}."].append(row)
         if source.data_sets > 1:
-            remarks["several data sets, of which one is read; data_set chooses it."].append(row)
+            remarks[f"choose among their {source.data_sets} data sets with data_set."].append(row)
         if not source.n_events:
             remarks["no events."].append(row)
     _note(sheet, remarks)

@@ -35,6 +35,13 @@ def is_mass(channels: Sequence[Channel], keywords: Mapping[str, str]) -> bool:
     return bool(_MASS.search(keywords.get("$CYT", ""))) and not has_pulses
 
 
+def log_amplified(width: int, keywords: Mapping[str, str]) -> set[int]:
+    """Return the positions of the channels that were stored on a logarithmic scale."""
+    if keywords.get("$DATATYPE", "").strip().upper() != "I":
+        return set()
+    return {i for i in range(width) if re.match(r"\s*[1-9]", keywords.get(f"$P{i + 1}E", ""))}
+
+
 def default_scale(ranges: Sequence[float], mass: bool, keywords: Mapping[str, str]) -> Scale:
     """Choose for a file, given the ranges of its marker channels after scaling."""
     # Software that rewrites a file often states each channel's maximum, not the instrument's range.

@@ -1,0 +1,125 @@
+"""A look at a study's headers that reports problems instead of refusing, and drafts its tables."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from cytoscale.errors import InputError, listing
+from cytoscale.sheets.panel import Panel, harmonise
+from cytoscale.sheets.samples import Sheet, read_sheet
+from cytoscale.sheets.sources import Source
+from cytoscale.sheets.study import open_sources, plan_compensation
+from cytoscale.sheets.tables import Table, write_table
+
+FILE_COLUMNS = ["sample", "file", "events", "channels", "panel", "instrument", "date", "data_sets"]
+PANEL_COLUMNS = ["channel", "marker", "transform", "cofactor"]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the headers say. The tables cover the files that could be opened."""
+
+    files: pd.DataFrame  # FILE_COLUMNS; `panel` counts from 1 along `panels`
+    panels: tuple[tuple[str, ...], ...]  # each distinct set of markers, commonest first
+    duplicates: tuple[tuple[str, ...], ...]  # groups of samples that look like one acquisition
+    problems: tuple[str, ...]  # what would stop an ingest
+    notes: tuple[str, ...]
+    draft_samples: pd.DataFrame
+    draft_panel: pd.DataFrame
+
+    def write_drafts(self, folder: Path) -> list[Path]:
+        """Write samples.csv and panel.csv unless they exist; return the paths written."""
+        base = folder.absolute()
+        samples = self.draft_samples.copy()
+        samples["file"] = [
+            path.relative_to(base).as_posix() if path.is_relative_to(base) else str(path)
+            for path in map(Path, samples["file"])
+        ]
+        drafts = {folder / "samples.csv": samples, folder / "panel.csv": self.draft_panel}
+        new = [path for path, draft in drafts.items() if len(draft) and not path.exists()]
+        for path in new:
+            folder.mkdir(parents=True, exist_ok=True)
+            write_table(drafts[path], path)
+        return new
+
+
+def _duplicates(sources: dict[str, Source]) -> tuple[tuple[str, ...], ...]:
+    groups = defaultdict(list)
+    for sample, source in sources.items():
+        date, start, name = (source.keywords.get(key) for key in ("$DATE", "$BTIM", "$FIL"))
+        if source.n_events and (start or name):
+            groups[source.n_events, date, start or name, tuple(source.channels)].append(sample)
+    return tuple(tuple(group) for group in groups.values() if len(group) > 1)
+
+
+def _markers_by_sample(panel: Panel) -> dict[str, tuple[str, ...]]:
+    markers = panel.table["marker"][panel.table["modelled"].astype(bool)].to_dict()
+    return {
+        sample: tuple(markers[row] for row in sorted(rows) if row in markers)
+        for sample, rows in panel.columns.items()
+    }
+
+
+def _draft_samples(sheet: Sheet, rows: list[int]) -> pd.DataFrame:
+    """Return the usable rows, with empty columns for what only the user knows."""
+    draft = sheet.samples.loc[rows].reset_index(drop=True)
+    draft["control"] = ["yes" if control else "no" for control in draft["control"]]
+    if "compensation" in draft:
+        # The draft may be saved in another folder than the sheet.
+        draft["compensation"] = [
+            cell if cell.lower() in ("", "file", "none") else str(sheet.folder / cell)
+            for cell in draft["compensation"]
+        ]
+    first = ["file", "sample", "subject", "batch"]
+    return draft.reindex(columns=[*first, *draft.columns.difference(first, False)], fill_value="")
+
+
+def survey(input: Table) -> Survey:
+    """Describe a sheet, folder or file, however faulty."""
+    try:
+        sheet = read_sheet(input)
+    except InputError as error:
+        nothing = pd.DataFrame(columns=FILE_COLUMNS)
+        drafts = nothing[["file", "sample"]], pd.DataFrame(columns=PANEL_COLUMNS)
+        return Survey(nothing, (), (), (str(error),), (), *drafts)
+    opened = open_sources(sheet, data_set=1)
+    plan_compensation(sheet, opened, "file")
+    sources: dict[str, Source] = {}
+    for row, source in opened.items():
+        name = sheet.samples.loc[row, "sample"]
+        sources[f"{name} (row {row})" if name in sources else name] = source
+    panel = harmonise(
+        {sample: source.channels for sample, source in sources.items()},
+        panel=None,
+        aliases=None,
+        keywords={sample: source.keywords for sample, source in sources.items()},
+    )
+    markers = _markers_by_sample(panel)
+    panels = tuple(group for group, _ in Counter(markers.values()).most_common())
+    files = [
+        (
+            sample,
+            str(source.path),
+            source.n_events,
+            len(source.channels),
+            panels.index(markers[sample]) + 1,
+            source.keywords.get("$CYT", ""),
+            source.keywords.get("$DATE", ""),
+            source.data_sets,
+        )
+        for sample, source in sources.items()
+    ]
+    duplicates = _duplicates(sources)
+    copies = [f"{listing(group)} look like copies of one acquisition." for group in duplicates]
+    modelled = panel.table[panel.table["modelled"].astype(bool)]
+    return Survey(
+        files=pd.DataFrame(files, columns=FILE_COLUMNS),
+        panels=panels,
+        duplicates=duplicates,
+        problems=tuple(sheet.complaints()),
+        notes=(*sheet.notes, *copies, *panel.notes),
+        draft_samples=_draft_samples(sheet, list(opened)),
+        draft_panel=modelled[PANEL_COLUMNS].reset_index(drop=True),
+    )
