@@ -16,7 +16,7 @@ TRANSFORMED_RANGE = 16.0
 LOGICLE_DEFAULTS = {"logicle_w": 0.5, "logicle_m": 4.5, "logicle_a": 0.0}
 
 _SPECTRAL = re.compile(r"aurora|northern ?lights|spectroflo|id7000|sp6800|sa3800", re.I)
-_MASS = re.compile(r"cytof|helios|dvs|fluidigm", re.I)
+_MASS = re.compile(r"cytof(?!l)|helios|dvs|fluidigm", re.I)
 
 
 @dataclass(frozen=True, order=True)
