@@ -1,9 +1,10 @@
 """What each channel of one file measures, judged from the file's names and labels alone."""
 
+import functools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Set
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Set
+from typing import NamedTuple
 
 from cytoscale.sheets import names
 
@@ -45,8 +46,7 @@ _BARE_METAL_ROLES = {
 _CONTAMINANTS = {"Ar", "Sr", "Sn", "I", "Xe", "Cs", "Ba", "Os", "Pb", "BCKG"}
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(NamedTuple):
     """One channel of a file."""
 
     name: str
@@ -84,20 +84,29 @@ def _role(name: str, label: str, antigen: str, metal: str) -> str:
     return "marker"
 
 
-def _column(name: str, label: str, aliases: Mapping[str, str]) -> Column:
+@functools.lru_cache(maxsize=4096)
+def _column(name: str, label: str) -> Column:
     metal = names.metal(name)
     antigen = names.antigen(label, name) or names.antigen(name, name)
     role = _role(name, label, antigen, metal)
     if role in ("time", "scatter") or _BOOKKEEPING.fullmatch(name):
         antigen = ""
-    # An alias may give the label as it stands, the antigen in it, or an unlabelled channel.
-    known = [key for key in map(names.folded, (label, antigen or name)) if key in aliases]
-    if known:
-        antigen = aliases[known[0]]
-        role = _role(name, antigen, antigen, metal)
     signal = "" if metal else names.split_signal(name)[1]
     key = names.folded(antigen)
     return Column(name, label, names.channel_key(name), metal, signal, antigen, key, role)
+
+
+def _aliased(column: Column, aliases: Mapping[str, str]) -> Column:
+    """Apply an alias of the whole label, of the antigen in it, or of an unlabelled channel."""
+    for key in (names.folded(column.label), column.key or column.channel):
+        if marker := aliases.get(key):
+            role = _role(column.name, marker, marker, column.metal)
+            return column._replace(antigen=marker, key=names.folded(marker), role=role)
+    return column
+
+
+def has_labels(columns: Iterable[Column]) -> bool:
+    return any(column.labelled and column.role == "marker" for column in columns)
 
 
 def _with_signals_ranked(columns: list[Column], logarithmic: Set[int]) -> list[Column]:
@@ -107,7 +116,7 @@ def _with_signals_ranked(columns: list[Column], logarithmic: Set[int]) -> list[C
     for place, column in enumerate(columns):
         if column.channel in compensated and not names.is_compensated(column.name):
             signal = f"{column.signal}-raw".lstrip("-")
-            columns[place] = replace(column, channel=f"{column.channel} raw", signal=signal)
+            columns[place] = column._replace(channel=f"{column.channel} raw", signal=signal)
         if not column.metal and column.role not in ("scatter", "time", "other"):
             by_detector[names.folded(names.split_signal(column.name)[0])].append(place)
     for places in by_detector.values():
@@ -121,24 +130,23 @@ def _with_signals_ranked(columns: list[Column], logarithmic: Set[int]) -> list[C
             # HLA-A and HLA-H are not two signals of one detector.
             if column.signal != lead.signal and not column.antigen == column.name != lead.antigen:
                 if lead.key:
-                    column = replace(column, antigen=lead.antigen, key=lead.key, role=lead.role)
-                columns[place] = replace(column, secondary=True)
+                    column = column._replace(antigen=lead.antigen, key=lead.key, role=lead.role)
+                columns[place] = column._replace(secondary=True)
     return columns
 
 
 def describe(layout: Names, aliases: Mapping[str, str], logarithmic: Set[int]) -> list[Column]:
     """Describe a file's channels, given aliases by folded spelling and log-amplified positions."""
-    columns = [_column(name, label, aliases) for name, label in layout]
+    columns = [_aliased(_column(name, label), aliases) for name, label in layout]
     columns = _with_signals_ranked(columns, logarithmic)
     uses = Counter(column.key for column in columns if column.key and not column.secondary)
-    has_labels = any(column.labelled and column.role == "marker" for column in columns)
+    labelled = has_labels(columns)
     for place, column in enumerate(columns):
         # Live-cell barcoding puts one antibody, usually CD45, on several metals.
         barcode = column.metal and uses[column.key] > 2 and column.key == "cd45"
-        columns[place] = replace(
-            column,
+        columns[place] = column._replace(
             role="barcode" if barcode and column.metal != "Y89" else column.role,
             repeated=uses[column.key] > 1,
-            idle=has_labels and not column.key and column.role == "marker",
+            idle=labelled and not column.key and column.role == "marker",
         )
     return columns

@@ -114,38 +114,45 @@ def _settings(entry: Entry) -> tuple[object, ...]:
     return entry.role, entry.transform, entry.numbers
 
 
+def fits(markers: Sequence[Wanted], column: Column) -> list[tuple[Fit, int]]:
+    """Return the evidence for, and index of, each marker that the column might hold."""
+    return [(fit, index) for index, marker in enumerate(markers) if (fit := marker.fit(column))]
+
+
 def match_file(
-    markers: Sequence[Wanted], columns: Sequence[Column], sample: str
+    markers: Sequence[Wanted],
+    candidates: Mapping[Column, Sequence[tuple[Fit, int]]],
+    columns: Sequence[Column],
+    sample: str,
 ) -> tuple[dict[int, Wanted], list[str]]:
     """Return the marker at each matched position of one file, and what could not be decided."""
-    by_rank = defaultdict(list)
-    for index, marker in enumerate(markers):
-        for place, column in enumerate(columns):
-            if (rank := marker.fit(column)) is not None:
-                by_rank[rank].append((index, place))
+    by_fit = defaultdict(list)
+    for place, column in enumerate(columns):
+        for fit, index in candidates[column]:
+            by_fit[fit].append((index, place))
     matched: dict[int, int] = {}
     problems = []
-    for rank in sorted(by_rank):
+    for fit in sorted(by_fit):
         taken = set(matched.values())
-        pairs = [
-            (i, place) for i, place in by_rank[rank] if i not in taken and place not in matched
+        places, rivals = defaultdict(list), defaultdict(list)
+        for index, place in by_fit[fit]:
+            if index not in taken and place not in matched:
+                places[index].append(place)
+                rivals[place].append(index)
+        matched |= {place: indices[0] for place, indices in rivals.items()}
+        problems += [
+            f"Row {markers[index].entries[0].row}: {markers[index].name} fits "
+            f"{listing(columns[place].name for place in several)} in {sample}. "
+            "List one of these channels, or give each its own marker name."
+            for index, several in places.items()
+            if len(several) > 1
         ]
-        for index, place in pairs:
-            marker = markers[index]
-            places = [other for i, other in pairs if i == index]
-            rivals = [markers[i].name for i, other in pairs if other == place]
-            row = f"Row {marker.entries[0].row}"
-            if len(places) > 1 and place == places[0]:
-                problems.append(
-                    f"{row}: {marker.name} fits {listing(columns[p].name for p in places)} in "
-                    f"{sample}. List one of these channels, or give each its own marker name."
-                )
-            elif len(rivals) > 1 and marker.name == rivals[0]:
-                problems.append(
-                    f"{row}: {columns[place].name} in {sample} could be {' or '.join(rivals)}. "
-                    "Keep one of these rows."
-                )
-            matched[place] = index
+        problems += [
+            f"Row {markers[several[0]].entries[0].row}: {columns[place].name} in {sample} could be "
+            f"{' or '.join(markers[index].name for index in several)}. Keep one of these rows."
+            for place, several in rivals.items()
+            if len(several) > 1
+        ]
     return {place: markers[index] for place, index in matched.items()}, problems
 
 

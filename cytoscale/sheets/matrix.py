@@ -1,6 +1,7 @@
 """A spillover matrix kept as a table."""
 
-from itertools import pairwise, product
+from collections.abc import Sequence
+from itertools import pairwise, product, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ def _digits(cell: str) -> str:
     return cell.removesuffix("%").strip()
 
 
-def _count_numbers(row: list[str]) -> int:
+def _count_numbers(row: Sequence[str]) -> int:
     return sum(cells.is_number(_digits(cell)) for cell in row)
 
 
@@ -37,19 +38,19 @@ def read_matrix(path: Path) -> Spillover:
     """Read fractions or percentages: a row for each dye, a column for each detector."""
     rows = read_rows(path, KIND, _find_header, "a row of detector names above rows of numbers")
     header = [_detector(cell) for cell in rows.pop(min(rows))]
-    width = max(map(len, rows.values()), default=0)
-    padded = [row + [""] * (width - len(row)) for row in rows.values()]
-    columns = [column for column in zip(*padded, strict=True) if any(column)]
     size = len(rows)
-    row_names = columns.pop(0) if len(columns) == size + 1 else ()
-    detectors = [name for name in header if name]
-    if row_names and len(detectors) == size + 1:
-        del detectors[0]
+    if len(header) == size and all(len(row) == size + 1 and row[-1] for row in rows.values()):
+        header.insert(0, "")  # R writes no header above the row names
+    whole = list(zip_longest(header, *rows.values(), fillvalue=""))
+    numeric = [column for column in whole if column[0] and _count_numbers(column[1:])]
+    labels = [column[1:] for column in whole if not _count_numbers(column[1:])]
+    detectors = [column[0] for column in numeric]
+    columns = [column[1:] for column in numeric]
     keys = [names.channel_key(name) for name in detectors]
-    if not len(columns) == len(keys) == len(set(keys)) == size > 1:
+    if not len(keys) == len(set(keys)) == size > 1:
         raise InputError(
             f"The {KIND} {path} has {len(set(keys))} distinct names above {size} rows of "
-            f"{len(columns)} cells. It needs one row and one column for each detector."
+            "numbers. It needs one row and one column for each detector."
         )
 
     typed = [cell for row in zip(*columns, strict=True) for cell in row]
@@ -67,9 +68,11 @@ def read_matrix(path: Path) -> Spillover:
     ]
     matrix = np.reshape(values, (size, size))
     # Rows named after dyes or tubes say nothing of their order; the diagonal then has to.
-    row_keys = [names.channel_key(_detector(name)) for name in row_names]
-    if sorted(row_keys) == sorted(keys):
-        matrix = matrix[[row_keys.index(key) for key in keys]]
+    for row_names in labels:
+        row_keys = [names.channel_key(_detector(name)) for name in row_names]
+        if sorted(row_keys) == sorted(keys):
+            matrix = matrix[[row_keys.index(key) for key in keys]]
+            break
     if np.allclose(matrix.diagonal(), 100):
         matrix = matrix / 100
     if odd := [

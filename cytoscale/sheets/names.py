@@ -1,5 +1,6 @@
 """What a channel's name and label say: the metal or detector, the signal and the antigen."""
 
+import functools
 import re
 import unicodedata
 
@@ -54,6 +55,7 @@ _GREEK = {"α": "a", "β": "b", "γ": "g", "δ": "d", "ε": "e", "ζ": "z", "κ"
 _SPELT_OUT = re.compile("alpha|beta|gamma|delta|epsilon|zeta|kappa|lambda")
 
 
+@functools.lru_cache(maxsize=4096)
 def folded(name: str) -> str:
     """Return what all spellings of a name share: IFN-γ, IFNg and ifn_gamma give one key."""
     lower = unicodedata.normalize("NFKC", name).casefold().translate(str.maketrans(_GREEK))

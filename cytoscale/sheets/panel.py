@@ -4,7 +4,7 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import pandas as pd
 
@@ -12,7 +12,7 @@ from cytoscale.errors import listing, raise_problems
 from cytoscale.fcs import Channel
 from cytoscale.sheets import matching, transforms
 from cytoscale.sheets.cells import commonest
-from cytoscale.sheets.layout import Column, Names, describe
+from cytoscale.sheets.layout import Column, Names, describe, has_labels
 from cytoscale.sheets.panel_sheet import LOGICLE, NUMBERS, Entry, read_aliases, read_panel
 from cytoscale.sheets.tables import Table, title
 
@@ -67,9 +67,9 @@ def _layouts(
     for sample in sorted(samples):
         groups[tuple((channel.name, channel.label) for channel in samples[sample])].append(sample)
     layouts = []
-    for layout, members in sorted(groups.items(), key=lambda group: (-len(group[1]), group[0])):
+    for listed, members in sorted(groups.items(), key=lambda group: (-len(group[1]), group[0])):
         header = keywords.get(members[0], {})
-        columns = describe(layout, aliases, transforms.log_amplified(len(layout), header))
+        columns = describe(listed, aliases, transforms.log_amplified(len(listed), header))
         places = [i for i, c in enumerate(columns) if c.role == "marker" and not c.secondary]
         mass = transforms.is_mass(samples[members[0]], header)
         scales = Counter(
@@ -83,35 +83,37 @@ def _layouts(
     secondary = {c.channel for layout in layouts for c in layout.columns if c.secondary}
     for layout in layouts:
         layout.columns = [
-            replace(c, secondary=True) if c.channel in secondary else c for c in layout.columns
+            c._replace(secondary=True) if c.channel in secondary else c for c in layout.columns
         ]
     return layouts
 
 
 def _lend_labels(layouts: Sequence[_Layout]) -> None:
     """Let files with no labels at all take them from files with the very same channels."""
-    lenders = defaultdict(list)
+    groups = defaultdict(list)
     for layout in layouts:
-        if any(column.labelled and column.role == "marker" for column in layout.columns):
-            lenders[frozenset(column.channel for column in layout.columns)].append(layout)
-    for layout in layouts:
-        alike = lenders.get(frozenset(column.channel for column in layout.columns), [])
-        lent = {column.channel: column for lender in alike for column in lender.columns}
-        agree = all(lent[c.channel].key == c.key for lender in alike for c in lender.columns)
-        if alike and agree and not any(layout is lender for lender in alike):
-            layout.columns = [
-                replace(lent[column.channel], name=column.name, label="")
-                for column in layout.columns
-            ]
+        groups[frozenset(column.channel for column in layout.columns)].append(layout)
+    for alike in groups.values():
+        lenders = [layout for layout in alike if has_labels(layout.columns)]
+        lent = {column.channel: column for lender in lenders for column in lender.columns}
+        if lent and all(lent[c.channel].key == c.key for one in lenders for c in one.columns):
+            for layout in alike:
+                if not has_labels(layout.columns):
+                    layout.columns = [
+                        lent[c.channel]._replace(name=c.name, label="") for c in layout.columns
+                    ]
 
 
 def _match_panel(panel: Table, layouts: Sequence[_Layout], aliases: Mapping[str, str]) -> None:
     entries, problems = read_panel(panel)
     columns = list(dict.fromkeys(column for layout in layouts for column in layout.columns))
     markers, conflicts = matching.wanted_markers(entries, columns, aliases)
+    fits = {column: matching.fits(markers, column) for column in columns}
     undecided: dict[str, str] = {}
     for layout in layouts:
-        layout.matched, doubts = matching.match_file(markers, layout.columns, layout.samples[0])
+        layout.matched, doubts = matching.match_file(
+            markers, fits, layout.columns, layout.samples[0]
+        )
         for doubt in doubts:
             undecided.setdefault(doubt.partition(":")[0], doubt)
     found = {marker.name for layout in layouts for marker in layout.matched.values()}
@@ -231,7 +233,7 @@ def harmonise(
     keywords: Mapping[str, Mapping[str, str]],
 ) -> Panel:
     """Line up the channels of all samples. The result does not depend on the samples' order."""
-    meanings = {} if aliases is None else read_aliases(aliases)
+    meanings: dict[str, str] = {} if aliases is None else read_aliases(aliases)
     layouts = _layouts(samples, meanings, keywords)
     _lend_labels(layouts)
     if panel is not None:

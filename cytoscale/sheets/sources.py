@@ -17,7 +17,7 @@ class Source(Protocol):
     """A sample's header, and its events on request."""
 
     @property
-    def path(self) -> Path: ...
+    def path(self) -> str | Path: ...
     @property
     def keywords(self) -> Mapping[str, str]: ...
     @property
@@ -35,5 +35,6 @@ class Source(Protocol):
 def open_source(path: str | Path, data_set: int = 1) -> Source:
     """Open an .h5ad file as AnnData and any other as FCS, since instruments vary the suffix."""
     path = Path(path)
-    opener = open_h5ad if path.suffix.lower() == ".h5ad" else open_fcs
-    return opener(path, data_set)
+    if path.suffix.lower() == ".h5ad":
+        return open_h5ad(path, data_set)
+    return open_fcs(path, data_set)

@@ -69,7 +69,7 @@ def _for_channels(spillover: Spillover, source: Source, subject: str) -> Spillov
             if len(fits := by_key[names.channel_key(name)]) == 1:
                 found.setdefault(name, fits[0])
     # A detector that neither gives nor takes spillover may be left out of the file.
-    involved = spills.any(axis=0) | spills.any(axis=1)
+    involved = (spills | spills.T).sum(axis=0) > 0
     if absent := [n for i, n in enumerate(spillover.channels) if involved[i] and n not in found]:
         near = suggestion(absent[0], set(known) - set(found.values()))
         raise InputError(

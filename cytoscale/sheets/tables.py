@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 from charset_normalizer import from_bytes
@@ -14,7 +15,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 from cytoscale.errors import InputError, listing, raise_problems
 from cytoscale.sheets import cells
 
-Table = str | Path | pd.DataFrame
+Table: TypeAlias = str | Path | pd.DataFrame
 Grid = list[list[str]]
 Rows = dict[int, list[str]]  # by the row number that a spreadsheet shows
 
@@ -22,7 +23,7 @@ MAX_TABLE_BYTES = 16 * 2**20
 WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", *WORKBOOK_SUFFIXES}
 
-_PROSE = re.compile(r"[#*]|//|.*:(\s|$)|(\S+\s+){3}\S|(grand )?totals?$|\(?\d+ rows", re.I)
+_PROSE = re.compile(r"[#*`]|//|.*:(\s|$)|(\S+\s+){3}\S|(grand )?totals?$|\(?\d+ rows", re.I)
 _DATA_FILE = re.compile(r"\.(fcs|lmd|h5ad)$", re.I)
 
 
@@ -33,7 +34,11 @@ def title(table: Table, kind: str) -> str:
 
 def _text_grids(path: Path) -> Iterator[Grid]:
     """Yield the file split at each separator that it might use."""
-    decoded = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    readings = from_bytes(
+        path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
+    )
+    # The library's own ranking can prefer "âˆ’" to a minus sign in a short table.
+    decoded = min(readings, key=lambda reading: reading.encoding != "utf_8", default=None)
     if decoded is None:
         raise InputError(f"{path} is not text in a known encoding. Save it as CSV UTF-8 or xlsx.")
     content = str(decoded)
@@ -50,7 +55,8 @@ def _workbook_grids(path: Path) -> Iterator[tuple[str, Grid]]:
         for about in workbook.sheets_metadata:
             if about.visible != SheetVisibleEnum.Visible:
                 continue
-            sheet = workbook.get_sheet_by_name(about.name)
+            can_merge = path.suffix.lower() != ".ods"
+            sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=can_merge)
             grid = [list(map(cells.text, row)) for row in sheet.to_python(skip_empty_area=False)]
             # A batch merged down several rows is stored in the top one only.
             for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():

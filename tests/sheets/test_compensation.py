@@ -26,6 +26,7 @@ def spill(study):
         "Dye,fitc-a,PE.A\nCD3,1,0.125\nCD4,0.02,1\n",
         ",FITC-A :: CD3,PE-A :: CD4\nFITC-A :: CD3,100,12.5\nPE-A :: CD4,2,100\n",
         "In May\n\n;Comp-FITC-A;Comp-PE-A\nFITC-A;100%;12,5%\nPE-A;2 %;100%\n\nMade by: JS\n",
+        "PE-A,FITC-A,,remarks\n1,0.02,PE-A,new lot\n0.125,1,FITC-A,\n",
         "FITC-A;PE-A\n1,000;0,125\n0,020;1,000\n",
         "FITC-A,APC-A,PE-A\n1,0,0.125\n0,1,0\n0.02,0,1\n",
     ],
@@ -34,8 +35,9 @@ def test_matrix_tables_are_matched_by_detector(fcs, table, tmp_path, text):
     source = open_source(fcs("a.fcs", ["Time", "PE-A=CD4", "FITC-A"]))
     table(text, "m.csv")
     found = choose_spillover(source, "m.csv", tmp_path)
-    assert found.channels == ("FITC-A", "PE-A")
-    np.testing.assert_allclose(found.matrix, MATRIX)
+    assert sorted(found.channels) == ["FITC-A", "PE-A"]
+    order = np.argsort(found.channels)
+    np.testing.assert_allclose(found.matrix[np.ix_(order, order)], MATRIX)
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,11 @@ def test_ways_of_saving_give_the_same_cells(table, text, encoding):
     assert found[["file", "site"]].to_numpy().tolist() == [["a.fcs", "Zürich"], ["b.fcs", "007"]]
 
 
+@pytest.mark.parametrize("value", ["−0.003", "IFN-γ", "痴跟舰澄痴跟", "Ü"])
+def test_short_utf8_tables_keep_their_characters(table, value):
+    assert list(read(table(f"file,x\nFITC-A,{value}\nPE-A,0.25\n"))["x"]) == [value, "0.25"]
+
+
 def test_rows_keep_their_spreadsheet_numbers(table):
     assert list(read(table("sep=;\nTitle\nfile;x\na.fcs;1\n\nb.fcs;2\n")).index) == [3, 5]
 
