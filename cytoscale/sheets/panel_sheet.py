@@ -46,7 +46,7 @@ def _rename_settings(table: pd.DataFrame) -> list[str]:
     settings |= {"transformation": "transform", "cofactors": "cofactor"}
     for header in table.columns:
         if (name := settings.get(names.folded(header), header)) not in table:
-            table.rename(columns={header: name}, inplace=True)
+            table[name] = table.pop(header)
     absent = [name for name in ("channel", "marker", "transform", "cofactor") if name not in table]
     return [
         f"The column {header!r} is not known.{near}"

@@ -37,7 +37,7 @@ def _text_grids(path: Path) -> Iterator[Grid]:
     readings = from_bytes(
         path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
     )
-    # The library's own ranking can prefer "âˆ’" to a minus sign in a short table.
+    # The library's own ranking can take a short, valid UTF-8 table for cp1252.
     decoded = min(readings, key=lambda reading: reading.encoding != "utf_8", default=None)
     if decoded is None:
         raise InputError(f"{path} is not text in a known encoding. Save it as CSV UTF-8 or xlsx.")
