@@ -16,7 +16,7 @@ from cytoscale.stages import stage
 from cytoscale.stages.info import describe_store
 from cytoscale.stages.outputs import check_outputs
 from cytoscale.stages.values import choose_kind, transform_of
-from cytoscale.store import BLOCK_CELLS, Store
+from cytoscale.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -91,8 +91,7 @@ class Cohort:
             if store.why_stale(result)
             for array in record.arrays
         ]
-        chunks = {"sample": 1, "cell": BLOCK_CELLS}
-        dataset = xr.open_zarr(self.path, chunks=chunks, drop_variables=stale).drop_attrs()
+        dataset = xr.open_zarr(self.path, chunks={}, drop_variables=stale).drop_attrs()
         return dataset.assign_coords(store.contents.coords)
 
     @property

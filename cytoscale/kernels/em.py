@@ -12,7 +12,7 @@ from cytoscale.kernels.mixture import Mixture, Scorer, prepare, tiles
 class Moments(NamedTuple):
     """What an E step learns from some cells."""
 
-    sums: NDArray[np.float64]  # (features, components): posterior-weighted sums of the features
+    sums: NDArray[np.float64]  # (components, features): posterior-weighted sums of the features
     log_likelihood: float
 
 
@@ -20,15 +20,15 @@ def moments(scorer: Scorer, cells: NDArray[np.float32]) -> Moments:
     """The E step: the transposed product, summed over tiles in float64."""
     sums, log_likelihood = np.zeros(scorer.packed.shape), 0.0
     for tile in tiles(scorer, cells):
-        sums += tile.features @ tile.posteriors
-        log_likelihood += tile.log_density.sum()
+        sums += tile.posteriors @ tile.features.T
+        log_likelihood += float(tile.log_density.sum(dtype=float))
     return Moments(sums, log_likelihood)
 
 
 def maximise(scorer: Scorer, sums: NDArray[np.float64], ridge: NDArray[np.float64]) -> Mixture:
     """The M step, with `ridge` (markers,) added to each variance. Drops emptied components."""
     n_markers = len(scorer.centre)
-    sums = sums.T[sums[0] > 1e-2]
+    sums = sums[sums[:, 0] > 1e-2]
     averages = sums / sums[:, :1]
     offsets = averages[:, 1 : 1 + n_markers]
     i, j = np.triu_indices(n_markers)
@@ -55,7 +55,7 @@ def iterate(
         scorer = prepare(mixture)
         sums, log_likelihood = expect(scorer)
         mixture = maximise(scorer, sums, ridge)
-        current = log_likelihood / sums[0].sum()
+        current = log_likelihood / sums[:, 0].sum()
         if abs(current - previous) < tolerance:
             break
         previous = current

@@ -15,7 +15,7 @@ from cytoscale.kernels.jit import jit
 
 TILE_CELLS = 512  # keeps a tile's features and scores in cache
 NEGLIGIBLE = 16.0  # a component this far below the best log density gets posterior 0
-TOLERANCE = 2e-5  # a score is redone if its rounding could move a posterior by this much
+TOLERANCE = 4e-5  # a score is redone if its rounding could move a posterior by this much
 ROUNDING = 2.0**-24
 
 
@@ -31,12 +31,12 @@ class Scorer(NamedTuple):
     """A mixture prepared for `tiles`."""
 
     centre: NDArray[np.float32]  # (markers,), subtracted before cells are expanded
-    packed: NDArray[np.float32]  # (features, components)
+    packed: NDArray[np.float32]  # (components, features)
+    cluster_of: NDArray[np.int64]  # the cluster that each component's posterior is added to
     means: NDArray[np.float64]
     whiteners: NDArray[np.float64]  # inverse Cholesky factors
     peaks: NDArray[np.float64]  # weighted log density at each mean
-    magnitudes: NDArray[np.float64]  # (components, 2): see `_magnitudes`
-    cluster_of: NDArray[np.int64]  # the column that each component's posterior is added to
+    errors: NDArray[np.float32]  # (components, 2): see `_errors`
 
     @property
     def n_clusters(self) -> int:
@@ -48,9 +48,9 @@ class Tile(NamedTuple):
 
     rows: slice
     features: NDArray[np.float32]  # (features, cells)
-    posteriors: NDArray[np.float32]  # (cells, clusters)
-    log_density: NDArray[np.float64]  # (cells,)
-    distance: NDArray[np.float32]  # (cells,) squared Mahalanobis distance to the best component
+    posteriors: NDArray[np.float32]  # (clusters, cells)
+    log_density: NDArray[np.float32]  # (cells,)
+    distance: NDArray[np.float32]  # (cells,) squared Mahalanobis distance to the nearest component
 
 
 def prepare(mixture: Mixture, cluster_of: NDArray[np.integer] | None = None) -> Scorer:
@@ -69,48 +69,47 @@ def prepare(mixture: Mixture, cluster_of: NDArray[np.integer] | None = None) -> 
     constant = peaks - 0.5 * (linear * offsets).sum(axis=1)
     i, j = np.triu_indices(n_markers)
     quadratic = precisions[:, i, j] * np.where(i == j, -0.5, -1.0)
-    packed = np.column_stack([constant, linear, quadratic]).T.astype(np.float32, order="C")
-    columns = np.arange(n_components) if cluster_of is None else cluster_of
-    magnitudes = _magnitudes(precisions, offsets, covariances)
-    return Scorer(
-        centre, packed, np.array(means), whiteners, peaks, magnitudes, columns.astype(np.int64)
-    )
+    packed = np.column_stack([constant, linear, quadratic]).astype(np.float32, order="C")
+    clusters = np.array(range(n_components) if cluster_of is None else cluster_of, np.int64)
+    errors = _errors(precisions, offsets, covariances)
+    return Scorer(centre, packed, clusters, np.array(means, order="C"), whiteners, peaks, errors)
 
 
 def tiles(scorer: Scorer, cells: NDArray[np.float32]) -> Iterator[Tile]:
     """Yield the posteriors of finite (cells, markers), a tile at a time, exact to 1e-4."""
     cells = np.require(cells, np.float32, ["C", "W"])
-    n_features, n_components = scorer.packed.shape
-    n_clusters, size = scorer.n_clusters, 0
+    centre, packed, cluster_of, *for_redoing = scorer
+    heights, size = (*packed.shape, len(packed), 3), 0
     for start in range(0, len(cells), TILE_CELLS):
         tile = cells[start : start + TILE_CELLS]
         if len(tile) != size:
             size = len(tile)
-            features = np.empty((n_features, size), np.float32)
-            scores = np.empty((size, n_components), np.float32)
-            log_density, distance = np.empty(size), np.empty(size, np.float32)
-        _expand(tile, scorer.centre, features)
-        np.matmul(features.T, scorer.packed, out=scores)
-        _normalise(tile, scores, log_density, distance, *scorer[2:])
-        rows = slice(start, start + size)
-        yield Tile(rows, features, scores[:, :n_clusters], log_density, distance)
+            scores, features, shares, rest = (np.empty((n, size), np.float32) for n in heights)
+            (top, total, distance), result = rest, scores[: scorer.n_clusters]
+        _expand(tile, centre, features)
+        np.matmul(packed, features, out=scores)
+        _exponentiate(scores, scorer.peaks, shares, top, total, distance)
+        _redo_doubtful(tile, scores, shares, top, total, *for_redoing)
+        _normalise(shares, cluster_of, total, result)
+        yield Tile(slice(start, start + size), features, result, top + np.log(total), distance)
 
 
 def posteriors(scorer: Scorer, cells: NDArray[np.float32]) -> NDArray[np.float32]:
     """Return all posteriors at once, as (cells, clusters)."""
     result = np.empty((len(cells), scorer.n_clusters), np.float32)
     for tile in tiles(scorer, cells):
-        result[tile.rows] = tile.posteriors
+        result[tile.rows] = tile.posteriors.T
     return result
 
 
-def _magnitudes(precisions: NDArray, offsets: NDArray, covariances: NDArray) -> NDArray:
-    """Return (a, b): at squared distance d, the terms of a score sum to under a + b·d in size.
+def _errors(precisions: NDArray, offsets: NDArray, covariances: NDArray) -> NDArray[np.float32]:
+    """Return (a, b): at squared distance d, rounding moves a score by about a + b·d at most.
 
-    Each coordinate of such a cell lies within |offset| + √d·sd of the centre.
+    It scales with the summed sizes of the score's terms, and each coordinate of such a cell
+    lies within |offset| + √d·sd of the centre.
     """
     reach = np.stack([2 * np.abs(offsets), np.sqrt(np.diagonal(covariances, 0, 1, 2))], axis=2)
-    return ((np.abs(precisions) @ reach) * reach).sum(axis=1)
+    return (ROUNDING * ((np.abs(precisions) @ reach) * reach).sum(axis=1)).astype(np.float32)
 
 
 @jit
@@ -146,80 +145,122 @@ def _expand(cells: NDArray, centre: NDArray, features: NDArray) -> None:
 
 
 @jit
-def _squared_distance(cell: NDArray, mean: NDArray, whitener: NDArray, gap: NDArray) -> float:
+def _exact_score(
+    cells: NDArray, cell: int, means: NDArray, whiteners: NDArray, k: int, gap: NDArray
+) -> float:
+    """Return minus half the squared distance of a cell to component k, in float64."""
     total = 0.0
-    for i in range(len(cell)):
-        gap[i] = cell[i] - mean[i]
-    for i in range(len(cell)):
+    for i in range(len(gap)):
+        gap[i] = cells[cell, i] - means[k, i]
+    for i in range(len(gap)):
         whitened = 0.0
         for j in range(i + 1):
-            whitened += whitener[i, j] * gap[j]
+            whitened += whiteners[k, i, j] * gap[j]
         total += whitened * whitened
-    return total
+    return -0.5 * total
+
+
+# From here on, inner loops run along cells and stay in float32, so that they vectorise.
+@jit
+def _exp(x: np.float32) -> np.float32:
+    """exp(x) for x <= 0, within 2e-6, and 0 where negligible. The library's does not vectorise."""
+    y = x * np.float32(1 / 16)
+    power = np.float32(1 / 24) + y * (np.float32(1 / 120) + y * np.float32(1 / 720))
+    power = np.float32(1 / 2) + y * (np.float32(1 / 6) + y * power)
+    power = np.float32(1) + y * (np.float32(1) + y * power)
+    power *= power
+    power *= power
+    power *= power
+    return power * power if x > np.float32(-NEGLIGIBLE) else np.float32(0)
 
 
 @jit
-def _normalise(
+def _exponentiate(
+    scores: NDArray,
+    peaks: NDArray,
+    shares: NDArray,
+    top: NDArray,
+    total: NDArray,
+    distance: NDArray,
+) -> None:
+    """Fill `shares` with exp(score - top), and `top`, `total` and `distance` for each cell."""
+    for cell in range(len(top)):
+        top[cell], total[cell], distance[cell] = -np.inf, 0, np.inf
+    for k in range(len(scores)):
+        row, peak = scores[k], np.float32(peaks[k])
+        for cell in range(len(top)):
+            score, best, nearest = row[cell], top[cell], distance[cell]
+            squared = np.float32(2) * abs(peak - score)
+            top[cell] = score if score > best else best
+            distance[cell] = squared if squared < nearest else nearest
+    for k in range(len(scores)):
+        row, out = scores[k], shares[k]
+        for cell in range(len(top)):
+            out[cell] = share = _exp(row[cell] - top[cell])
+            total[cell] += share
+
+
+@jit
+def _redo_doubtful(
     cells: NDArray,
     scores: NDArray,
-    log_density: NDArray,
-    distance: NDArray,
+    shares: NDArray,
+    top: NDArray,
+    total: NDArray,
     means: NDArray,
     whiteners: NDArray,
     peaks: NDArray,
-    magnitudes: NDArray,
-    cluster_of: NDArray,
+    errors: NDArray,
 ) -> None:
-    """Turn each row of log densities into posteriors, in place, touching only near components."""
-    n_components = scores.shape[1]
-    near = np.empty(n_components + 1, np.uint32)
-    score, share = np.empty(n_components), np.empty(n_components, np.float32)
-    gap = np.empty(cells.shape[1])
-    bits = scores.view(np.int32)
-    top_bits = np.empty(1, np.int32)
-    top_value = top_bits.view(np.float32)
-    for cell in range(len(cells)):
-        # An integer maximum vectorises where a float one does not; the xor keeps the order.
-        ordered = np.int32(-(2**31))
-        for k in range(n_components):
-            pattern = bits[cell, k]
-            ordered = max(ordered, np.int32(pattern ^ ((pattern >> 31) & 0x7FFFFFFF)))
-        top_bits[0] = ordered ^ ((ordered >> 31) & 0x7FFFFFFF)
-        top = np.float64(top_value[0])
-        floor = np.float32(top - NEGLIGIBLE - 1e-3 * abs(top))
-        count = 0
-        for k in range(n_components):
-            near[np.uint32(count)] = k
-            count += not scores[cell, k] < floor
-
-        total = np.float32(0)
-        for n in range(count):
-            score[n] = scores[cell, near[n]]
-            share[n] = np.exp(np.float32(score[n] - top))
-            total += share[n]
-
-        redone, best = False, 0
-        for n in range(count):
-            k = near[n]
-            error = ROUNDING * (magnitudes[k, 0] + magnitudes[k, 1] * 2 * abs(peaks[k] - score[n]))
+    """Replace each share that rounding could have spoilt. `total` is left out of date."""
+    n_cells, gap = len(cells), np.empty(cells.shape[1])
+    eights = np.zeros((n_cells + 7) // 8, np.uint64)
+    doubted, wild = eights.view(np.uint8), np.zeros(n_cells, np.uint8)
+    for k in range(len(scores)):
+        row, out, peak = scores[k], shares[k], np.float32(peaks[k])
+        base, slope = errors[k, 0], np.float32(2) * errors[k, 1]
+        for cell in range(n_cells):
+            error, share, whole = base + slope * abs(peak - row[cell]), out[cell], total[cell]
             # A posterior r moves by r(1 - r) times its score's error, while that error is small.
-            swing = share[n] * (total - share[n]) / (total * total)
-            if not (error * swing < TOLERANCE and error < 0.1):
-                squared = _squared_distance(cells[cell], means[k], whiteners[k], gap)
-                score[n], redone = peaks[k] - 0.5 * squared, True
-            if score[n] > score[best]:
-                best = n
-        if redone:
-            top, total = score[best], np.float32(0)
-            for n in range(count):
-                share[n] = np.exp(np.float32(score[n] - top))
-                total += share[n]
+            shows = error * share * (whole - share) > np.float32(TOLERANCE) * whole * whole
+            close = top[cell] - row[cell] < np.float32(NEGLIGIBLE) + np.float32(2) * error
+            doubted[cell] = shows | (close & (error > np.float32(0.05)))
+        for eight in range(len(eights)):
+            if eights[eight]:
+                for cell in range(8 * eight, 8 * eight + 8):
+                    if doubted[cell]:
+                        exact = peaks[k] + _exact_score(cells, cell, means, whiteners, k, gap)
+                        out[cell] = np.exp(np.float32(max(exact - top[cell], -60)))
+                        wild[cell] |= abs(exact - row[cell]) > 2
+    # Where a score was far out, even the best component may be another.
+    exacts = np.empty(len(scores))
+    for cell in range(n_cells):
+        if wild[cell]:
+            best = -np.inf
+            for k in range(len(scores)):
+                exacts[k] = peaks[k] + _exact_score(cells, cell, means, whiteners, k, gap)
+                best = max(best, exacts[k])
+            for k in range(len(scores)):
+                shares[k, cell] = _exp(np.float32(exacts[k] - best))
+            top[cell] = best
 
-        for k in range(n_components):
-            scores[cell, k] = 0
-        for n in range(count):
-            # Dropping tiny shares keeps denormal numbers, which are slow, out of later products.
-            if share[n] > 1e-7:
-                scores[cell, cluster_of[near[n]]] += share[n] / total
-        log_density[cell] = top + np.log(total)
-        distance[cell] = 2 * (peaks[near[best]] - score[best])
+
+@jit
+def _normalise(shares: NDArray, cluster_of: NDArray, total: NDArray, result: NDArray) -> None:
+    """Fill `total` with the sum of each cell's shares, and `result` with each cluster's part."""
+    for cell in range(len(total)):
+        total[cell] = 0
+    for k in range(len(shares)):
+        row = shares[k]
+        for cell in range(len(total)):
+            total[cell] += row[cell]
+    inverse, begun = np.float32(1) / total, np.zeros(len(result), np.uint8)
+    for k in range(len(shares)):
+        row, out = shares[k], result[cluster_of[k]]
+        if begun[cluster_of[k]]:
+            for cell in range(len(total)):
+                out[cell] += row[cell] * inverse[cell]
+        else:
+            for cell in range(len(total)):
+                out[cell] = row[cell] * inverse[cell]
+        begun[cluster_of[k]] = 1

@@ -42,7 +42,7 @@ def apply(moves: Sequence[Move], cells: Cells, floors: NDArray[np.float32]) -> C
     cells = np.array(cells, np.float32, order="C")
     for scorer, *tabulated in moves:
         if scorer.n_clusters == 1:
-            _shift(cells, np.ones((len(cells), 1), np.float32), floors, *tabulated)
+            _shift(cells, np.ones((1, len(cells)), np.float32), floors, *tabulated)
             continue
         for tile in tiles(scorer, cells):
             _shift(cells[tile.rows], tile.posteriors, floors, *tabulated)
@@ -97,8 +97,8 @@ def _shift(
     for cell in range(len(cells)):
         for marker in range(n_markers):
             total[marker] = 0
-        for k in range(posteriors.shape[1]):
-            weight = posteriors[cell, k]
+        for k in range(len(posteriors)):
+            weight = posteriors[k, cell]
             if weight < 1e-4:
                 continue
             for marker in range(n_markers):

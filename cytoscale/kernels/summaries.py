@@ -36,10 +36,9 @@ def label_cells(
     scorer: Scorer, grid: Grid, cells: NDArray[np.float32]
 ) -> tuple[NDArray[np.int32], Tally]:
     """Return each cell's most probable cluster, and the cells' tally."""
-    labels, sizes = np.empty(len(cells), np.int32), np.zeros(scorer.n_clusters)
+    labels, sizes = np.zeros(len(cells), np.int32), np.zeros(scorer.n_clusters)
     for tile in tiles(scorer, cells):
-        labels[tile.rows] = tile.posteriors.argmax(axis=1)
-        sizes += tile.posteriors.sum(axis=0)
+        _label(tile.posteriors, labels[tile.rows], sizes)
     return labels, Tally(sizes, *count_labelled(cells, labels, scorer.n_clusters, grid))
 
 
@@ -52,6 +51,19 @@ def count_labelled(
     order = np.argsort(labels.astype(np.uint16), kind="stable")
     _count(cells, labels, order, *grid, histograms)
     return np.bincount(labels, minlength=n_labels), histograms
+
+
+@jit
+def _label(posteriors: NDArray, labels: NDArray, sizes: NDArray) -> None:
+    best = np.zeros(len(labels), np.float32)
+    for cluster in range(len(posteriors)):
+        row, size = posteriors[cluster], np.float32(0)
+        for cell in range(len(labels)):
+            share, highest, label = row[cell], best[cell], labels[cell]
+            labels[cell] = max(label, np.int32(cluster) * np.int32(share > highest))
+            best[cell] = share if share > highest else highest
+            size += share
+        sizes[cluster] += size
 
 
 @jit
