@@ -9,10 +9,11 @@ if TYPE_CHECKING:
     from cytoscale.cohort import Cohort, ingest, open
     from cytoscale.demonstration import demo
     from cytoscale.pipeline import run
+    from cytoscale.scanning import scan
 
-__all__ = ["Cohort", "CytoscaleError", "demo", "ingest", "open", "run"]
+__all__ = ["Cohort", "CytoscaleError", "demo", "ingest", "open", "run", "scan"]
 
-_HOMES = {"demo": "demonstration", "run": "pipeline"}
+_HOMES = {"demo": "demonstration", "run": "pipeline", "scan": "scanning"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """The command line, derived from the options in `schema`."""
 
 import argparse
+import io
 import logging
 import sys
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,9 @@ from cytoscale.errors import CytoscaleError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # ΔY must print on any terminal
     given = vars(build_parser().parse_args(arguments))
     try:
         with _messages():

@@ -1,8 +1,6 @@
 """The Python API: a cohort with one method per verb."""
 
-import inspect
 import logging
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +10,7 @@ import xarray as xr
 
 from cytoscale import schema
 from cytoscale.execution import connect
+from cytoscale.schema.signatures import with_options
 from cytoscale.stages import stage
 from cytoscale.stages.info import describe_store
 from cytoscale.stages.outputs import check_outputs
@@ -32,29 +31,6 @@ def perform(location: str | Path, options: schema.Computing) -> xr.Dataset:
     note = " (already done)" if result.attrs.pop("reused", False) else ""
     log.info("%s%s: %s", options.verb, note, module.describe(result))
     return result
-
-
-def with_options(model: type[schema.Options]) -> Callable[[Callable], Callable]:
-    """Give a function that takes `**options` the signature and the help of a verb."""
-
-    def decorate(function: Callable) -> Callable:
-        own = list(inspect.signature(function).parameters.values())[:-1]
-        named = [
-            inspect.Parameter(
-                name,
-                inspect.Parameter.KEYWORD_ONLY,
-                default=inspect.Parameter.empty if field.is_required() else field.default,
-                annotation=field.annotation,
-            )
-            for name, field in model.model_fields.items()
-            if name not in {parameter.name for parameter in own}
-        ]
-        function.__signature__ = inspect.Signature([*own, *named])  # type: ignore[attr-defined]
-        lines = [f"{name}: {field.description}" for name, field in model.model_fields.items()]
-        function.__doc__ = "\n".join([model.__doc__ or "", "", *lines])
-        return function
-
-    return decorate
 
 
 class Cohort:

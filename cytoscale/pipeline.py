@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from cytoscale import schema
-from cytoscale.cohort import Cohort, perform, with_options
+from cytoscale.cohort import Cohort, perform
 from cytoscale.errors import InputError, raise_problems, suggestion
+from cytoscale.schema.signatures import with_options
 from cytoscale.sheets.tables import read_text
 
 VERBS = {model.verb: model for model in schema.STAGES}
@@ -30,7 +31,8 @@ def read_study_file(path: Path, overrides: dict[str, Any]) -> tuple[Path, list[s
         study = _fold_keys(tomllib.loads(read_text(path)))
     except tomllib.TOMLDecodeError as error:
         raise InputError(
-            f"{path} is not valid TOML: {error}. Put text in straight quotes, and write paths with /."
+            f"{path} is not valid TOML: {error}. "
+            "Put text in straight quotes, and write paths with / rather than \\."
         ) from None
 
     problems = [

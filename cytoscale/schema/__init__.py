@@ -1,7 +1,7 @@
 """Each option, defined once. The command line, study files, the API and the docs derive from it."""
 
 from cytoscale.schema.base import INCIDENTAL, PATH, Analysis, Computing, Options
-from cytoscale.schema.intake import Info, Ingest
+from cytoscale.schema.intake import Info, Ingest, Scan
 from cytoscale.schema.output import Export
 from cytoscale.schema.populations import Assign, Template
 from cytoscale.schema.prediction import Explain, Predict, Train
@@ -19,7 +19,7 @@ STAGES: tuple[type[Computing], ...] = (
     Explain,
     Export,
 )
-COMMANDS: tuple[type[Options], ...] = (Demo, Run, *STAGES, Info)
+COMMANDS: tuple[type[Options], ...] = (Demo, Run, Scan, *STAGES, Info)
 
 __all__ = [
     "COMMANDS",
@@ -38,6 +38,7 @@ __all__ = [
     "Predict",
     "Register",
     "Run",
+    "Scan",
     "Template",
     "Train",
 ]

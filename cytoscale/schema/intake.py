@@ -1,8 +1,24 @@
 """Options of the verbs that take a study in."""
 
+from pathlib import Path
 from typing import Any
 
 from cytoscale.schema.base import PATH, Computing, Options, option
+
+# Tables are `Any`, because Python callers may pass a DataFrame and pandas would slow --help.
+INPUT = "A sample sheet, a folder of FCS files, or one file."
+
+
+class Scan(Options):
+    """Survey a study from its files' headers, and draft samples.csv and panel.csv."""
+
+    verb = "scan"
+    positional = ("input",)
+
+    input: Any = option(..., INPUT, PATH)
+    out: Path | None = option(
+        None, "Folder for the drafts, which never replace a file. Default: beside the input.", PATH
+    )
 
 
 class Ingest(Computing):
@@ -11,8 +27,7 @@ class Ingest(Computing):
     verb = "ingest"
     positional = ("input", "store")
 
-    # `Any`, because Python callers may pass a DataFrame, and importing pandas would slow --help.
-    input: Any = option(..., "A sample sheet, a folder of FCS files, or one file.", PATH)
+    input: Any = option(..., INPUT, PATH)
     panel: Any = option(
         None, "Table of the channels to model and their transforms. Default: inferred.", PATH
     )

@@ -32,16 +32,21 @@ def title(table: Table, kind: str) -> str:
     return f"the {kind}" if isinstance(table, pd.DataFrame) else f"the {kind} {table}"
 
 
-def _text_grids(path: Path) -> Iterator[Grid]:
-    """Yield the file split at each separator that it might use."""
+def read_text(path: Path) -> str:
+    """Return a file's text, in whichever of the usual encodings it was saved."""
     readings = from_bytes(
         path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
     )
     # The library's own ranking can take a short, valid UTF-8 table for cp1252.
     decoded = min(readings, key=lambda reading: reading.encoding != "utf_8", default=None)
     if decoded is None:
-        raise InputError(f"{path} is not text in a known encoding. Save it as CSV UTF-8 or xlsx.")
-    content = str(decoded)
+        raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+    return str(decoded)
+
+
+def _text_grids(path: Path) -> Iterator[Grid]:
+    """Yield the file split at each separator that it might use."""
+    content = read_text(path)
     declared = re.match(r'"?sep=(.)', content, re.I)
     for separator in declared[1] if declared else ",;\t|":
         lines = io.StringIO(content, newline=None)

@@ -107,7 +107,7 @@ def _origin(study: Study, sample: str, listed_in: str, options: Ingest) -> Origi
     source, applied = study.sources[sample], study.spillovers[sample]
     status = Path(source.path).stat()
     return Origin(
-        path=source.path,
+        path=str(source.path),
         stamp=[status.st_size, status.st_mtime_ns, options.data_set],
         listed_in=listed_in,
         keywords=dict(source.keywords),
