@@ -12,6 +12,8 @@ from cytoscale.kernels.cutoffs import levels_near, marker_levels
 
 EPOCHS = 100
 FEWEST_STEPS, MOST_STEPS = 300, 1000
+# An unseen batch may lie further out than those seen, so gains vary more than they were found to.
+GAIN_MARGIN = 1.5
 # In standard deviations of the marker. More would drown differences in intensity.
 STRONGEST_GAIN = 0.5
 CELLS_FOR_LEVELS = 1000
@@ -31,6 +33,8 @@ class Recipe:
     bag_size: int = 2500
     learning_rate: float = 1e-2
     weight_decay: float = 0.05
+    # Weight of the penalty on first-layer filters that read many markers.
+    sparsity: float = 0.15
 
 
 def robust_recipe(n_samples: int) -> Recipe:
@@ -57,7 +61,7 @@ class TrainingSet:
 def _gain_sd(
     pools: Sequence[NDArray[np.float32]], outcomes: NDArray[np.int64], scale: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """Return how far each marker's bright level varies among samples of the same outcome.
+    """Return each marker's gain, from how its bright level varies within the outcome classes.
 
     What separates the outcomes is not counted, so the augmentation imitates nuisance only.
     """
@@ -67,7 +71,7 @@ def _gain_sd(
     for outcome in np.unique(outcomes):
         bright[outcomes == outcome] -= np.median(bright[outcomes == outcome], axis=0)
     spread = median_abs_deviation(bright, axis=0, scale="normal")
-    return np.minimum(spread / scale, STRONGEST_GAIN)
+    return np.minimum(GAIN_MARGIN * spread / scale, STRONGEST_GAIN)
 
 
 def training_set(

@@ -1,6 +1,5 @@
 """Training of one network in TensorFlow. Importing this module takes seconds."""
 
-import contextlib
 import os
 from itertools import pairwise
 
@@ -15,11 +14,6 @@ os.environ["KERAS_BACKEND"] = "tensorflow"
 
 import keras
 import tensorflow as tf
-
-# Members run side by side, each on one thread, so that no sum's order depends on the machine.
-# A program that has already used TensorFlow keeps its own setting.
-with contextlib.suppress(RuntimeError):
-    tf.config.threading.set_intra_op_parallelism_threads(1)
 
 STEPS_PER_CALL = 50
 
@@ -76,6 +70,12 @@ class CellNetwork(keras.Model):
             values = tf.nn.relu(layer(values, training=training))
         return self.head_layers[-1](values, training=training)[0]
 
+    def marker_spread(self) -> tf.Tensor:
+        """Return the first filters' mean L1 norm, which is least when each reads one marker."""
+        # At unit length, or shrinking all weights would do: batch normalisation undoes that.
+        directions = tf.math.l2_normalize(self.cell_layers[0].kernel, axis=1)
+        return tf.reduce_mean(tf.reduce_sum(tf.abs(directions), axis=1))
+
     def folded(self) -> Network:
         first, *rest = (layer.folded() for layer in self.cell_layers)
         return Network(
@@ -109,7 +109,7 @@ def fit(data: TrainingSet, recipe: Recipe, rng: np.random.Generator) -> CellNetw
             with tf.GradientTape() as tape:
                 log_odds = model(bags, training=True)
                 losses = tf.nn.sigmoid_cross_entropy_with_logits(batch.outcomes, log_odds)
-                loss = tf.reduce_mean(losses)
+                loss = tf.reduce_mean(losses) + recipe.sparsity * model.marker_spread()
             optimiser.apply(tape.gradient(loss, model.trainable_variables))
             return (index + 1,)
 

@@ -8,6 +8,7 @@ from cytoscale.cnn.network import scores
 from cytoscale.errors import listing
 from cytoscale.execution import Executor
 from cytoscale.schema import Predict
+from cytoscale.sheets import write_table
 from cytoscale.stages.model import ensemble_of, outcome_attrs, pool_samples
 from cytoscale.stages.values import load_fitted
 from cytoscale.store import Draft, Store, result_id
@@ -35,7 +36,7 @@ def run(store: Store, options: Predict, executor: Executor) -> xr.Dataset:
     result = store.produce(result_id("predict", options.name), settings, inputs, compute)
     if options.out:
         options.out.parent.mkdir(parents=True, exist_ok=True)
-        tables(result)["predictions"].to_csv(options.out, index=False)
+        write_table(tables(result)["predictions"], options.out)
     return result
 
 

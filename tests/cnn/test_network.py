@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cytoscale.cnn.delta_y import exact_delta_y, expected_delta_y, probability_change
+from cytoscale.cnn.network import activation_sums, scores
+from tests.cnn.networks import naive_score, random_network
+
+seeds = st.integers(0, 2**32 - 1)
+
+
+def drawn(seed, n_cells, **widths):
+    rng = np.random.default_rng(seed)
+    ensemble = [random_network(rng, 3, **widths) for _ in range(2)]
+    return ensemble, rng.normal(1, 2, (n_cells, 3)).astype(np.float32)
+
+
+@given(seeds, st.integers(1, 5000), st.floats(0, 1), st.integers(1, 3), st.integers(0, 2))
+def test_scores_from_block_sums_match_a_naive_pass(seed, n_cells, where, depth, head_depth):
+    ensemble, cells = drawn(seed, n_cells, cell_widths=[5] * depth, head_widths=[4] * head_depth)
+    blocks = np.split(cells, [int(where * n_cells)])
+
+    pools = sum(activation_sums(ensemble, block) for block in blocks) / n_cells
+
+    assert scores(ensemble, pools[None]) == pytest.approx(naive_score(ensemble, cells), abs=1e-5)
+
+
+@given(seeds, st.integers(2, 40), st.floats(0, 1))
+def test_exact_delta_y_matches_brute_force_replacement(seed, n_cells, share):
+    ensemble, cells = drawn(seed, n_cells)
+    n_replaced = max(1, int(share * n_cells))
+    brute_force = [
+        naive_score(ensemble, np.vstack([[cell] * n_replaced, cells[n_replaced:]]))
+        for cell in cells
+    ] - naive_score(ensemble, cells)
+
+    pools = activation_sums(ensemble, cells) / n_cells
+    found = exact_delta_y(ensemble, cells, pools, cells[:n_replaced], n_cells)
+
+    np.testing.assert_allclose(found, brute_force, atol=1e-5)
+
+
+def test_expected_delta_y_is_the_effect_of_a_twentieth_of_copies():
+    ensemble, cells = drawn(1, 19 * 250)
+    rows = [0, 2047, 2048, len(cells) - 1]
+    diluted = [naive_score(ensemble, np.vstack([cells, [cells[row]] * 250])) for row in rows]
+
+    found = expected_delta_y(ensemble, cells, activation_sums(ensemble, cells) / len(cells))
+
+    assert np.abs(found[rows]).max() > 1e-4
+    np.testing.assert_allclose(found[rows], diluted - naive_score(ensemble, cells), atol=1e-7)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_changes_survive_a_saturated_probability(sign):
+    change = probability_change(sign * np.array([51.0]), sign * np.array([50.0]))
+
+    np.testing.assert_allclose(change, sign * (np.exp(-50) - np.exp(-51)), rtol=1e-9)
