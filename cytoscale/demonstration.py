@@ -1,0 +1,108 @@
+"""`demo`: run a simulated study from end to end, and set the results beside the truth."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import f1_score, roc_auc_score
+
+from cytoscale import pipeline, schema
+from cytoscale.cohort import Cohort
+from cytoscale.errors import InputError
+from cytoscale.schema.signatures import with_options
+from cytoscale.simulate import PLANTED, PLANTED_RULE, Simulation
+
+log = logging.getLogger(__name__)
+
+WITHHELD = 16  # donors whose status the sheet leaves blank, to test the model on
+STUDY = """\
+# Written by `cytoscale demo`.
+store = "study.zarr"
+
+[ingest]
+input = "fcs/samples.csv"
+panel = "fcs/panel.csv"
+
+[register]
+
+[template]
+components = 30
+
+[assign]
+
+[train]
+outcome = "status"
+positive = "case"
+
+[predict]
+
+[explain]
+
+[[export]]
+dir = "registered"
+
+[[export]]
+dir = "tables"
+format = "tables"
+"""
+
+
+@with_options(schema.Demo)
+def demo(dir: str | Path = schema.Demo.model_fields["dir"].default, **options: Any) -> pd.DataFrame:
+    request = schema.Demo.parse({"dir": dir, **options})
+    folder, study = request.dir.expanduser(), request.dir.expanduser() / "study.toml"
+    is_earlier_demo = study.is_file() and study.read_bytes() == STUDY.encode()
+    if any(folder.glob("*")) and not is_earlier_demo:
+        raise InputError(f"{folder} holds files that the demo could overwrite. Name a new folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    study.write_bytes(STUDY.encode())
+
+    simulation = Simulation(seed=request.seed)
+    sheet_path, sheet = simulation.write(folder / "fcs"), simulation.sheet.copy()
+    withheld = sheet.index[sheet["control"] == "no"][-WITHHELD:]
+    sheet.loc[withheld, "status"] = ""
+    sheet.to_csv(sheet_path)
+
+    cohort = pipeline.run(study, **request.model_dump(exclude={"dir"}))
+    findings = pd.DataFrame(_findings(cohort, simulation, withheld), index=["found", "truth"]).T
+    log.info("\n%s\n\nThe study and its results are in %s.", findings.to_string(), folder)
+    return findings
+
+
+def _findings(cohort: Cohort, simulation: Simulation, withheld: pd.Index) -> dict[str, list[str]]:
+    samples = simulation.sheet.index
+    populations = np.array([simulation.labels(sample) for sample in samples])
+    cells = cohort.dataset[["cluster", "population"]].sel(sample=samples).compute()
+
+    before, after = (_batch_gap(cohort, simulation, populations, v) for v in ("raw", "registered"))
+    overlap = pd.crosstab(cells["cluster"].to_numpy().ravel(), populations.ravel())
+    is_case = simulation.sheet.loc[withheld, "status"] == "case"
+    score = cohort.result("predict")["score"].sel(sample=withheld)
+    true_share = (populations[samples.get_indexer(withheld)] == PLANTED).mean(axis=1)
+    f1 = f1_score(populations.ravel() == PLANTED, cells["population"].to_numpy().ravel() == 1)
+    return {
+        "Batch effect left by register": [f"{after / before:.0%}", "0%"],
+        "Cells in a cluster of their own population": [
+            f"{overlap.max(axis=1).sum() / populations.size:.1%}",
+            "100%",
+        ],
+        f"AUROC on {WITHHELD} unseen donors": [
+            f"{roc_auc_score(is_case, score):.2f}",
+            f"{roc_auc_score(is_case, true_share):.2f} (by the true share)",
+        ],
+        "Population behind the outcome": [cohort.result("explain").attrs["rule"], PLANTED_RULE],
+        "Its cells, as F1": [f"{f1:.2f}", "1.00"],
+    }
+
+
+def _batch_gap(cohort: Cohort, simulation: Simulation, labels: np.ndarray, values: str) -> float:
+    """Return how far a population's mean differs between batches, outside the controls."""
+    sheet = simulation.sheet
+    cube = cohort.transformed(values).sel(sample=sheet.index).to_numpy()
+    donors = (sheet["control"] == "no").to_numpy()
+    cells = pd.DataFrame(np.concatenate(list(cube[donors])))
+    batches = sheet["batch"].to_numpy()[donors].repeat(cube.shape[1])
+    means = cells.groupby([labels[donors].ravel(), batches]).mean()
+    return float(means.groupby(level=0).std().to_numpy().mean())

@@ -1,0 +1,112 @@
+import socket
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+import xarray as xr
+from distributed import Client, LocalCluster
+from hypothesis import given
+from hypothesis import strategies as st
+from threadpoolctl import threadpool_info
+
+import cytoscale
+from cytoscale import CytoscaleError
+from cytoscale.execution import connect, executor
+from cytoscale.execution.graphs import Graph, plan_total
+from cytoscale.simulate import Simulation
+from cytoscale.store.store import blocks_of
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    # Dask lets the environment ask for more BLAS threads, as a careless job script might.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OPENBLAS_NUM_THREADS", "2")
+        with LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster:
+            yield cluster
+
+
+@given(st.lists(st.integers(0, 10**7), min_size=1, max_size=6))
+def test_every_row_is_visited_once_and_in_order(counts):
+    n_cells = pd.Series(counts, [f"s{index}" for index in range(len(counts))])
+    with connect() as on_threads:
+        spans = on_threads.per_sample("", lambda b: [(b.start, b.stop)], blocks_of(n_cells))
+    assert spans.keys() == set(n_cells.index[n_cells > 0])
+    for sample, found in spans.items():
+        starts, stops = zip(*found, strict=True)
+        assert (*starts, n_cells[sample]) == (0, *stops)
+
+
+def test_graphs_grow_with_the_cells_and_not_with_the_padded_cube():
+    graph = Graph("ragged")
+    plan_total(graph, len, blocks_of(pd.Series([50_000_000] + [100] * 2000).rename(str)))
+    assert len(graph.ticks) < 110
+    assert sum(graph.ticks.values()) == 50_200_000
+
+
+def test_threads_open_no_port_and_run_blas_on_one_thread():
+    def observe(_):
+        ports = [c for c in psutil.Process().net_connections() if c.status == psutil.CONN_LISTEN]
+        return ports, {library["num_threads"] for library in threadpool_info()}
+
+    ports, threads = observe(None)
+    with connect() as on_threads:
+        assert on_threads.map("", observe, [0, 1]) == [(ports, {1})] * 2
+    assert observe(None)[1] == threads
+
+
+def test_workers_run_blas_on_one_thread(cluster):
+    with connect(scheduler=cluster.scheduler_address) as remote:
+        found = remote.map("", lambda _: [i["num_threads"] for i in threadpool_info()], range(4))
+    assert {count for counts in found for count in counts} == {1}
+
+
+def analyse(sheet, store, **where):
+    cohort = cytoscale.ingest(sheet, store, **where)
+    cohort.register(**where)
+    cohort.template(components=8, cells=30_000, **where)
+    sizes = cohort.assign(**where).sortby("sample")
+    return cohort.dataset[["registered", "cluster"]].sortby("sample").compute(
+        scheduler="sync"
+    ), sizes
+
+
+def test_results_are_the_same_wherever_they_run_and_in_any_file_order(cluster, tmp_path):
+    simulation = Simulation(samples=4, cells=[70_000, 900, 9000], markers=8, batches=2)
+    sheet = simulation.write(tmp_path)
+    simulation.sheet[::-1].to_csv(tmp_path / "reversed.csv")
+    expected = analyse(sheet, tmp_path / "local", workers=1)
+
+    shuffled = analyse(tmp_path / "reversed.csv", tmp_path / "shuffled", workers=3)
+    tasks_before = cluster.scheduler.n_tasks
+    remote = analyse(sheet, tmp_path / "remote", scheduler=cluster.scheduler_address)
+
+    assert cluster.scheduler.n_tasks > tasks_before
+    assert len(np.unique(expected[0]["cluster"])) > 5
+    for found in (shuffled, remote):
+        xr.testing.assert_identical(found[0], expected[0])
+        xr.testing.assert_identical(found[1], expected[1])
+
+
+def test_the_current_client_is_used_and_left_open(cluster, cohort):
+    with Client(cluster) as client:
+        tasks_before = cluster.scheduler.n_tasks
+        cohort.template(components=3, cells=1000)
+        assert cluster.scheduler.n_tasks > tasks_before
+        assert client.status == "running"
+
+
+def test_an_error_on_a_worker_reaches_the_user_as_it_is(cluster, cohort):
+    (cohort.path / "intensity/c/1/0/0").unlink()
+    with pytest.raises(CytoscaleError, match="damaged at sample 'donor002'"):
+        cohort.template(scheduler=cluster.scheduler_address)
+
+
+def test_an_absent_scheduler_is_a_clear_error(cohort, monkeypatch):
+    monkeypatch.setattr(executor, "CONNECT_SECONDS", 0.3)
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))
+        with pytest.raises(CytoscaleError, match="Cannot reach a Dask scheduler"):
+            cohort.template(scheduler=f"tcp://127.0.0.1:{ours.getsockname()[1]}")
