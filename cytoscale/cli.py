@@ -88,7 +88,7 @@ def _dispatch(model: type[schema.Options], given: dict[str, Any]) -> None:
     elif model in schema.STAGES:
         from cytoscale.cohort import perform
 
-        perform(given.pop("store"), model.parse(given))  # type: ignore[arg-type]
+        perform(given.pop("store"), model.parse(given))
     else:
         getattr(cytoscale, model.verb)(**given)
 

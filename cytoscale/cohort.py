@@ -85,9 +85,10 @@ class Cohort:
             return transform.forward(events.reshape(-1, events.shape[-1])).reshape(events.shape)
 
         events = self.dataset["registered" if kind == "registered" else "intensity"]
-        by_marker = {"input_core_dims": [["marker"]], "output_core_dims": [["marker"]]}
-        return xr.apply_ufunc(
-            forward, events, dask="parallelized", output_dtypes=[np.float32], **by_marker
+        return events.copy(
+            data=events.data.map_blocks(
+                forward, dtype=np.float32, meta=np.empty((0, 0, 0), np.float32)
+            )
         )
 
     def result(self, verb: str, name: str | None = None) -> xr.Dataset:
@@ -107,6 +108,11 @@ class Cohort:
     @with_options(schema.Assign)
     def assign(self, **options: Any) -> xr.Dataset:
         return perform(self.path, schema.Assign.parse(options))
+
+    @with_options(schema.Compare)
+    def compare(self, by: str, **options: Any) -> pd.DataFrame:
+        result = perform(self.path, schema.Compare.parse({"by": by, **options}))
+        return stage("compare").tables(result)["comparisons"]
 
     @with_options(schema.Train)
     def train(self, outcome: str, **options: Any) -> xr.Dataset:

@@ -111,9 +111,8 @@ class Simulation:
 
     @cached_property
     def _spillover(self) -> NDArray[np.float64]:
-        return sum(
-            np.eye(self.markers, k=k) * spill for k, spill in [(0, 1), (1, 0.12), (-1, 0.04)]
-        )
+        n = self.markers
+        return np.eye(n) + 0.12 * np.eye(n, k=1) + 0.04 * np.eye(n, k=-1)
 
     @cached_property
     def _centres(self) -> Cells:
@@ -140,6 +139,8 @@ class Simulation:
             noise = rng.standard_normal((len(rows), self.markers), np.float32)
             size = rng.standard_normal((len(rows), 1), np.float32)
             cells = self._centres[rows] * (1 + 0.05 * size) + 0.4 * noise
-            events = transform.inverse(cells) * gains[rows]
-            mixed = self.instrument == "flow"
-            yield events @ self._spillover.astype(np.float32) if mixed else events.clip(0)
+            events = transform.inverse(cells)
+            events *= gains[rows]
+            if self.instrument == "flow":
+                events @= self._spillover.astype(np.float32)
+            yield events if self.instrument == "flow" else events.clip(0)

@@ -59,7 +59,7 @@ def test_commands_report_what_they_did(study, tmp_path, capsys):
     [
         ("ingest missing.csv STORE", ["donor0001.fcs", "Did you mean"]),
         ("ingest cut.fcs STORE", ["cut.fcs", "truncated"]),
-        ("ingest nothing.csv STORE", ["nothing.csv", "Check the path"]),
+        ("ingest nothing.csv STORE", ["no sheet, folder or file", "nothing.csv"]),
         ("train STORE --outcome statu", ["no column 'statu'", "Did you mean 'status'"]),
         ("assign STORE", ["Run `cytoscale template` first"]),
         ("predict STORE", ["Run `cytoscale train` first"]),

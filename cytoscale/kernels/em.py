@@ -96,7 +96,7 @@ def initial(
 def _scattered_centres(points: NDArray, count: int, rng: np.random.Generator) -> NDArray:
     # scikit-learn has k-means++ too, but importing it takes longer than most fits.
     norms = (points**2).sum(axis=1)
-    chosen = [rng.integers(len(points))]
+    chosen = [int(rng.integers(len(points)))]
     nearest = np.full(len(points), np.inf)
     while len(chosen) < count:
         squared = norms - 2 * (points @ points[chosen[-1]]) + norms[chosen[-1]]

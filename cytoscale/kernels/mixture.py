@@ -78,7 +78,7 @@ def prepare(mixture: Mixture, cluster_of: NDArray[np.integer] | None = None) -> 
 def tiles(scorer: Scorer, cells: NDArray[np.float32]) -> Iterator[Tile]:
     """Yield the posteriors of finite (cells, markers), a tile at a time, exact to 1e-4."""
     cells = np.require(cells, np.float32, ["C", "W"])
-    centre, packed, cluster_of, *for_redoing = scorer
+    centre, packed, cluster_of, means, whiteners, peaks, errors = scorer
     heights, size = (*packed.shape, len(packed), 3), 0
     for start in range(0, len(cells), TILE_CELLS):
         tile = cells[start : start + TILE_CELLS]
@@ -88,8 +88,8 @@ def tiles(scorer: Scorer, cells: NDArray[np.float32]) -> Iterator[Tile]:
             (top, total, distance), result = rest, scores[: scorer.n_clusters]
         _expand(tile, centre, features)
         np.matmul(packed, features, out=scores)
-        _exponentiate(scores, scorer.peaks, shares, top, total, distance)
-        _redo_doubtful(tile, scores, shares, top, total, *for_redoing)
+        _exponentiate(scores, peaks, shares, top, total, distance)
+        _redo_doubtful(tile, scores, shares, top, total, means, whiteners, peaks, errors)
         _normalise(shares, cluster_of, total, result)
         yield Tile(slice(start, start + size), features, result, top + np.log(total), distance)
 

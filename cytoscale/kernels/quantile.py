@@ -36,13 +36,13 @@ def fit(
     whole = Mixture(np.ones(1), np.zeros((1, n_markers)), np.eye(n_markers)[None])
     orders = each(_orders, anchors)
     weights = [np.ones((len(cells), 1), np.float32) for cells in anchors]
-    mixture = None
+    mixture = whole
     for remaining in reversed(range(CHANNEL_ROUNDS + 1)):
         steps = _match(
             whole, each(_quantiles, list(zip(anchors, orders, weights, strict=True))), pulls, 0
         )
         moved = each(partial(_take, floors), list(zip(steps, anchors, strict=True)))
-        mixture = _populations(moved, mixture, rng)
+        mixture = _populations(moved, None if mixture is whole else mixture, rng)
         if remaining:
             weights = _equal_abundance(each(partial(posteriors, prepare(mixture)), moved), pulls)
 

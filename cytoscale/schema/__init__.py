@@ -1,6 +1,7 @@
 """Each option, defined once. The command line, study files, the API and the docs derive from it."""
 
 from cytoscale.schema.base import INCIDENTAL, PATH, Analysis, Computing, Options
+from cytoscale.schema.comparison import Compare
 from cytoscale.schema.intake import Info, Ingest, Scan
 from cytoscale.schema.output import Export
 from cytoscale.schema.populations import Assign, Template
@@ -14,6 +15,7 @@ STAGES: tuple[type[Computing], ...] = (
     Register,
     Template,
     Assign,
+    Compare,
     Train,
     Predict,
     Explain,
@@ -28,6 +30,7 @@ __all__ = [
     "STAGES",
     "Analysis",
     "Assign",
+    "Compare",
     "Computing",
     "Demo",
     "Explain",

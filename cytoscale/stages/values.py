@@ -47,7 +47,7 @@ class Values:
         # Past this size a float32 square overflows, and no instrument records such a value.
         if cells.min(initial=0) > -1e15 and cells.max(initial=0) < 1e15:
             return cells, np.ones(len(cells), bool)
-        valid = (np.abs(cells) < 1e15).all(axis=1)
+        valid = np.abs(cells).max(axis=1) < 1e15
         return cells[valid], valid
 
     @property

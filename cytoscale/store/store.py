@@ -199,10 +199,13 @@ class Store:
             drafts.settle(self.path)
             if self._read_records() != self.records:
                 raise StoreError(f"Another process has just changed {self.path}. Run this again.")
-            layout = self.contents.attrs if self.records else {"shape": (), "chunk": 0}
+            layout = self.contents.attrs if self.records else {}
             try:
                 yield Draft(
-                    self.path / DRAFTS / key, tuple(layout["shape"]), layout["chunk"], suffix
+                    self.path / DRAFTS / key,
+                    tuple(layout.get("shape", ())),
+                    layout.get("chunk", 0),
+                    suffix,
                 )
             finally:
                 drafts.settle(self.path)

@@ -24,7 +24,7 @@ def test_passes_over_every_cell_reproduce_the_cohorts_moments(cohort):
 def test_markers_can_be_chosen_in_any_spelling(cohort):
     template = cohort.template(components=3, cells=1000, markers=["cd4", "CD-8"])
     assert list(template["marker"]) == ["CD4", "CD8"]
-    with pytest.raises(CytoscaleError, match="no marker 'CD199'. Did you mean 'CD19'"):
+    with pytest.raises(CytoscaleError, match=r"no marker 'CD199'\. Did you mean 'CD19'"):
         cohort.template(markers=["CD199"])
 
 

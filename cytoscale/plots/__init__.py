@@ -1,0 +1,1 @@
+"""Figures. Each function takes results, and accepts and returns matplotlib objects."""
