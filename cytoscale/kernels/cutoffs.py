@@ -48,7 +48,9 @@ def levels_near(cells: NDArray[np.float32], reference: NDArray[np.float64]) -> N
         sides = np.stack([~bright, bright])
         totals = (sides * values).sum(axis=2) + REFERENCE_CELLS * reference
         levels = totals / (sides.sum(axis=2) + REFERENCE_CELLS)
-    return levels
+    # A level that has moved by more than the gap between the two has followed a stray tail.
+    gap = reference[1] - reference[0]
+    return levels.clip(reference - gap, reference + gap)
 
 
 def match_levels(

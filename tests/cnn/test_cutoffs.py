@@ -52,3 +52,9 @@ def test_matching_stretches_between_levels_and_shifts_constant_markers():
     moved = match_levels(np.array([[2.0, 7], [8, 8]]), source, target)
 
     np.testing.assert_allclose(moved, [[2, 2], [5, 3]])
+
+
+def test_a_level_does_not_run_off_after_a_far_tail():
+    levels = levels_near(two_modes(0.98, dim=-40), np.array([[0.0], [4.0]]))
+
+    np.testing.assert_allclose(levels, [[-4], [4]], atol=0.02)
