@@ -46,13 +46,11 @@ def _still_holds(key: str, source_channels: int) -> bool:
 def _with_exact_spillover(
     kept: dict[str, str], source: Mapping[str, str], names: Sequence[str]
 ) -> dict[str, str]:
-    """Respell a well-formed matrix so that its names equal $PnN; leave any other as it is."""
+    """Respell a well-formed matrix so that its names equal $PnN; leave a malformed one be."""
     try:
         spillover = find_spillover(source, names)
     except Refusal:
         return kept
-    if spillover is None:
-        return kept
     spellings = ["$SPILLOVER", "SPILL"] if "SPILL" in kept else ["$SPILLOVER"]
     others = {key: value for key, value in kept.items() if key not in SPELLINGS}
-    return others | dict.fromkeys(spellings, format_spillover(spillover))
+    return others | dict.fromkeys(spellings, format_spillover(spillover)) if spillover else others

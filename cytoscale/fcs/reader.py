@@ -7,14 +7,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from cytoscale.errors import InputError
 from cytoscale.fcs.channels import Channel, parse_channels
 from cytoscale.fcs.fixed_width import FixedWidthData, fixed_width_data
 from cytoscale.fcs.free_format import FreeFormatData, free_format_data
 from cytoscale.fcs.keywords import real_number
 from cytoscale.fcs.segments import find_data_set
 from cytoscale.fcs.source import Refusal, opened
-from cytoscale.fcs.spillover import Spillover, find_spillover
+from cytoscale.fcs.spillover import Spillover, spillover_in
 
 
 @dataclass(frozen=True)
@@ -43,10 +42,7 @@ class FcsFile:
 
     def spillover(self) -> Spillover | None:
         """Return the file's matrix, or None if it has none; a malformed one is an `InputError`."""
-        try:
-            return find_spillover(self.keywords, [channel.name for channel in self.channels])
-        except Refusal as refusal:
-            raise InputError(f"{self.path}: {refusal}") from None
+        return spillover_in(self.path, self.keywords, self.channels)
 
 
 def open_fcs(path: str | Path, data_set: int = 1) -> FcsFile:

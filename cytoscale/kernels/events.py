@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 FOLD = 256
+ROWS_IN_CACHE = 1024
 
 
 class Extent(NamedTuple):
@@ -42,6 +43,13 @@ def _by_column(reducer: np.ufunc, events: NDArray[np.float32]) -> NDArray[np.flo
 
 def compensate(events: NDArray[np.float32], columns: list[int], spillover: NDArray) -> None:
     """Undo spillover among the columns, in place. The matrix has one row per fluorochrome."""
-    # float64, because a bright dye's spill is subtracted from a dim one's signal.
+    order = np.argsort(columns)
+    unmixing, rising = np.linalg.inv(spillover)[np.ix_(order, order)], np.sort(columns)
+    # Detectors usually lie side by side, and a slice of them is copied much faster.
+    adjacent = rising[-1] - rising[0] + 1 == len(rising)
+    detectors = slice(rising[0], rising[-1] + 1) if adjacent else rising
     with np.errstate(all="ignore"):
-        events[:, columns] = events.take(columns, axis=1).astype(float) @ np.linalg.inv(spillover)
+        for start in range(0, len(events), ROWS_IN_CACHE):
+            rows = events[start : start + ROWS_IN_CACHE]
+            # float64, because a bright dye's spill is subtracted from a dim one's signal.
+            rows[:, detectors] = rows[:, detectors].astype(float) @ unmixing

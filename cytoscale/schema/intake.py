@@ -6,7 +6,7 @@ from typing import Any
 from cytoscale.schema.base import PATH, Computing, Options, option
 
 # Tables are `Any`, because Python callers may pass a DataFrame and pandas would slow --help.
-INPUT = "A sample sheet, a folder of FCS files, or one file."
+INPUT = "A sample sheet, a folder of FCS files, or one FCS or .h5ad file."
 
 
 class Scan(Options):
@@ -37,7 +37,8 @@ class Ingest(Computing):
     )
     data_set: int = option(1, "Data set to read from files that hold several.", ge=1)
     replace: bool = option(
-        False, "Drop samples that other inputs added to the store. Default: keep them."
+        False,
+        "Drop stored samples that this input does not list. Default: keep other inputs' samples.",
     )
 
 

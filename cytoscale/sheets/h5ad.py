@@ -1,8 +1,10 @@
-"""An AnnData file as one sample, read a block of rows at a time."""
+"""The samples of an AnnData file, read a block of rows at a time."""
 
+import functools
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,52 +15,135 @@ from numpy.typing import NDArray
 from cytoscale.errors import InputError, listing
 from cytoscale.fcs import Channel
 from cytoscale.sheets import cells
+from cytoscale.sheets.obs import Group, group_cells
 
 MAX_VARIABLES = 4096
 ROWS_FOR_RANGE = 4096
+WINDOW_ROWS = 65_536
+# Where an export says which layer is untransformed, and what each sample's file was like.
+EXPORT_KEY = "cytoscale"
+_PER_CELL_IN_EXPORTS = {"cell", "cluster", "delta_y", "population"}
+
+
+@dataclass(frozen=True)
+class H5adSample:
+    path: Path
+    keywords: Mapping[str, str]
+    channels: tuple[Channel, ...]
+    group: Group = field(repr=False)
+    element: str  # X, or a layer
+    columns: list[int]
+    panel: pd.DataFrame | None = field(repr=False)  # an export's own
+    repairs: tuple[str, ...] = ()
+    data_sets: int = 1
+
+    @property
+    def n_events(self) -> int:
+        return len(self.group.rows)
+
+    def read(self, start: int = 0, stop: int | None = None) -> NDArray[np.float32]:
+        rows = np.asarray(self.group.rows[start:stop], np.intp)
+        if not len(rows):
+            return np.empty((0, len(self.columns)), np.float32)
+        # HDF5 picks scattered rows slowly, so windows are read whole and thinned here.
+        windows = np.split(rows, np.flatnonzero(np.diff((rows - rows[0]) // WINDOW_ROWS)) + 1)
+        with _opened(self.path) as file:
+            events = _matrix(file[self.element])
+            parts = [_dense(events[own[0] : own[-1] + 1][own - own[0]]) for own in windows]
+        return np.concatenate(parts).take(self.columns, axis=1)
+
+    def spillover(self) -> None:
+        return None
+
+
+def is_h5ad(path: str | Path) -> bool:
+    return Path(path).suffix.lower() == ".h5ad"
+
+
+def h5ad_samples(path: Path) -> dict[str, H5adSample]:
+    """Return the file's samples by their names in obs, or one named "" if obs has none."""
+    status = path.stat()
+    return _samples(path, (status.st_size, status.st_mtime_ns))
+
+
+@functools.lru_cache(maxsize=8)
+def _samples(path: Path, _version: tuple[int, int]) -> dict[str, H5adSample]:
+    with _opened(path) as file:
+        from anndata.io import read_elem
+
+        uns, var, obs = file.get("uns", {}), read_elem(file["var"]), file["obs"]
+        export = read_elem(uns[EXPORT_KEY]) if EXPORT_KEY in uns else None
+        element = f"layers/{export['values']}" if export else "X"
+        events = _matrix(file[element])
+        if not 0 < len(var) <= MAX_VARIABLES:
+            raise InputError(
+                f"{path} has {len(var):,} variables; 1 to {MAX_VARIABLES:,} are allowed. "
+                "Keep the cytometry channels only."
+            )
+        skipped = _PER_CELL_IN_EXPORTS if export else set()
+        columns = [name for name in obs.attrs["column-order"] if name not in skipped]
+        groups, varying = group_cells(path, events.shape[0], columns, lambda c: read_elem(obs[c]))
+        files = json.loads(export["files"]) if export else {}
+        keywords = {
+            key.upper(): read_elem(item)
+            for key, item in uns.items()
+            if item.attrs.get("encoding-type") == "string"
+        }
+        head = _dense(events[:ROWS_FOR_RANGE])
+        panel = var[var["modelled"]].rename_axis("marker").reset_index() if export else None
+
+    repairs = []
+    if "" in groups and varying:
+        repairs.append(f"no column `sample` in obs; one sample, whatever its {listing(varying, 3)}")
+
+    def sample(name: str) -> H5adSample:
+        if name not in files:
+            own_keywords, channels = keywords, dict(enumerate(_channels(path, var, head)))
+        else:
+            # By marker, so that an export may have been cut down or reordered since.
+            own_keywords, listed = files[name]["keywords"], files[name]["channels"]
+            places = {marker: place for place, marker in enumerate(var.index)}
+            channels = {places[m]: Channel(*fields) for m, fields in listed.items() if m in places}
+        described = own_keywords, tuple(channels.values()), groups[name]
+        return H5adSample(path, *described, element, list(channels), panel, tuple(repairs))
+
+    if export and (unknown := groups.keys() - files.keys() - {""}):
+        # Without their keywords, compensated values could be compensated again.
+        raise InputError(
+            f"{path} is an export of cytoscale's, but did not hold {listing(sorted(unknown))} "
+            f"when it was written. Restore the names in obs, or delete uns[{EXPORT_KEY!r}] to "
+            "have X read as it is."
+        )
+    return {name: sample(name) for name in groups}
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
-    """Yield the HDF5 file and its X, which slices by rows whether dense or sparse."""
+def _opened(path: Path) -> Iterator[Any]:
     try:
+        import anndata.io  # noqa: F401
         import h5py
-        from anndata.io import sparse_dataset
     except ImportError as error:
         raise InputError(
-            f"Reading {path} needs AnnData. Install it with: pip install 'cytoscale[anndata]'"
+            f"Reading {path} needs AnnData. Install it with: pip install anndata"
         ) from error
     try:
         with h5py.File(path, "r") as file:
-            yield (
-                file,
-                file["X"] if isinstance(file["X"], h5py.Dataset) else sparse_dataset(file["X"]),
-            )
+            yield file
     except (OSError, KeyError, ValueError) as error:
         raise InputError(
             f"Cannot read {path} as AnnData with events in X: {error}. Write it again."
         ) from error
 
 
+def _matrix(element: Any) -> Any:
+    """Return something that slices by rows, whether the element is dense or sparse."""
+    from anndata.io import sparse_dataset
+
+    return element if hasattr(element, "shape") else sparse_dataset(element)
+
+
 def _dense(block: Any) -> NDArray[np.float32]:
     return np.asarray(block.toarray() if hasattr(block, "toarray") else block, dtype=np.float32)
-
-
-@dataclass(frozen=True)
-class H5adFile:
-    path: Path
-    keywords: Mapping[str, str]
-    channels: tuple[Channel, ...]
-    n_events: int
-    data_sets: int = 1
-    repairs: tuple[str, ...] = ()
-
-    def read(self, start: int = 0, stop: int | None = None) -> NDArray[np.float32]:
-        with _opened(self.path) as (_, events):
-            return _dense(events[start:stop])
-
-    def spillover(self) -> None:
-        return None
 
 
 def _column(var: pd.DataFrame, *names: str) -> list[str]:
@@ -68,33 +153,15 @@ def _column(var: pd.DataFrame, *names: str) -> list[str]:
     return [cells.text(value) for value in values]
 
 
-def open_h5ad(path: Path, data_set: int = 1) -> H5adFile:
-    if data_set != 1:
-        raise InputError(f"{path} has one data set, not {data_set}. Set data_set to 1.")
-    with _opened(path) as (file, events):
-        from anndata.io import read_elem
-
-        n_events, width = events.shape
-        if not 0 < width <= MAX_VARIABLES:
-            raise InputError(
-                f"{path} has {width:,} variables; 1 to {MAX_VARIABLES:,} are allowed. "
-                "Keep the cytometry channels only."
-            )
-        var = read_elem(file["var"])
-        keywords = {
-            key.upper(): read_elem(item)
-            for key, item in file.get("uns", {}).items()
-            if item.attrs.get("encoding-type") == "string"
-        }
-        # AnnData states no range, and the default transform depends on one.
-        head = _dense(events[:ROWS_FOR_RANGE])
+def _channels(path: Path, var: pd.DataFrame, head: NDArray[np.float32]) -> list[Channel]:
+    # AnnData states no range, and the default transform depends on one.
     ranges = np.ceil(head.max(axis=0, where=np.isfinite(head), initial=1)).tolist()
     names = _column(var, "channel", "$pnn", "pnn", "channel_name")
     labels = _column(var, "marker", "$pns", "pns", "marker_name", "antigen")
-    if len(set(names) - {""}) < width:
+    if len(set(names) - {""}) < len(var):
         unclear = sorted({repr(name) for name in names if not name or names.count(name) > 1})
         raise InputError(
             f"{path} has blank or repeated channel names in var: {listing(unclear)}. "
             "Give each channel its own."
         )
-    return H5adFile(path, keywords, tuple(map(Channel, names, labels, ranges)), int(n_events))
+    return list(map(Channel, names, labels, ranges))

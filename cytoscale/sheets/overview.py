@@ -1,5 +1,6 @@
 """A look at a study's headers that reports problems instead of refusing, and drafts its tables."""
 
+import os
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,7 +39,7 @@ class Survey:
             for path in map(Path, samples["file"])
         ]
         drafts = {folder / "samples.csv": samples, folder / "panel.csv": self.draft_panel}
-        new = [path for path, draft in drafts.items() if len(draft) and not path.exists()]
+        new = [path for path, draft in drafts.items() if len(draft) and not os.path.lexists(path)]
         for path in new:
             folder.mkdir(parents=True, exist_ok=True)
             write_table(drafts[path], path)

@@ -1,9 +1,12 @@
 """The list of a study's samples, from a sheet, a folder or one file."""
 
+import itertools
 import os
 import re
+import stat
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +14,7 @@ import pandas as pd
 
 from cytoscale.errors import MAX_PROBLEMS_SHOWN, InputError, listing, raise_problems, suggestion
 from cytoscale.sheets import cells
+from cytoscale.sheets.h5ad import h5ad_samples, is_h5ad
 from cytoscale.sheets.sources import DATA_SUFFIXES
 from cytoscale.sheets.tables import TABLE_SUFFIXES, Table, read_table, title
 
@@ -30,11 +34,18 @@ class Sheet:
     has_rows: bool
     problems: list[tuple[int, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    stamps: dict[str, list[int]] = field(default_factory=dict)  # from before any header was read
+    parts: dict[int, str] = field(default_factory=dict)  # samples' names in their AnnData files
+    typed_in: dict[int, int] = field(default_factory=dict)  # rows added for such samples
+
+    def number(self, row: int) -> int:
+        """Return the row that the user sees."""
+        return self.typed_in.get(row, row)
 
     def complaints(self) -> list[str]:
         return [
-            f"Row {row}: {problem}" if self.has_rows and row else problem
-            for row, problem in sorted(self.problems, key=lambda problem: problem[0])
+            f"Row {self.number(row)}: {problem}" if self.has_rows and row else problem
+            for row, problem in sorted(self.problems, key=lambda problem: self.number(problem[0]))
         ]
 
     def check(self) -> None:
@@ -45,6 +56,15 @@ def locate(cell: str, folder: Path) -> Path:
     """Return the absolute path that a cell names, as typed on any system."""
     typed = os.path.expanduser(cell.strip('"').replace("\\", "/"))  # noqa: PTH111 (never raises)
     return Path(os.path.normpath(folder.absolute() / typed))
+
+
+def stamp_of(path: str | Path) -> list[int]:
+    """Return a file's size and modification time; nothing if there is no such file."""
+    try:
+        status = Path(path).stat()
+    except (OSError, ValueError):
+        return []
+    return [status.st_size, status.st_mtime_ns] if stat.S_ISREG(status.st_mode) else []
 
 
 def data_files(folder: Path) -> list[Path]:
@@ -67,12 +87,39 @@ def _near_file(path: Path, folder: Path) -> str:
     return suggestion(os.path.relpath(path, folder), (os.path.relpath(f, folder) for f in files))
 
 
-def _find_files(sheet: Sheet) -> list[Path]:
+def _unfold_anndata(sheet: Sheet) -> None:
+    """Give each sample of an AnnData file a row, with obs filling the cells left blank."""
+    typed = sheet.samples.to_dict("index")
+    if not any(is_h5ad(locate(row["file"], sheet.folder)) for row in typed.values()):
+        return
+    rows, spare = {}, itertools.count(max(typed) + 1)
+    for number, row in typed.items():
+        path = locate(row["file"], sheet.folder)
+        inside = {}
+        if is_h5ad(path) and (stamp := stamp_of(path)):
+            sheet.stamps.setdefault(str(path), stamp)
+            # A refusal is reported with the others, when the headers are read.
+            with suppress(InputError):
+                inside = h5ad_samples(path)
+        named = cells.tidy(row.get("sample", ""))
+        for name in [named] if named and len(inside) > 1 else list(inside) or [""]:
+            key = next(spare) if number in rows else number
+            known = {"sample": name, **inside[name].group.cells} if name in inside else {}
+            rows[key] = row | {column: row.get(column) or cell for column, cell in known.items()}
+            sheet.typed_in[key] = number
+            if is_h5ad(path):
+                sheet.parts[key] = name
+    sheet.samples = pd.DataFrame(list(rows.values()), list(rows), dtype=object).fillna("")
+
+
+def _find_files(sheet: Sheet, remembered: Container[str]) -> list[Path]:
     """Make `file` absolute, or blank if it is not there; return the paths as they were meant."""
-    paths = []
+    paths, files = [], []
     for row, cell in sheet.samples["file"].items():
         path = locate(cell, sheet.folder)
-        found = os.path.isfile(path)  # noqa: PTH113 (an overlong name is simply not found)
+        if stamp := stamp_of(path):
+            sheet.stamps.setdefault(str(path), stamp)
+        found = stamp or str(path) in remembered
         if not cell:
             sheet.problems.append((row, "no file is named. Name one or delete the row."))
         elif not found:
@@ -80,8 +127,9 @@ def _find_files(sheet: Sheet) -> list[Path]:
             cure = shown and _near_file(path, sheet.folder)
             cure = cure or f" Relative paths start from {sheet.folder}."
             sheet.problems.append((row, f"there is no file {cell!r}.{cure}"))
-        sheet.samples.loc[row, "file"] = str(path) if found else ""
+        files.append(str(path) if found else "")
         paths.append(path)
+    sheet.samples["file"] = files
     return paths
 
 
@@ -151,12 +199,13 @@ def _check_repeats(sheet: Sheet, data_sets: list[str]) -> None:
     for row, file, name, data_set in zip(
         samples.index, samples["file"], samples["sample"], data_sets, strict=True
     ):
-        used = first_use.setdefault((Path(file).resolve(), data_set or "1"), row) if file else row
+        part = sheet.parts.get(row, data_set or "1")
+        used = first_use.setdefault((Path(file).resolve(), part), row) if file else row
         if used != row:
-            where = f"row {used}" if sheet.has_rows else samples.loc[used, "file"]
+            where = f"row {sheet.number(used)}" if sheet.has_rows else samples.loc[used, "file"]
             sheet.problems.append((row, f"{file} is the same file as {where}. Remove one."))
         elif (named := first_name.setdefault(name, row)) != row and name:
-            where = f"row {named}" if sheet.has_rows else samples.loc[named, "file"]
+            where = f"row {sheet.number(named)}" if sheet.has_rows else samples.loc[named, "file"]
             cure = "Give each its own name in the sheet's sample column."
             sheet.problems.append((row, f"sample {name!r} is already used by {where}. {cure}"))
 
@@ -182,12 +231,16 @@ def _listed(input: Table) -> Sheet:
     return Sheet(typed, folder, str(input), has_rows=False)
 
 
-def read_sheet(input: Table) -> Sheet:
-    """Read the samples and collect their problems; raise only if there is no list of samples."""
+def read_sheet(input: Table, remembered: Container[str] = ()) -> Sheet:
+    """Read the samples and collect their problems; raise only if there is no list of samples.
+
+    The `remembered` paths need not exist.
+    """
     sheet = _listed(input)
-    samples = sheet.samples
-    if samples.empty:
+    if sheet.samples.empty:
         raise InputError(f"There are no samples in {sheet.title}. Add a row for each file.")
+    _unfold_anndata(sheet)
+    samples = sheet.samples
     for column in samples.columns.difference(["file", "sample", "compensation"], sort=False):
         samples[column] = _tidy_column(sheet, column)
     if "compensation" in samples:
@@ -200,7 +253,7 @@ def read_sheet(input: Table) -> Sheet:
     blanks = [""] * len(samples)
     data_sets = list(samples.get("data_set", blanks))
     unnamed = [not cell for cell in samples["file"]]
-    defaults = _default_names(_find_files(sheet), data_sets)
+    defaults = _default_names(_find_files(sheet, remembered), data_sets)
     samples["sample"] = [
         cells.tidy(name or ("" if no_file else default))
         for name, default, no_file in zip(

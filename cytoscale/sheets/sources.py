@@ -7,8 +7,9 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from cytoscale.errors import InputError, listing, suggestion
 from cytoscale.fcs import Channel, Spillover, open_fcs
-from cytoscale.sheets.h5ad import open_h5ad
+from cytoscale.sheets.h5ad import h5ad_samples, is_h5ad
 
 DATA_SUFFIXES = {".fcs", ".lmd", ".h5ad"}
 
@@ -32,9 +33,19 @@ class Source(Protocol):
     def spillover(self) -> Spillover | None: ...
 
 
-def open_source(path: str | Path, data_set: int = 1) -> Source:
-    """Open an .h5ad file as AnnData and any other as FCS, since instruments vary the suffix."""
-    path = Path(path)
-    if path.suffix.lower() == ".h5ad":
-        return open_h5ad(path, data_set)
-    return open_fcs(path, data_set)
+def open_source(path: str | Path, part: int | str = 1) -> Source:
+    """Open a data set of an FCS file, or a named sample of an .h5ad file (1 for its only one).
+
+    Any suffix but .h5ad is taken for FCS, since instruments vary it.
+    """
+    if not is_h5ad(path):
+        return open_fcs(path, int(part))
+    samples = h5ad_samples(Path(path))
+    if part == 1 and len(samples) == 1:
+        return next(iter(samples.values()))
+    if part not in samples:
+        raise InputError(
+            f"{path} has no sample {part!r}.{suggestion(str(part), samples)} In the sheet's "
+            f"sample column, name one of {listing(samples)}, or leave it blank for all."
+        )
+    return samples[str(part)]

@@ -1,6 +1,7 @@
 """A study checked from its headers, with every problem found before any event is read."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,11 +9,14 @@ import pandas as pd
 
 from cytoscale.errors import InputError, listing
 from cytoscale.fcs import Spillover
-from cytoscale.sheets.samples import Sheet, read_sheet
+from cytoscale.sheets.h5ad import H5adSample
+from cytoscale.sheets.samples import Sheet, locate, read_sheet
 from cytoscale.sheets.sources import Source, open_source
 from cytoscale.sheets.spillover import already_compensated, choose_spillover
 from cytoscale.sheets.tables import Table
 from cytoscale.sheets.transforms import is_mass
+
+Address = tuple[str, int | str]  # a path, and a data set or sample in it
 
 
 @dataclass(frozen=True)
@@ -23,15 +27,36 @@ class Study:
     sources: dict[str, Source]
     spillovers: dict[str, Spillover | None]
     notes: tuple[str, ...]
+    parts: dict[str, int | str]  # by sample: its data set, or its name in an AnnData file
+    stamps: dict[str, list[int]]  # by file: its size and modification time
+    matrices: list[str]  # the matrix tables that were read
+
+    @property
+    def panel(self) -> pd.DataFrame | None:
+        """The panel that came with the samples, if all are from exports that agree on one."""
+        panels = [s.panel if isinstance(s, H5adSample) else None for s in self.sources.values()]
+        first = panels[0]
+        if first is None or first.empty or not all(p is first or first.equals(p) for p in panels):
+            return None
+        return first.drop(columns=["role", "modelled"], errors="ignore")
 
 
-def open_sources(sheet: Sheet, data_set: int) -> dict[int, Source]:
+def _parts(sheet: Sheet, data_set: int) -> dict[int, int | str]:
+    typed = sheet.samples.get("data_set", {})
+    return {
+        row: sheet.parts.get(row, int(typed.get(row) or data_set)) for row in sheet.samples.index
+    }
+
+
+def open_sources(
+    sheet: Sheet, data_set: int, remembered: Mapping[Address, Source] = {}
+) -> dict[int, Source]:
     """Open the files by sheet row, adding refusals to the sheet's problems."""
-    sources = {}
-    for row, sample in sheet.samples.to_dict("index").items():
-        if sample["file"]:
+    sources, parts = {}, _parts(sheet, data_set)
+    for row, file in sheet.samples["file"].items():
+        if file:
             try:
-                sources[row] = open_source(sample["file"], int(sample.get("data_set") or data_set))
+                sources[row] = remembered.get((file, parts[row])) or open_source(file, parts[row])
             except InputError as error:
                 sheet.problems.append((row, str(error)))
     _note_headers(sheet, sources)
@@ -51,6 +76,8 @@ def _note_headers(sheet: Sheet, sources: dict[int, Source]) -> None:
             remarks[f"{repair}."].append(row)
         if source.data_sets > 1:
             remarks[f"choose among their {source.data_sets} data sets with data_set."].append(row)
+        if str(source.path) not in sheet.stamps:
+            remarks["gone, so the store's copy is kept."].append(row)
         if not source.n_events:
             remarks["no events."].append(row)
     _note(sheet, remarks)
@@ -111,10 +138,27 @@ def plan_compensation(
     return spillovers
 
 
-def read_study(input: Table, compensation: str = "file", data_set: int = 1) -> Study:
-    """Check the samples, their headers and their matrices; raise all problems as one error."""
-    sheet = read_sheet(input)
-    sources = open_sources(sheet, data_set)
+def _matrix_tables(sheet: Sheet, option: str) -> list[str]:
+    choices = {(cell, sheet.folder) for cell in sheet.samples.get("compensation", ())}
+    return [
+        str(locate(choice, folder))
+        for choice, folder in choices | {(option, Path.cwd())}
+        if choice.lower() not in ("", "file", "none")
+    ]
+
+
+def read_study(
+    input: Table,
+    compensation: str = "file",
+    data_set: int = 1,
+    remembered: Mapping[Address, Source] = {},
+) -> Study:
+    """Check the samples, their headers and their matrices; raise all problems as one error.
+
+    `remembered` holds the headers of files that are gone.
+    """
+    sheet = read_sheet(input, {path for path, _ in remembered})
+    sources = open_sources(sheet, data_set, remembered)
     spillovers = plan_compensation(sheet, sources, str(compensation))
     sheet.check()
     name = sheet.samples["sample"]
@@ -123,4 +167,7 @@ def read_study(input: Table, compensation: str = "file", data_set: int = 1) -> S
         {name[row]: source for row, source in sources.items()},
         {name[row]: spillover for row, spillover in spillovers.items()},
         tuple(sheet.notes),
+        {name[row]: part for row, part in _parts(sheet, data_set).items()},
+        sheet.stamps,
+        _matrix_tables(sheet, str(compensation)),
     )

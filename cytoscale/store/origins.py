@@ -12,7 +12,8 @@ class Origin(NamedTuple):
     """One sample's source."""
 
     path: str
-    stamp: list[int]  # the file's size and modification time, and the data set read
+    part: int | str  # an FCS file's data set, or a sample's name in an AnnData file
+    stamp: list[int]  # the file's size and modification time
     listed_in: str  # the sheet, folder or file that was given to ingest
     keywords: dict[str, str]
     channels: list[list]  # [name, label, range] in the file's order
@@ -20,8 +21,9 @@ class Origin(NamedTuple):
     applied: list | None  # [channel names, rows] of the spillover matrix that ingest undid
     repairs: list[str]
 
-    def same_events(self, other: "Origin") -> bool:
-        return (self.path, self.stamp, self.applied) == (other.path, other.stamp, other.applied)
+    @property
+    def address(self) -> tuple[str, int | str]:
+        return self.path, self.part
 
 
 def save_origins(origins: Mapping[str, Origin], path: Path) -> None:

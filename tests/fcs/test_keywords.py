@@ -77,23 +77,30 @@ def test_spillover_is_read_by_row_and_matched_to_channels(load, key, names):
     assert spillover.matrix.tolist() == [[1, 0.25], [0.5, 1]]
 
 
+def test_an_identity_may_name_an_unknown_channel(load):
+    spillover = load(build(keywords={"SPILL": "2,xxx,FL2,1,0,0,1"})).spillover()
+    assert (spillover.channels, spillover.matrix.tolist()) == (("FL2",), [[1]])
+
+
 def test_first_well_formed_spelling_wins(load):
     matrices = {"SPILLOVER": "1,FL1,4", "$SPILL": "1,FL1,3", "SPILL": "1,FL1,2", "$SPILLOVER": "1"}
     assert load(build(keywords=matrices)).spillover().matrix.item() == 2
 
 
-@pytest.mark.parametrize("keywords", [{"SPILL": "0"}, {"$COMP": "2,1,0,0,1", "$DFC1TO2": "9"}])
-def test_nameless_matrices_are_not_offered(load, keywords):
+@pytest.mark.parametrize(
+    "keywords", [{"SPILL": "0"}, {"SPILL": "2,FL1,FL2"}, {"$COMP": "2,1,0,0,1", "$DFC1TO2": "9"}]
+)
+def test_matrices_without_names_or_numbers_are_not_offered(load, keywords):
     assert load(build(keywords=keywords)).spillover() is None
 
 
 @pytest.mark.parametrize(
     ("value", "cause"),
     [
-        ("2,FL1,FL2", "needs 2 names and 4 numbers, but has 2"),
+        ("2,FL1,FL2,1", "needs 2 names and 4 numbers, but has 3"),
         ("many,FL1,1", "not with a count"),
-        ("1,PE,1", "names 'PE', but the channels are FL1, FL2"),
-        ("2,FL1,FL1,1,0,0,1", "twice"),
+        ("1,PE,2", "names 'PE', but the channels are FL1, FL2"),
+        ("2,FL1,FL1,1,0.1,0,1", "twice"),
         ("1,FL1,x", "no number"),
         ("1,FL1,nan", "NaN"),
     ],
@@ -106,4 +113,4 @@ def test_malformed_matrix_matters_only_when_asked_for(load, value, cause):
 
 def test_matrix_that_names_a_repeated_channel_is_refused(load):
     with pytest.raises(InputError, match="could be FL1_1, FL1_2"):
-        load(build(keywords={"$P2N": "FL1", "SPILL": "1,FL1,1"})).spillover()
+        load(build(keywords={"$P2N": "FL1", "SPILL": "1,FL1,2"})).spillover()

@@ -50,8 +50,8 @@ def test_matrices_are_found_and_a_malformed_one_is_refused(real_data):
     for name in ["01-Well-C3", "FCS_3.0_Fortessa_PBS_Specimen_001_A1_A01", "B01 KC-A-W---91-US"]:
         spillover = open_fcs(real_data / "fcs" / f"{name}.fcs").spillover()
         np.testing.assert_allclose(spillover.matrix.diagonal(), 1, rtol=0.1)
-    with pytest.raises(InputError, match=r"\$SPILLOVER needs"):
-        open_fcs(real_data / "fcs" / "EY_2013-07-19_PBS_FCS_3.1_Well_A1.001.fcs").spillover()
+    names_only = open_fcs(real_data / "fcs" / "EY_2013-07-19_PBS_FCS_3.1_Well_A1.001.fcs")
+    assert names_only.spillover() is None
 
 
 def test_exports_need_no_repair_and_flowio_agrees(intact, tmp_path):

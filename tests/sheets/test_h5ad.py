@@ -34,5 +34,5 @@ def test_a_damaged_file_is_refused(table):
 
 def test_the_missing_extra_is_named(table, monkeypatch):
     monkeypatch.setitem(sys.modules, "anndata.io", None)
-    with pytest.raises(InputError, match=r"cytoscale\[anndata\]"):
+    with pytest.raises(InputError, match="pip install anndata"):
         open_source(table("", "a.h5ad"))

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from cytoscale.fcs import Spillover
 from cytoscale.schema import Export
 from cytoscale.stages.values import choose_kind
 from cytoscale.store import Block, CellArray, Store
+from cytoscale.store.origins import Origin
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +43,19 @@ class CellTable:
             events = events.take(columns, axis=1)
         extras = [array.read(block)[:, None] for array in self.results.values()]
         return np.concatenate([events, *extras], axis=1, dtype=np.float32) if extras else events
+
+
+def blocks_by_sample(store: Store, samples: list[str]) -> list[list[Block]]:
+    blocks: dict[str, list[Block]] = {sample: [] for sample in samples}
+    for block in store.blocks(samples):
+        blocks[block.sample].append(block)
+    return list(blocks.values())
+
+
+def applied_matrix(origin: Origin) -> Spillover | None:
+    return (
+        Spillover(tuple(origin.applied[0]), np.array(origin.applied[1])) if origin.applied else None
+    )
 
 
 def current_results(store: Store, name: str | None, verbs: set[str]) -> dict[str, str]:

@@ -8,8 +8,8 @@ import pandas as pd
 from cytoscale.execution import Executor
 from cytoscale.schema import Export
 from cytoscale.sheets import write_table
-from cytoscale.stages.export.cells import CellTable, unused_names
-from cytoscale.stages.export.paths import claim, sample_stems
+from cytoscale.stages.export.cells import CellTable, blocks_by_sample, unused_names
+from cytoscale.stages.export.paths import claim, replacing, sample_stems
 from cytoscale.store import Block, Store
 
 
@@ -20,21 +20,19 @@ def write(
     paths = claim(store, folder, [f"{stems[sample]}.csv" for sample in samples])
     markers = list(store.panel.index)
     header = markers + unused_names(list(table.results), markers)
-    jobs = [(path, store.blocks([sample])) for sample, path in zip(samples, paths, strict=True)]
+    jobs = list(zip(paths, blocks_by_sample(store, samples), strict=True))
     executor.map("Exporting", partial(_write_file, table, header), jobs)
     return paths
 
 
 def _write_file(table: CellTable, header: list[str], job: tuple[Path, list[Block]]) -> None:
     path, blocks = job
-    partial_path = path.with_name(f".{path.name}.partial")
-    write_table(pd.DataFrame(columns=header), partial_path)
     columns = list(range(len(header) - len(table.results)))
-    with partial_path.open("a", newline="") as file:
-        for block in blocks:
-            rows = table.read(block, columns)
-            # Nine digits give every float32 back exactly. One format call per block is several
-            # times as fast as pandas or savetxt.
-            line = ",".join(["%.9g"] * len(header)) + "\n"
-            file.write((line * len(rows) % tuple(rows.ravel().tolist())).replace("nan", ""))
-    partial_path.replace(path)
+    # Nine digits give every float32 back exactly. One format call for many rows is several
+    # times as fast as pandas or savetxt.
+    line = ",".join(["%.9g"] * len(header)) + "\n"
+    with replacing(path) as partial_path:
+        write_table(pd.DataFrame(columns=header), partial_path)
+        with partial_path.open("a") as file:
+            for rows in (table.read(block, columns) for block in blocks):
+                file.write((line * len(rows) % tuple(rows.ravel().tolist())).replace("nan", ""))

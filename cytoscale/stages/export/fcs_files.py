@@ -1,6 +1,6 @@
 """One FCS file per sample, with its source's name, channels, keywords and row order."""
 
-import itertools
+import logging
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from cytoscale.execution import Executor
-from cytoscale.fcs import Channel, Spillover, write_fcs
+from cytoscale.fcs import Channel, write_fcs
 from cytoscale.schema import Export
-from cytoscale.stages.export.cells import CellTable, unused_names
+from cytoscale.stages.export.cells import CellTable, applied_matrix, blocks_by_sample, unused_names
 from cytoscale.stages.export.paths import claim, fcs_names
 from cytoscale.store import Block, Store
 from cytoscale.store.origins import Origin
+
+log = logging.getLogger(__name__)
 
 
 class _Job(NamedTuple):
@@ -33,11 +35,10 @@ def write(
     ranges = {"delta_y": 1, "population": 2}
     if "cluster" in table.results:
         ranges["cluster"] = store.load(store.require("assign", options.name)).sizes["cluster"] + 1
-    blocks = {s: list(b) for s, b in itertools.groupby(store.blocks(samples), lambda b: b.sample)}
-    jobs = [
-        _Job(path, store.origins[sample], blocks.get(sample, []))
-        for sample, path in zip(samples, paths, strict=True)
-    ]
+    if broken := int(store.contents["n_broken"].sel(sample=samples).sum()):
+        log.warning("%d events hold NaN or infinity, which FCS files get as 0.", broken)
+    origins = [store.origins[sample] for sample in samples]
+    jobs = list(map(_Job, paths, origins, blocks_by_sample(store, samples)))
     executor.map("Exporting", partial(_write_file, table, tops, ranges), jobs)
     return paths
 
@@ -50,7 +51,6 @@ def _write_file(table: CellTable, tops: list[float], ranges: dict[str, int], job
     ]
     names = unused_names(list(table.results), [channel.name for channel in channels])
     channels += [Channel(n, "", ranges[r]) for n, r in zip(names, table.results, strict=True)]
-    applied = origin.applied and Spillover(tuple(origin.applied[0]), np.array(origin.applied[1]))
     events = (table.read(block, origin.columns) for block in blocks)
     n_events = sum(block.n_cells for block in blocks)
-    write_fcs(path, events, n_events, channels, origin.keywords, applied or None)
+    write_fcs(path, events, n_events, channels, origin.keywords, applied_matrix(origin))

@@ -1,5 +1,6 @@
 """One AnnData file for the chosen samples, written a block at a time."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,11 @@ import pandas as pd
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor
 from cytoscale.execution.progress import progress_bar
+from cytoscale.fcs.exported_keywords import exported_keywords
 from cytoscale.schema import Export
-from cytoscale.stages.export.cells import CellTable
-from cytoscale.stages.export.paths import claim
+from cytoscale.sheets.h5ad import EXPORT_KEY
+from cytoscale.stages.export.cells import CellTable, applied_matrix
+from cytoscale.stages.export.paths import claim, replacing
 from cytoscale.stages.values import transform_of
 from cytoscale.store import Block, Store
 
@@ -24,30 +27,42 @@ def write(
         from anndata.io import write_elem
     except ImportError:
         raise InputError(
-            "Writing .h5ad needs AnnData. Install cytoscale with its extra: "
-            'pip install ".[anndata]"'
+            "Writing .h5ad needs AnnData. Install it with: pip install anndata"
         ) from None
 
     table = CellTable.of(store, options)
     (path,) = claim(store, folder, [f"{store.path.stem}.h5ad"])
-    partial_path = path.with_name(f".{path.name}.partial")
-    sheet = store.sheet.loc[sorted(samples)].reset_index()
+    sheet = store.sheet.loc[samples].reset_index()
+    files = json.dumps({sample: _file_of(store, sample) for sample in samples})
     # HDF5 takes one writer, so this runs where the command does.
-    with h5py.File(partial_path, "w") as file:
+    with replacing(path) as partial_path, h5py.File(partial_path, "w") as file:
         file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
         write_elem(file, "var", store.panel.dropna(axis=1, how="all"))
-        write_elem(file, "uns", {"cytoscale": {"values": table.kind}})
+        write_elem(file, "uns", {EXPORT_KEY: {"values": table.kind, "files": files}})
         write_elem(file, "layers", {})
         _write_cells(file, store, table, sheet, write_elem)
-    partial_path.replace(path)
     return [path]
+
+
+def _file_of(store: Store, sample: str) -> dict[str, Any]:
+    """Return what ingest needs to take a sample back in: its keywords, and channels by marker."""
+    origin = store.origins[sample]
+    modelled = store.panel["modelled"].iloc[origin.columns].items()
+    # A modelled channel is labelled by its marker, so that no alias table is needed again.
+    channels = {
+        marker: [name, marker if is_modelled and marker != name else label, top]
+        for (marker, is_modelled), (name, label, top) in zip(modelled, origin.channels, strict=True)
+    }
+    names = [name for name, *_ in origin.channels]
+    keywords = exported_keywords(origin.keywords, sample, names, applied_matrix(origin))
+    return {"keywords": keywords | {"$PAR": str(len(names))}, "channels": channels}
 
 
 def _write_cells(
     file: Any, store: Store, table: CellTable, sheet: pd.DataFrame, write_elem: Any
 ) -> None:
     """Write X (transformed), the layers (untransformed) and obs, none of them held whole."""
-    blocks = store.blocks(sheet["sample"])
+    blocks = sorted(store.blocks(sheet["sample"]), key=lambda block: block.position)
     n_cells, transform = sum(block.n_cells for block in blocks), transform_of(store.panel)
     layers = {"raw": store.array("intensity"), table.kind: table.values}
     rows_of = {sample: row for row, sample in enumerate(sheet["sample"])}
@@ -55,9 +70,9 @@ def _write_cells(
 
     # AnnData writes the layout of an empty table, and its columns are then grown to full length.
     empty = pd.DataFrame({name: column[:0] for name, column in per_sample.items()})
-    kinds = {"event": np.int64, "cluster": np.int32, "delta_y": np.float32, "population": np.int8}
-    per_cell = {name: np.zeros(0, kinds[name]) for name in ["event", *table.results]}
-    empty = empty.drop(columns="event", errors="ignore").assign(**per_cell)
+    kinds = {"cell": np.int64, "cluster": np.int32, "delta_y": np.float32, "population": np.int8}
+    per_cell = {name: np.zeros(0, kinds[name]) for name in ["cell", *table.results]}
+    empty = empty.assign(**per_cell)
     write_elem(file, "obs", empty.set_axis(pd.Index([], dtype=object)))
     for name in ["X", *(f"layers/{layer}" for layer in layers)]:
         write_elem(file, name, np.zeros((0, len(store.panel)), np.float32))
@@ -75,11 +90,11 @@ def _write_cells(
         for layer, values in events.items():
             put(f"layers/{layer}", start, values)
         put("obs/_index", start, np.arange(start, start + block.n_cells).astype("S").astype(object))
-        put("obs/event", start, np.arange(block.start, block.stop))
+        put("obs/cell", start, np.arange(block.start, block.stop))
         for name, array in table.results.items():
             put(f"obs/{name}", start, array.read(block))
-        for name in per_sample.keys() - per_cell.keys():
-            column, row = per_sample[name], rows_of[block.sample]
+        row = rows_of[block.sample]
+        for name, column in per_sample.items():
             if isinstance(column, pd.Categorical):
                 put(f"obs/{name}/codes", start, np.full(block.n_cells, column.codes[row]))
             else:

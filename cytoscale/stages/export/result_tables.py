@@ -7,7 +7,7 @@ from cytoscale.schema import STAGES, Export
 from cytoscale.sheets import write_table
 from cytoscale.stages import stage
 from cytoscale.stages.export.cells import current_results
-from cytoscale.stages.export.paths import claim
+from cytoscale.stages.export.paths import claim, replacing
 from cytoscale.store import Store
 
 
@@ -20,5 +20,7 @@ def write(
             tables |= stage(verb).tables(store.load(result))
     paths = claim(store, folder, [f"{stem}.csv" for stem in tables])
     for path, table in zip(paths, tables.values(), strict=True):
-        write_table(table[table["sample"].isin(samples)] if "sample" in table else table, path)
+        chosen = table[table["sample"].isin(samples)] if "sample" in table else table
+        with replacing(path) as partial_path:
+            write_table(chosen, partial_path)
     return paths

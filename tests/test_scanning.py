@@ -1,0 +1,60 @@
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import cytoscale
+from cytoscale.cli import main
+from tests.fcs.files import PANEL, put, sheet
+
+
+def test_the_overview_gives_counts_panels_and_problems(tmp_path, capsys):
+    for name in "ab":
+        put(tmp_path / f"{name}.fcs", keywords={"$CYT": "LSR"})
+    put(tmp_path / "c.fcs", [*PANEL[:2], "PE-A=CD8"], events=1500)
+    listed = sheet(tmp_path, "file,batch\na.fcs,x\nb.fcs,x\nc.fcs,y\nd.fcs,y\n")
+    typed = listed.read_text()
+    assert main(["scan", str(listed)]) == 0
+    shown = capsys.readouterr().out
+    for line in [
+        "3 samples, 1,540 events (20 to 1,500 a sample).",
+        "Instruments: LSR (2), not stated (1).",
+        "Batches: x (2), y (1).",
+        "Panel 1, 2 samples (a, b): CD3, CD4.",
+        "Panel 2, 1 sample (c): adds CD8; lacks CD4.",
+        "1 problem would stop an ingest:\n  Row 5: there is no file 'd.fcs'",
+        "Drafted panel.csv",
+    ]:
+        assert line in shown
+    assert listed.read_text() == typed
+
+
+def test_drafts_written_elsewhere_are_ready_to_ingest(tmp_path):
+    put(tmp_path / "data/a.fcs")
+    found = cytoscale.scan(tmp_path / "data", out=tmp_path / "drafts")
+    assert found.files["events"].tolist() == [20]
+    samples, panel = tmp_path / "drafts/samples.csv", tmp_path / "drafts/panel.csv"
+    assert pd.read_csv(panel)["marker"].tolist() == ["CD3", "CD4"]
+    assert cytoscale.ingest(samples, tmp_path / "s", panel=panel).samples.index.tolist() == ["a"]
+
+
+def test_a_draft_is_not_written_through_a_dangling_link(tmp_path):
+    put(tmp_path / "a.fcs")
+    (tmp_path / "panel.csv").symlink_to(tmp_path / "elsewhere.csv")
+    cytoscale.scan(tmp_path)
+    assert not (tmp_path / "elsewhere.csv").exists()
+
+
+def test_a_folder_without_data_is_an_error(tmp_path):
+    with pytest.raises(cytoscale.CytoscaleError, match=r"holds no \.fcs"):
+        cytoscale.scan(tmp_path)
+
+
+def test_scan_loads_no_array_libraries(tmp_path):
+    put(tmp_path / "a.fcs")
+    code = (
+        "import sys, cytoscale.cli; assert not cytoscale.cli.main(['scan', sys.argv[1]]);"
+        "assert not {'xarray', 'zarr', 'dask', 'scipy'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code, tmp_path], check=True, capture_output=True)
