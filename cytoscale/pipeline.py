@@ -1,8 +1,9 @@
 """Study files: every stage of a study, with its options, in one TOML file."""
 
+import re
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 from cytoscale import schema
 from cytoscale.cohort import Cohort, perform
@@ -28,7 +29,7 @@ def run(study: str | Path, **options: Any) -> Cohort:
 def read_study_file(path: Path, overrides: dict[str, Any]) -> tuple[Path, list[schema.Computing]]:
     """Return the store and the stages in running order, having checked all options."""
     try:
-        study = _fold_keys(tomllib.loads(read_text(path)))
+        study = _fold_keys(tomllib.loads(_plain_spacing(read_text(path))))
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. "
@@ -50,7 +51,7 @@ def read_study_file(path: Path, overrides: dict[str, Any]) -> tuple[Path, list[s
         shared = {}
     shared = shared | ({"seed": study["seed"]} if "seed" in study else {})
 
-    stages = []
+    stages: list[schema.Computing] = []
     for verb, model in VERBS.items():
         tables = study.get(verb, [])
         for table in tables if isinstance(tables, list) else [tables]:
@@ -61,11 +62,27 @@ def read_study_file(path: Path, overrides: dict[str, Any]) -> tuple[Path, list[s
             whole = {"replace": not stages} if model is schema.Ingest else {}
             try:
                 given = shared | whole | _from_folder(model, table, path.parent) | overrides
-                stages.append(model.parse(given))
+                stages.append(model.parse(_fold_choices(model, given)))
             except InputError as error:
                 problems.append(str(error).replace("\n", "\n  "))
     raise_problems(f"{path} needs correcting:", problems)
     return _resolve(study["store"], path.parent), stages
+
+
+def _plain_spacing(text: str) -> str:
+    """Undo what pasting does to line ends, and to spaces before a line's first quotation mark."""
+    lines = re.sub(r"\r\n?", "\n", text)
+    return re.sub(r"(?m)^[^\"'\n]+", lambda start: start[0].replace("\xa0", " "), lines)
+
+
+def _fold_choices(model: type[schema.Options], table: dict[str, Any]) -> dict[str, Any]:
+    """Let an option's fixed choices be typed in any case."""
+    return table | {
+        name: table[name].lower()
+        for name, field in model.model_fields.items()
+        if isinstance(table.get(name), str)
+        and Literal in map(get_origin, (field.annotation, *get_args(field.annotation)))
+    }
 
 
 def _fold_keys(value: Any) -> Any:

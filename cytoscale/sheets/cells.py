@@ -15,6 +15,7 @@ YES = {"yes", "y", "true", "t", "x", "on", "✓", "✔", "ja", "oui", "si", "sí
 NO = {"no", "n", "false", "f", "", "off", "-", "nein", "non", "falsch", "faux"}
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x00\x1a"))
+_TO_ASCII = {ord("−"): ord("-")} | {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
 _FORMULA = re.compile(r"'*[=+\-@]")
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPING = "[{} '\u2019]"
@@ -75,7 +76,7 @@ def _read_with_comma(cell: str) -> str | None:
 
 
 def _readings(cell: str) -> tuple[str | None, str | None]:
-    cell = tidy(cell).replace("−", "-")
+    cell = tidy(cell).translate(_TO_ASCII)
     return _read_with_point(cell), _read_with_comma(cell)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,7 +33,7 @@ class H5adSample:
     group: Group = field(repr=False)
     element: str  # X, or a layer
     columns: list[int]
-    panel: pd.DataFrame | None = field(repr=False)  # an export's own
+    panel: pd.DataFrame | None = field(repr=False)  # an export's own, with a row per variable
     repairs: tuple[str, ...] = ()
     data_sets: int = 1
 
@@ -58,6 +58,19 @@ class H5adSample:
 
 def is_h5ad(path: str | Path) -> bool:
     return Path(path).suffix.lower() == ".h5ad"
+
+
+def exported_panel(sources: Iterable[object]) -> pd.DataFrame | None:
+    """Return the panel that these samples were exported with, if all of them were."""
+    tables = []
+    for source in sources:
+        if not isinstance(source, H5adSample) or source.panel is None:
+            return None
+        tables.append(source.panel.iloc[source.columns])
+    if not tables:
+        return None
+    rows = pd.concat(tables).sort_index().query("modelled").drop(columns=["role", "modelled"])
+    return rows.drop_duplicates() if len(rows) else None
 
 
 def h5ad_samples(path: Path) -> dict[str, H5adSample]:
@@ -90,7 +103,7 @@ def _samples(path: Path, _version: tuple[int, int]) -> dict[str, H5adSample]:
             if item.attrs.get("encoding-type") == "string"
         }
         head = _dense(events[:ROWS_FOR_RANGE])
-        panel = var[var["modelled"]].rename_axis("marker").reset_index() if export else None
+        panel = var.rename_axis("marker").reset_index() if export else None
 
     repairs = []
     if "" in groups and varying:
@@ -107,12 +120,12 @@ def _samples(path: Path, _version: tuple[int, int]) -> dict[str, H5adSample]:
         described = own_keywords, tuple(channels.values()), groups[name]
         return H5adSample(path, *described, element, list(channels), panel, tuple(repairs))
 
-    if export and (unknown := groups.keys() - files.keys() - {""}):
+    if export and (unknown := {n for n, group in groups.items() if len(group.rows)} - files.keys()):
         # Without their keywords, compensated values could be compensated again.
         raise InputError(
-            f"{path} is an export of cytoscale's, but did not hold {listing(sorted(unknown))} "
-            f"when it was written. Restore the names in obs, or delete uns[{EXPORT_KEY!r}] to "
-            "have X read as it is."
+            f"{path} is an export of cytoscale's, but held no sample "
+            f"{listing(map(repr, sorted(unknown)))}. Restore the column `sample` of obs, or "
+            f"delete uns[{EXPORT_KEY!r}] to have X read as it is."
         )
     return {name: sample(name) for name in groups}
 

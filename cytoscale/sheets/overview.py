@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from cytoscale.errors import InputError, listing
+from cytoscale.sheets.h5ad import exported_panel
 from cytoscale.sheets.panel import Panel, harmonise
 from cytoscale.sheets.samples import Sheet, read_sheet
 from cytoscale.sheets.sources import Source
@@ -115,6 +116,7 @@ def survey(input: Table) -> Survey:
     duplicates = _duplicates(sources)
     copies = [f"{listing(group)} look like copies of one acquisition." for group in duplicates]
     modelled = panel.table[panel.table["modelled"].astype(bool)]
+    own_panel = exported_panel(sources.values())
     return Survey(
         files=pd.DataFrame(files, columns=FILE_COLUMNS),
         panels=panels,
@@ -122,5 +124,7 @@ def survey(input: Table) -> Survey:
         problems=tuple(sheet.complaints()),
         notes=(*sheet.notes, *copies, *panel.notes),
         draft_samples=_draft_samples(sheet, list(opened)),
-        draft_panel=modelled[PANEL_COLUMNS].reset_index(drop=True),
+        draft_panel=(modelled[PANEL_COLUMNS] if own_panel is None else own_panel).reset_index(
+            drop=True
+        ),
     )

@@ -9,7 +9,6 @@ import pandas as pd
 
 from cytoscale.errors import InputError, listing
 from cytoscale.fcs import Spillover
-from cytoscale.sheets.h5ad import H5adSample
 from cytoscale.sheets.samples import Sheet, locate, read_sheet
 from cytoscale.sheets.sources import Source, open_source
 from cytoscale.sheets.spillover import already_compensated, choose_spillover
@@ -30,15 +29,6 @@ class Study:
     parts: dict[str, int | str]  # by sample: its data set, or its name in an AnnData file
     stamps: dict[str, list[int]]  # by file: its size and modification time
     matrices: list[str]  # the matrix tables that were read
-
-    @property
-    def panel(self) -> pd.DataFrame | None:
-        """The panel that came with the samples, if all are from exports that agree on one."""
-        panels = [s.panel if isinstance(s, H5adSample) else None for s in self.sources.values()]
-        first = panels[0]
-        if first is None or first.empty or not all(p is first or first.equals(p) for p in panels):
-            return None
-        return first.drop(columns=["role", "modelled"], errors="ignore")
 
 
 def _parts(sheet: Sheet, data_set: int) -> dict[int, int | str]:

@@ -91,6 +91,13 @@ def test_an_export_comes_back_the_same(tmp_path):
     pd.testing.assert_frame_equal(second.panel, first.panel)
     xr.testing.assert_equal(second.cube.variable, first.cube.variable)
 
+    # A subset may lack a marker altogether, and scan's draft must not transform CD3 again.
+    (subset,) = first.export(tmp_path / "subset", format="h5ad", samples=["m"])["path"]
+    cytoscale.scan(subset)
+    for given in (None, tmp_path / "subset/panel.csv"):
+        cube = cytoscale.ingest(subset, tmp_path / "v", panel=given).cube
+        assert_array_equal(cube[0], first.cube.sel(sample="m", marker=cube["marker"])[:20])
+
     # The mark of compensation survives, in the store and in FCS files written from it.
     third = cytoscale.ingest(path, tmp_path / "u", compensation=matrix)
     assert_array_equal(stored(third, "z"), stored(first, "z"))

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pandas as pd
+
 from cytoscale.execution import Executor
 from cytoscale.schema import STAGES, Export
 from cytoscale.sheets import write_table
@@ -14,7 +16,7 @@ from cytoscale.store import Store
 def write(
     store: Store, options: Export, samples: list[str], folder: Path, executor: Executor
 ) -> list[Path]:
-    tables = {}
+    tables: dict[str, pd.DataFrame] = {}
     for verb, result in current_results(store, options.name, {s.verb for s in STAGES}).items():
         if hasattr(stage(verb), "tables"):
             tables |= stage(verb).tables(store.load(result))

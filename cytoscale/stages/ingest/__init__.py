@@ -12,6 +12,7 @@ from cytoscale.execution import Executor
 from cytoscale.fcs import Channel
 from cytoscale.schema import Ingest
 from cytoscale.sheets import Panel, harmonise, read_study
+from cytoscale.sheets.h5ad import exported_panel
 from cytoscale.stages.info import describe_contents
 from cytoscale.stages.ingest.cube import describe_cube, fill_cube
 from cytoscale.stages.ingest.roster import joint_sheet, kept_samples, origins_of, remembered
@@ -32,7 +33,7 @@ def run(store: Store, options: Ingest, executor: Executor) -> xr.Dataset:
     tables = {"panel": _portable(options.panel), "aliases": _portable(options.aliases)}
     if kept:
         tables = {name: table or store.contents.attrs[name] for name, table in tables.items()}
-    tables["panel"] = tables["panel"] or _portable(study.panel)
+    tables["panel"] = tables["panel"] or _portable(exported_panel(study.sources.values()))
     panel = _harmonise(origins, tables)
     origins = {name: o._replace(columns=list(panel.columns[name])) for name, o in origins.items()}
 

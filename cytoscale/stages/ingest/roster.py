@@ -66,11 +66,15 @@ def origins_of(study: Study, listed_in: str, store: Store) -> dict[str, Origin]:
             keywords=dict(source.keywords),
             channels=[[channel.name, channel.label, channel.range] for channel in source.channels],
             columns=[],
-            applied=(used := study.spillovers[name]) and [[*used.channels], used.matrix.tolist()],
+            applied=_as_lists(study.spillovers[name]),
             repairs=list(source.repairs),
         )
         for name, source in study.sources.items()
     }
+
+
+def _as_lists(spillover: Spillover | None) -> list | None:
+    return [list(spillover.channels), spillover.matrix.tolist()] if spillover else None
 
 
 def kept_samples(store: Store, listed: dict[str, Origin], listed_in: str) -> dict[str, Origin]:
