@@ -16,18 +16,20 @@ from cytoscale.kernels.transform import Cells, Scale, Transform
 
 LINEAGE = ["CD3", "CD8", "CD27", "CD94", "CD4", "CD19", "CD14", "CD56"]
 FURTHER = ["CD45RA", "CD16", "HLA-DR", "CD38"]
-# Each population's usual share, and the markers that it is positive for.
+# Each population's usual share, and the markers that it is positive for. The planted one comes
+# last, after four that differ from it in one marker each, so that its rule is unique.
 POPULATIONS = {
     "naive CD4 T": (0.20, "CD3 CD4 CD27 CD45RA CD38"),
-    "memory CD4 T": (0.18, "CD3 CD4 CD27"),
+    "memory CD4 T": (0.16, "CD3 CD4"),
     "naive CD8 T": (0.10, "CD3 CD8 CD27 CD45RA"),
-    "CD94+ memory CD8 T": (0.03, "CD3 CD8 CD27 CD94"),
-    "effector CD8 T": (0.07, "CD3 CD8"),
     "B": (0.11, "CD19 CD45RA HLA-DR CD38"),
-    "NK": (0.08, "CD56 CD94 CD16 CD45RA CD38"),
-    "CD8+ NK": (0.03, "CD56 CD94 CD8 CD16 CD45RA CD38"),
+    "NK": (0.07, "CD56 CD94 CD16 CD45RA CD38"),
     "monocytes": (0.18, "CD14 HLA-DR CD38"),
-    "CD94+ effector CD8 T": (0.01, "CD3 CD8 CD94"),
+    "CD8+ NK": (0.04, "CD8 CD94 CD56"),
+    "γδ T": (0.04, "CD3 CD94 CD56"),
+    "CD94+ memory CD8 T": (0.04, "CD3 CD8 CD27 CD94 CD56"),
+    "effector CD8 T": (0.05, "CD3 CD8 CD56"),
+    "CD94+ effector CD8 T": (0.01, "CD3 CD8 CD94 CD56"),
 }
 PLANTED = len(POPULATIONS) - 1
 PLANTED_RULE = "CD3+ CD8+ CD27- CD94+"
@@ -123,7 +125,7 @@ class Simulation:
         )
         extra = positive[:, len(LINEAGE + FURTHER) :]
         extra[:] = rng.random(extra.shape) < 0.3
-        extra[PLANTED] = extra[list(POPULATIONS).index("effector CD8 T")]
+        extra[PLANTED - 4 :] = extra[PLANTED]
         bright = rng.uniform(3.0, 4.2, self.markers) + rng.normal(0, 0.2, positive.shape)
         return np.where(positive, bright, 0.2).astype(np.float32)
 

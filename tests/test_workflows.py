@@ -44,7 +44,7 @@ def test_the_demo_recovers_the_truth(tmp_path):
     assert float(batch_effect.strip("%")) < 30
     assert float(purity.strip("%")) > 98
     assert float(auroc) > 0.9
-    assert set(rule.split()) == {"CD3+", "CD8+", "CD27-", "CD94+"} or float(f1) > 0.95
+    assert set(rule.split()) == {"CD3+", "CD8+", "CD27-", "CD94+"}
     assert float(f1) > 0.9
     assert len(list((tmp_path / "demo/registered").glob("*.fcs"))) == 52
 

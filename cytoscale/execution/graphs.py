@@ -2,9 +2,10 @@
 wherever they run."""
 
 import itertools
+import sys
 import uuid
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 from dask.task_spec import DataNode, Task, TaskRef
@@ -124,10 +125,15 @@ def _pack(groups: Iterable[list[Block]], limit: int) -> list[list[Block]]:
 
 
 def _on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
-    # Dask supplies the parallelism. The limit is process-wide, so it is set but never restored
-    # here: that would lift it under the other tasks.
-    threadpool_limits(1)
+    _limit_threads(len(sys.modules))
     return function(*arguments)
+
+
+@lru_cache(maxsize=1)
+def _limit_threads(_modules_loaded: int) -> None:
+    # Dask supplies the parallelism. The limit is process-wide, so it is never restored here,
+    # which would lift it under other tasks. Only an import can bring in another thread pool.
+    threadpool_limits(1)
 
 
 def _forget(_: Any) -> None:

@@ -14,7 +14,7 @@ from zarr.storage import LocalStore
 from cytoscale.errors import StoreError
 
 BLOCK_CELLS = 65_536
-SHORTEST_CHUNK = 2_048
+CHUNK_OVERHEAD = 4_096  # Zarr spends as long on having a chunk as on this many cells in it
 
 
 class Block(NamedTuple):
@@ -31,11 +31,9 @@ class Block(NamedTuple):
 
 
 def chunk_length(n_cells: NDArray[np.integer]) -> int:
-    """Return the longest chunk, up to a block, whose padding adds at most half to the cohort."""
-    length = BLOCK_CELLS
-    while length > SHORTEST_CHUNK and (-n_cells % length).sum() > n_cells.sum() / 2:
-        length //= 2
-    return length
+    """Return the chunk length that is quickest to read and write, padding included."""
+    lengths = [BLOCK_CELLS >> halvings for halvings in range(7)]
+    return min(lengths, key=lambda n: np.ceil(n_cells / n).sum() * (n + CHUNK_OVERHEAD))
 
 
 class _Strict(LocalStore):

@@ -173,7 +173,11 @@ class Store:
 
     def _seal(self, draft: Draft, result: str, record: Record, contents: xr.Dataset) -> None:
         records = self.records | {result: record}
-        if result == INGEST and self.records and not _aligned(contents, self.contents):
+        if (
+            result == INGEST
+            and self.records
+            and contents.attrs["events"] != self.contents.attrs["events"]
+        ):
             # These arrays no longer line up with the cube, and would break xarray.open_zarr.
             outdated = {id_ for id_, old in records.items() if old.arrays and id_ != INGEST}
             records |= {id_: records[id_]._replace(key="", arrays=[]) for id_ in outdated}
@@ -262,10 +266,3 @@ def blocks_of(n_cells: pd.Series, samples: Iterable[str] | None = None) -> list[
 def _suffix(result: str) -> str:
     name = result.partition(".")[2]
     return f"_{name}" if name else ""
-
-
-def _aligned(first: xr.Dataset, second: xr.Dataset) -> bool:
-    return all(
-        first[name].to_numpy().tolist() == second[name].to_numpy().tolist()
-        for name in ("sample", "checksum", "marker")
-    )

@@ -106,11 +106,16 @@ def fill_cube(
         found["lowest"][position, columns[name]] = extent.lowest
         found["highest"][position, columns[name]] = extent.highest
         found["n_broken"][position] = extent.broken
-        found["checksum"][position] = fingerprint([hashes, columns[name]])
+        found["checksum"][position] = fingerprint(hashes)
 
-    named = ["sample", "checksum", "marker", "modelled", "transform", "cofactor", *LOGICLE_COLUMNS]
-    cells = fingerprint([contents[name].to_numpy().tolist() for name in named])
-    contents.attrs |= {"shape": list(draft.shape), "chunk": draft.chunk, "cells": cells}
+    def listed(*names: str) -> list:
+        return [contents[name].to_numpy().tolist() for name in names]
+
+    places = [origin.columns for origin in origins.values()]
+    events = fingerprint([*listed("sample", "checksum", "marker"), places])
+    cells = fingerprint([events, *listed("modelled", "transform", "cofactor", *LOGICLE_COLUMNS)])
+    contents.attrs |= {"events": events, "cells": cells}
+    contents.attrs |= {"shape": list(draft.shape), "chunk": draft.chunk}
 
 
 def _check_unchanged(read: list[Origin]) -> None:
