@@ -16,36 +16,67 @@ class Moments(NamedTuple):
     log_likelihood: float
 
 
-def moments(scorer: Scorer, cells: NDArray[np.float32]) -> Moments:
+class Prior(NamedTuple):
+    """What keeps components from collapsing."""
+
+    ridge: NDArray[np.float64]  # (markers,) added to each variance
+    strength: float = 0  # correlations shrink as if by this many uncorrelated cells
+    fewest: float = 1e-2  # a component with fewer cells is dropped
+
+
+class Weighted(NamedTuple):
+    """Cells (cells, markers), each standing for `weights` cells of the cohort."""
+
+    cells: NDArray[np.float32]
+    weights: NDArray[np.float32]
+
+    def within(self, shares: NDArray) -> "Weighted":
+        """Return the part that belongs to a component, given each cell's posterior."""
+        rows = np.flatnonzero(shares > 0.02)
+        return Weighted(self.cells[rows], self.weights[rows] * shares[rows])
+
+    def gaussian(self, total: float, ridge: NDArray) -> tuple[float, NDArray, NDArray]:
+        """Return the weight, mean and covariance of these cells as one component."""
+        weights = self.weights.astype(float)
+        covariance = np.cov(self.cells, rowvar=False, aweights=weights, bias=True) + np.diag(ridge)
+        return weights.sum() / total, np.average(self.cells, 0, weights), covariance
+
+
+def moments(
+    scorer: Scorer, cells: NDArray[np.float32], weights: NDArray[np.float32] | None = None
+) -> Moments:
     """The E step: the transposed product, summed over tiles in float64."""
+    weights = np.ones(len(cells), np.float32) if weights is None else weights
     sums, log_likelihood = np.zeros(scorer.packed.shape), 0.0
-    for tile in tiles(scorer, cells):
-        sums += tile.posteriors @ tile.features.T
-        log_likelihood += float(tile.log_density.sum(dtype=float))
+    for rows, features, shares, log_density, _ in tiles(scorer, cells):
+        shares *= weights[rows]
+        sums += shares @ features.T
+        log_likelihood += float(log_density @ weights[rows].astype(float))
     return Moments(sums, log_likelihood)
 
 
-def maximise(scorer: Scorer, sums: NDArray[np.float64], ridge: NDArray[np.float64]) -> Mixture:
-    """The M step, with `ridge` (markers,) added to each variance. Drops emptied components."""
+def maximise(scorer: Scorer, sums: NDArray[np.float64], prior: Prior) -> Mixture:
+    """The M step."""
     n_markers = len(scorer.centre)
-    sums = sums[sums[:, 0] > 1e-2]
-    averages = sums / sums[:, :1]
+    sums = sums[sums[:, 0] >= min(prior.fewest, sums[:, 0].max())]
+    sizes, averages = sums[:, 0], sums / sums[:, :1]
     offsets = averages[:, 1 : 1 + n_markers]
     i, j = np.triu_indices(n_markers)
-    covariances = np.empty((len(sums), n_markers, n_markers))
-    covariances[:, i, j] = covariances[:, j, i] = averages[:, 1 + n_markers :]
-    covariances -= offsets[:, :, None] * offsets[:, None, :]
+    products = averages[:, 1 + n_markers :]
+    upper = products - offsets[:, i] * offsets[:, j]
+    upper *= np.where(i == j, 1, (sizes / (sizes + prior.strength))[:, None])
     # The second term outweighs float32 rounding, which could leave a far outlier's component
     # with a negative variance.
-    diagonal = np.arange(n_markers)
-    covariances[:, diagonal, diagonal] += ridge + 1e-5 * averages[:, 1 + n_markers :][:, i == j]
-    return Mixture(sums[:, 0] / sums[:, 0].sum(), offsets + scorer.centre, covariances)
+    upper[:, i == j] += prior.ridge + 1e-5 * products[:, i == j]
+    place = np.empty((n_markers, n_markers), int)
+    place[i, j] = place[j, i] = range(len(i))
+    return Mixture(sizes / sizes.sum(), offsets + scorer.centre, upper.take(place, axis=1))
 
 
 def iterate(
     mixture: Mixture,
     expect: Callable[[Scorer], Moments],
-    ridge: NDArray[np.float64],
+    prior: Prior,
     iterations: int,
     tolerance: float = 1e-3,
 ) -> Mixture:
@@ -54,7 +85,7 @@ def iterate(
     for _ in range(iterations):
         scorer = prepare(mixture)
         sums, log_likelihood = expect(scorer)
-        mixture = maximise(scorer, sums, ridge)
+        mixture = maximise(scorer, sums, prior)
         current = log_likelihood / sums[:, 0].sum()
         if abs(current - previous) < tolerance:
             break
@@ -74,11 +105,15 @@ def initial(
     n_components: int,
     ridge: NDArray[np.float64],
     rng: np.random.Generator,
+    units: NDArray[np.float64] | None = None,
 ) -> Mixture:
-    """Start a mixture by k-means++ and a few k-means steps, on at most 20,000 of the cells."""
+    """Start a mixture by k-means++ and a few k-means steps, on at most 20,000 of the cells.
+
+    Each marker's distances count in `units`, by default the ridge's sd.
+    """
+    units = np.sqrt(ridge) if units is None else units
     cells = cells[rng.permutation(len(cells))[:20_000]]
-    # Distances count in units of the ridge, which is how callers state each marker's scale.
-    points = ((cells - cells.mean(axis=0)) / np.sqrt(ridge)).astype(np.float32)
+    points = ((cells - cells.mean(axis=0)) / units).astype(np.float32)
     centres = _scattered_centres(points, n_components, rng)
     for _ in range(5):
         labels = (points @ centres.T - 0.5 * (centres**2).sum(axis=1)).argmax(axis=1)

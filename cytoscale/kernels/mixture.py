@@ -102,6 +102,14 @@ def posteriors(scorer: Scorer, cells: NDArray[np.float32]) -> NDArray[np.float32
     return result
 
 
+def log_densities(scorer: Scorer, cells: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return the mixture's log density at each cell."""
+    result = np.empty(len(cells), np.float32)
+    for tile in tiles(scorer, cells):
+        result[tile.rows] = tile.log_density
+    return result
+
+
 def _errors(precisions: NDArray, offsets: NDArray, covariances: NDArray) -> NDArray[np.float32]:
     """Return (a, b): at squared distance d, rounding moves a score by about a + b·d at most.
 

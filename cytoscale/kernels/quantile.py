@@ -63,7 +63,7 @@ def _populations(
     pool = np.concatenate([cells[:: len(cells) // share + 1] for cells in anchors])
     ridge = RIDGE * em.spread(pool) ** 2
     start = start or em.initial(pool, COMPONENTS, ridge, rng)
-    return em.iterate(start, partial(em.moments, cells=pool), ridge, 50)
+    return em.iterate(start, partial(em.moments, cells=pool), em.Prior(ridge), 50)
 
 
 def _equal_abundance(memberships: Sequence[NDArray], pulls: NDArray) -> list[NDArray]:

@@ -11,15 +11,19 @@ class Template(Analysis):
 
     verb = "template"
 
-    method: Literal["gmm"] = option("gmm", "How to fit: gmm is plain EM.")
-    components: int = option(100, "Number of Gaussians.", ge=1, le=2000)
+    method: Literal["swift", "gmm"] = option(
+        "swift",
+        "How to fit: swift seeks out rare populations, then splits and merges; gmm is plain EM.",
+    )
+    components: int = option(100, "Number of Gaussians; swift only starts from it.", ge=1, le=2000)
     markers: list[str] | None = option(
         None, "Markers to use. Default: the modelled markers that every sample has."
     )
-    cells: int = option(
-        100_000, "Cells drawn, equally from each sample, to start the fit.", ge=100, le=20_000_000
+    samples: list[str] | None = option(
+        None, "Samples to fit on, by id or as COLUMN=VALUE. Default: all."
     )
-    passes: int = option(2, "EM iterations over every cell that finish the fit.", ge=0, le=1000)
+    cells: int = option(100_000, "Cells that EM works on at a time.", ge=100, le=2_000_000)
+    passes: int = option(2, "EM iterations over every cell that finish a gmm fit.", ge=0, le=1000)
     out: Path | None = option(None, "Also save the template to this file.", PATH)
 
 

@@ -17,8 +17,10 @@ from cytoscale.cnn.tree import Node, Term
 from cytoscale.execution import Executor
 from cytoscale.kernels.transform import Cells
 from cytoscale.schema import Explain
+from cytoscale.stages.draws import draw_cells, equal_shares
+from cytoscale.stages.fitted import load_fitted
 from cytoscale.stages.model import ensemble_of, outcome_attrs, pool_samples
-from cytoscale.stages.values import Values, draw_cells, equal_shares, load_fitted
+from cytoscale.stages.values import Values
 from cytoscale.store import Block, CellArray, Draft, Store, column_input, result_id
 
 TREE_CELLS = 200_000

@@ -9,8 +9,8 @@ from cytoscale.errors import listing
 from cytoscale.execution import Executor
 from cytoscale.schema import Predict
 from cytoscale.sheets import write_table
+from cytoscale.stages.fitted import load_fitted
 from cytoscale.stages.model import ensemble_of, outcome_attrs, pool_samples
-from cytoscale.stages.values import load_fitted
 from cytoscale.store import Draft, Store, result_id
 
 

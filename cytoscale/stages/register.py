@@ -15,7 +15,8 @@ from cytoscale.kernels.streams import stream
 from cytoscale.kernels.transform import Cells
 from cytoscale.schema import Register
 from cytoscale.stages.anchors import choose_anchors
-from cytoscale.stages.values import Values, choose_values, draw_cells, equal_shares
+from cytoscale.stages.draws import draw_cells, equal_shares
+from cytoscale.stages.values import Values, choose_values
 from cytoscale.store import Block, CellArray, Draft, Store, column_input, fingerprint
 
 ANCHOR_CELLS = 50_000

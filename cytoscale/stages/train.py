@@ -12,10 +12,12 @@ from cytoscale.cnn.recipe import Recipe, TrainingSet, robust_recipe, training_se
 from cytoscale.execution import Executor
 from cytoscale.kernels.streams import stream
 from cytoscale.schema import Train
+from cytoscale.stages.draws import draw_cells, equal_shares
+from cytoscale.stages.fitted import save_fitted
 from cytoscale.stages.model import layer_variables
 from cytoscale.stages.outcomes import Outcome, binary_outcome
-from cytoscale.stages.values import Values, choose_values, draw_cells, equal_shares
-from cytoscale.store import Draft, Store, column_input, result_id, save_bundle
+from cytoscale.stages.values import Values, choose_values
+from cytoscale.store import Draft, Store, column_input, result_id
 
 # Bounds on the pools that bags come from. Each member holds a copy, of at most 400 MB.
 MOST_POOL_VALUES = 100_000_000
@@ -55,8 +57,7 @@ def run(store: Store, options: Train, executor: Executor) -> xr.Dataset:
     inputs = [*values.inputs, column_input(eligible.column), column_input("control")]
     result_name = result_id("train", options.name)
     result = store.produce(result_name, options.settings() | meant, inputs, compute)
-    if options.out:
-        save_bundle(result, options.out)
+    save_fitted(store, result, options.out)
     return result
 
 

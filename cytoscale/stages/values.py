@@ -1,24 +1,18 @@
 """Which values a stage reads, and reading them as transformed cells."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from numpy.typing import NDArray
 
 from cytoscale.errors import InputError, listing, raise_problems, suggestion
-from cytoscale.execution import Executor
-from cytoscale.kernels.streams import stream
 from cytoscale.kernels.transform import Cells, Scale, Transform
-from cytoscale.schema import Analysis
 from cytoscale.sheets.names import folded
-from cytoscale.store import CELLS, Block, CellArray, Store, fingerprint, load_bundle
+from cytoscale.store import CELLS, Block, CellArray, Store
 from cytoscale.store.sheet import LOGICLE_COLUMNS
 
 log = logging.getLogger(__name__)
@@ -61,15 +55,6 @@ class Values:
         return {"kind": self.kind, "target": self.target, "markers": self.markers, "scales": scales}
 
 
-class Fitted(NamedTuple):
-    """A template or model, with the values to apply it to and what to record about both."""
-
-    dataset: xr.Dataset
-    values: Values
-    settings: dict[str, Any]
-    inputs: list[str]
-
-
 def choose_kind(store: Store, kind: str | None) -> str:
     """Return the kind of values asked for, by default registered ones if there are any."""
     kind = kind or ("registered" if store.find("register") else "raw")
@@ -80,29 +65,8 @@ def choose_kind(store: Store, kind: str | None) -> str:
 
 def choose_values(store: Store, kind: str | None, markers: Sequence[str] | None = None) -> Values:
     """Return values to fit on: by default registered if present, and the common markers."""
-    names = _find_markers(store, markers) if markers else _common_markers(store)
-    return _values(store, kind, names, transform_of(store.panel.loc[names]))
-
-
-def load_fitted(store: Store, verb: str, file: Path | None, options: Analysis) -> Fitted:
-    """Return the result of `verb`, from a file or the store, with values like those it saw.
-
-    Markers are matched by name and transformed as they were for the fit.
-    """
-    inputs = [] if file else [store.require(verb, options.name)]
-    dataset = load_bundle(file) if file else store.load(inputs[0])
-    if dataset.attrs.get("verb") != verb:
-        raise InputError(f"{file} was not saved by {verb}. Save one with `cytoscale {verb} --out`.")
-    fitted_on = dataset.attrs["values"]
-    scales = [Scale(kind, tuple(parameters)) for kind, parameters in fitted_on["scales"]]
-    markers = _find_markers(store, fitted_on["markers"])
-    values = _values(store, options.values or fitted_on["kind"], markers, Transform(scales))
-    if file:
-        _check_alike(file, fitted_on, values, store.panel.loc[markers, "transform"])
-    if values.kind == "raw" and not options.values and store.find("register"):
-        log.warning("Reading raw values, because the %s result was fitted on raw values.", verb)
-    settings = options.settings() | {"values": values.kind, "fitted": fingerprint(dataset)}
-    return Fitted(dataset, values, settings, inputs + values.inputs)
+    names = find_markers(store, markers) if markers else _common_markers(store)
+    return values_of(store, kind, names, transform_of(store.panel.loc[names]))
 
 
 def transform_of(panel: pd.DataFrame) -> Transform:
@@ -125,37 +89,7 @@ def value_ranges(store: Store, values: Values) -> tuple[Cells, Cells]:
     return values.transform.forward(lowest), values.transform.forward(highest)
 
 
-def equal_shares(n_cells: pd.Series, total: int) -> dict[str, int]:
-    """Split `total` cells equally among samples; what a small one cannot give, the rest do."""
-    sizes = np.sort(n_cells.to_numpy())
-    fair = (total - np.cumsum(sizes) + sizes) / np.arange(len(sizes), 0, -1)
-    limit = np.ceil(fair[fair < sizes][0]) if (fair < sizes).any() else np.inf
-    return {sample: int(min(count, limit)) for sample, count in n_cells.items()}
-
-
-def draw_cells(
-    store: Store, values: Values, executor: Executor, counts: Mapping[str, int], seed: int
-) -> dict[str, Cells]:
-    """Draw up to `counts[sample]` cells without replacement, evenly over each sample's rows.
-
-    The draw depends only on the seed and the sample. Samples with no usable cell are left out.
-    """
-    shares = {name: min(1, count / max(1, store.n_cells[name])) for name, count in counts.items()}
-    work = partial(_draw_block, values, shares, seed)
-    drawn = executor.per_sample("Drawing cells", work, store.blocks(counts))
-    pools = {sample: np.concatenate(parts) for sample, parts in drawn.items()}
-    return {sample: cells for sample, cells in pools.items() if len(cells)}
-
-
-def _draw_block(values: Values, shares: dict[str, float], seed: int, block: Block) -> list[Cells]:
-    share = shares[block.sample]
-    size = min(block.n_cells, round(share * block.stop) - round(share * block.start))
-    rng = stream(seed, "draw", block.sample, block.start)
-    rows = np.sort(rng.choice(block.n_cells, size, replace=False, shuffle=False))
-    return [values.cells_of(values.array.read(block)[rows])[0]]
-
-
-def _values(store: Store, kind: str | None, markers: list[str], transform: Transform) -> Values:
+def values_of(store: Store, kind: str | None, markers: list[str], transform: Transform) -> Values:
     columns = [store.panel.index.get_loc(marker) for marker in markers]
     if choose_kind(store, kind) == "raw":
         return Values("raw", "", store.array("intensity"), markers, columns, transform)
@@ -184,7 +118,7 @@ def _common_markers(store: Store) -> list[str]:
     return list(modelled[~partly])
 
 
-def _find_markers(store: Store, wanted: Sequence[str]) -> list[str]:
+def find_markers(store: Store, wanted: Sequence[str]) -> list[str]:
     lacking, found, problems = _lacking(store), [], []
     spellings = {folded(marker): marker for marker in store.panel.index}
     for name in wanted:
@@ -204,26 +138,3 @@ def _find_markers(store: Store, wanted: Sequence[str]) -> list[str]:
         problems,
     )
     return found
-
-
-def _check_alike(file: Path, fitted_on: dict[str, Any], values: Values, kinds: pd.Series) -> None:
-    if fitted_on["kind"] != values.kind:
-        raise InputError(
-            f"{file} was fitted on {fitted_on['kind']} values, not {values.kind} ones. "
-            "Leave out --values."
-        )
-    if fitted_on["target"] != values.target:
-        raise InputError(
-            f"{file} was fitted on values registered to another target than this store's. "
-            "Ingest both cohorts into one store and register them together, or fit on raw values."
-        )
-    unlike = [
-        marker
-        for (marker, kind), scale in zip(kinds.items(), values.transform.scales, strict=True)
-        if (kind == "none") != (scale.kind == "none")
-    ]
-    if unlike:
-        raise InputError(
-            f"{file} and this store disagree on whether {listing(unlike)} came already "
-            "transformed. Ingest files on the same scale, with the same transforms in the panel."
-        )

@@ -26,7 +26,9 @@ def test_iterations_match_scikit_learn():
         precisions_init=np.linalg.inv(start.covariances),
     ).fit(cells.astype(float))
 
-    fitted = em.iterate(start, partial(em.moments, cells=cells), np.full(6, 0.01), 5, tolerance=0)
+    fitted = em.iterate(
+        start, partial(em.moments, cells=cells), em.Prior(np.full(6, 0.01)), 5, tolerance=0
+    )
 
     for ours, theirs in zip(fitted, [peer.weights_, peer.means_, peer.covariances_], strict=True):
         np.testing.assert_allclose(ours, theirs, atol=3e-4)
@@ -45,7 +47,7 @@ def test_moments_do_not_depend_on_blocks(cut):
 def fit(cells, components):
     ridge = 1e-3 * em.spread(cells) ** 2
     start = em.initial(cells, components, ridge, np.random.default_rng(0))
-    return em.iterate(start, partial(em.moments, cells=cells), ridge, 50)
+    return em.iterate(start, partial(em.moments, cells=cells), em.Prior(ridge), 50)
 
 
 def test_separate_populations_are_recovered_whatever_the_markers_scales():

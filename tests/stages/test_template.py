@@ -29,5 +29,5 @@ def test_markers_can_be_chosen_in_any_spelling(cohort):
 
 
 def test_too_few_cells_are_refused(cohort):
-    with pytest.raises(CytoscaleError, match="--components"):
-        cohort.template(components=500, cells=100)
+    with pytest.raises(CytoscaleError, match="--cells"):
+        cohort.template(method="gmm", components=500, cells=100)

@@ -9,6 +9,7 @@ import xarray as xr
 from cytoscale.errors import InputError, listing, suggestion
 from cytoscale.execution import Executor
 from cytoscale.schema import Export
+from cytoscale.stages.selection import choose_samples
 from cytoscale.store import Store
 
 # Each format's module has `write(store, options, samples, folder, executor) -> list[Path]`.
@@ -16,7 +17,7 @@ WRITERS = {"fcs": "fcs_files", "csv": "csv_files", "h5ad": "h5ad_file", "tables"
 
 
 def run(store: Store, options: Export, executor: Executor) -> xr.Dataset:
-    samples = _choose_samples(store, options.samples)
+    samples = choose_samples(store, options.samples)
     folder = options.dir.expanduser().resolve()
     if folder.is_relative_to(store.path):
         raise InputError(f"{folder} is inside the store. Export to a folder outside it.")
@@ -33,21 +34,3 @@ def describe(result: xr.Dataset) -> str:
     files = result["file"].to_numpy()
     count = f"{len(files)} files" if len(files) > 1 else "1 file"
     return f"Wrote {count} to {result.attrs['folder']}: {listing(files, 3)}."
-
-
-def _choose_samples(store: Store, wanted: list[str] | None) -> list[str]:
-    """Return the samples named by id or matched by COLUMN=VALUE, in the cube's order."""
-    ids = store.sheet.index
-    chosen = pd.Series(wanted is None, ids)
-    for term in wanted or []:
-        column, value = ("sample", term) if term in ids or "=" not in term else term.split("=", 1)
-        known = store.column(column)
-        if not (known == value).any():
-            raise InputError(
-                f"No sample has {known.name} {value!r}.{suggestion(value, known)} "
-                f"Choose from {listing(known.unique())}."
-            )
-        chosen |= known == value
-    if not chosen.any():
-        raise InputError("The list of samples is empty. Name some, or leave it out for all.")
-    return list(ids[chosen])

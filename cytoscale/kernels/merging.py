@@ -1,0 +1,78 @@
+"""Grouping a mixture's components into clusters.
+
+A population that stands apart and has one mode is one cluster, whatever its shape. Where cells
+form a continuum no boundary is natural, so only components that nearly coincide are joined, and
+the clusters stay fine enough to follow any gate.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cytoscale.kernels.em import Weighted
+from cytoscale.kernels.mixture import Mixture, log_densities, posteriors, prepare
+from cytoscale.kernels.modes import Resolution, strongest_valley
+
+# Overlap is the share of the smaller group's cells that the other group could claim. Two equal
+# Gaussians overlap by 0.03 when 4 sd apart, and by 0.3 when 1.5 sd apart.
+APART = 0.04
+COINCIDING = 0.3
+PEAK_HEIGHT = 1.0  # in log density, above the lowest point on the way to a larger group
+
+
+def merge(
+    mixture: Mixture, sample: Weighted, resolution: Resolution, rng: np.random.Generator
+) -> NDArray[np.int64]:
+    """Return each component's cluster, numbered from 0 by falling size."""
+    shares = posteriors(prepare(mixture), sample.cells)
+    overlaps = ((shares.T * sample.weights) @ shares).astype(float)
+    cluster_of = _join(overlaps, COINCIDING, as_sizes_grow=False)
+    group_of = _adopt_tails(mixture, overlaps, _join(overlaps, APART, as_sizes_grow=True))
+    for group in np.unique(group_of):
+        inside = group_of == group
+        if len(np.unique(cluster_of[inside])) > 1:
+            members = sample.within(shares[:, inside].sum(axis=1))
+            if strongest_valley(*members, resolution, rng, mixture.means[inside]) is None:
+                cluster_of[inside] = cluster_of[inside].min()
+    ranks = np.argsort(np.argsort(-np.bincount(cluster_of, mixture.weights), kind="stable"))
+    return ranks[cluster_of]
+
+
+def _join(overlaps: NDArray, least: float, as_sizes_grow: bool) -> NDArray[np.int64]:
+    """Join the two groups that overlap most while that is over `least`; return the labels.
+
+    Overlap counts against the smaller group, or else against both, which prevents chains.
+    """
+    overlaps, labels = overlaps.copy(), np.arange(len(overlaps))
+    while True:
+        sizes = overlaps.sum(axis=1) + 1e-30
+        against = (
+            np.minimum.outer(sizes, sizes) if as_sizes_grow else np.add.outer(sizes, sizes) / 2
+        )
+        strengths = np.triu(overlaps / against, 1)
+        first, second = np.unravel_index(strengths.argmax(), strengths.shape)
+        if strengths[first, second] <= least:
+            return labels
+        labels[labels == second] = first
+        overlaps[first] += overlaps[second]
+        overlaps[:, first] += overlaps[:, second]
+        overlaps[second] = overlaps[:, second] = 0
+
+
+def _adopt_tails(mixture: Mixture, overlaps: NDArray, group_of: NDArray) -> NDArray[np.int64]:
+    """Give each group that is no peak of its own, such as a thin tail, to its larger neighbour."""
+    scorer, along = prepare(mixture), np.linspace(0, 1, 33)[:, None]
+    heights = log_densities(scorer, mixture.means.astype(np.float32))
+    group_of = group_of.copy()
+    for group in np.argsort(np.bincount(group_of, mixture.weights)):
+        inside = group_of == group
+        larger = np.bincount(group_of, mixture.weights)[group_of] > mixture.weights[inside].sum()
+        if not inside.any() or not (larger & ~inside).any():
+            continue
+        peak = np.flatnonzero(inside)[heights[inside].argmax()]
+        others = np.flatnonzero(larger & ~inside & (heights > heights[peak]))
+        for other in others[np.argsort(-overlaps[inside][:, others].sum(axis=0))][:5]:
+            path = (1 - along) * mixture.means[peak] + along * mixture.means[other]
+            if log_densities(scorer, path.astype(np.float32)).min() > heights[peak] - PEAK_HEIGHT:
+                group_of[inside] = group_of[other]
+                break
+    return group_of

@@ -1,0 +1,123 @@
+"""Whether weighted cells have more than one mode along some direction."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cytoscale.kernels.em import spread
+from cytoscale.kernels.jit import jit
+from cytoscale.kernels.transform import Transform
+
+DEPTH = 0.9  # a valley must lie below this share of the lower peak
+# In standard errors. Each population is tested along dozens of directions, so 3 is too few.
+SIGNIFICANCE = 4.0
+BINS_PER_BANDWIDTH = 3
+MOST_BINS = 2048
+PILE_NOISE = 0.25  # in arcsinh units, about one ion count at the usual cofactor
+
+
+class Resolution(NamedTuple):
+    """What each marker can resolve, and where its values pile up, as zeros and saturation do."""
+
+    noise: NDArray[np.float64]  # (markers,) sd below which detail means nothing
+    piles: NDArray[np.float32]  # (2, markers): the lowest and highest value, or NaN if no pile
+
+
+def resolution_of(cells: NDArray[np.float32], transform: Transform) -> Resolution:
+    """Find each marker's piles and the finest detail that is not an artefact of counting."""
+    ends = np.stack([cells.min(axis=0), cells.max(axis=0)])
+    counts = np.stack([(cells == end).sum(axis=0) for end in ends])
+    piles = np.where(counts > max(5, len(cells) / 1000), ends, np.float32(np.nan))
+    spreads = spread(cells)
+    steps = [np.diff(np.unique(column)) for column in cells[:20_000].T]
+    noise = np.maximum(spreads / 100, [np.median(s) if len(s) > 8 else 0 for s in steps])
+    units = np.where([scale.kind == "none" for scale in transform.scales], spreads, 1)
+    piled = np.isfinite(piles).any(axis=0)
+    return Resolution(np.maximum(noise, PILE_NOISE * units * piled), piles)
+
+
+def strongest_valley(
+    cells: NDArray[np.float32],
+    weights: NDArray[np.floating],
+    resolution: Resolution,
+    rng: np.random.Generator,
+    towards: NDArray[np.float64] | None = None,
+) -> NDArray[np.bool_] | None:
+    """Return which cells lie beyond the most significant valley, or None if there is one mode.
+
+    It looks along each marker, each principal component, and the discriminant direction to each
+    of the points `towards`.
+    """
+    weights = weights / weights.sum(dtype=float)
+    values = _uncensored(cells, weights, resolution, rng)
+    centre = weights @ values
+    values = (values - centre) / resolution.noise
+    covariance = (values.T * weights) @ values + np.eye(len(centre))
+    scales = np.sqrt(np.diag(covariance))
+    principal = np.linalg.eigh(covariance / np.outer(scales, scales))[1].T / scales
+    directions = [np.eye(len(centre)), principal]
+    if towards is not None:
+        directions.append(np.linalg.solve(covariance, ((towards - centre) / resolution.noise).T).T)
+    stacked = np.concatenate(directions)
+    projections = (stacked / (np.linalg.norm(stacked, axis=1, keepdims=True) + 1e-30)) @ values.T
+
+    rule_of_thumb = 1.06 * np.sqrt(projections**2 @ weights) * (weights @ weights) ** 0.2
+    found = [
+        _valley(projection, weights, max(bandwidth, 0.7))
+        for projection, bandwidth in zip(projections, rule_of_thumb, strict=True)
+    ]
+    best = int(np.argmax([significance for significance, _ in found]))
+    return projections[best] > found[best][1] if found[best][0] > SIGNIFICANCE else None
+
+
+def _uncensored(
+    cells: NDArray[np.float32], weights: NDArray, resolution: Resolution, rng: np.random.Generator
+) -> NDArray[np.float64]:
+    """Spread each pile outwards, as a tail that continues the density beside it.
+
+    A pile then makes a mode only if a real valley parts it from the other cells.
+    """
+    values = cells.astype(float)
+    for end, marker in zip(*np.nonzero(np.isfinite(resolution.piles)), strict=True):
+        inwards = np.abs(cells[:, marker] - resolution.piles[end, marker])
+        piled, noise = inwards == 0, resolution.noise[marker]
+        if piled.any():
+            beside = weights[~piled & (inwards < 2 * noise)].sum() / (2 * noise)
+            width = np.clip(0.8 * weights[piled].sum() / (beside + 1e-30), noise, 6 * noise)
+            values[piled, marker] += (2 * end - 1) * width * np.abs(rng.normal(size=piled.sum()))
+    return values
+
+
+@jit
+def _valley(values: NDArray, weights: NDArray, bandwidth: float) -> tuple[float, float]:
+    """Return the significance and the place of the best valley in a Gaussian density estimate."""
+    lowest, highest = values.min(), values.max()
+    step = max(bandwidth / BINS_PER_BANDWIDTH, (highest - lowest) / MOST_BINS)
+    n_bins, reach = int((highest - lowest) / step) + 2, 4 * BINS_PER_BANDWIDTH
+    mass, squares = np.zeros(n_bins), np.zeros(n_bins)
+    for cell in range(len(values)):
+        index = int((values[cell] - lowest) / step + 0.5)
+        mass[index] += weights[cell]
+        squares[index] += weights[cell] * weights[cell]
+    density, variance = np.zeros(n_bins), np.zeros(n_bins)
+    for offset in range(-reach, reach + 1):
+        kernel = np.exp(-0.5 * (offset / BINS_PER_BANDWIDTH) ** 2)
+        for index in range(max(0, -offset), min(n_bins, n_bins - offset)):
+            density[index] += kernel * mass[index + offset]
+            variance[index] += kernel * kernel * squares[index + offset]
+
+    right_peaks = np.zeros(n_bins, np.int64)
+    left = right = n_bins - 1
+    for index in range(n_bins - 1, -1, -1):
+        right = index if density[index] > density[right] else right
+        right_peaks[index] = right
+    best, place, left = 0.0, 0.0, 0
+    for index in range(n_bins):
+        left, right = index if density[index] > density[left] else left, right_peaks[index]
+        peak = left if density[left] < density[right] else right
+        if density[index] < DEPTH * density[peak]:
+            error = np.sqrt(variance[peak] + variance[index])
+            if (density[peak] - density[index]) / error > best:
+                best, place = (density[peak] - density[index]) / error, lowest + index * step
+    return best, place

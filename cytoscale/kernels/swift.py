@@ -1,0 +1,203 @@
+"""A SWIFT-style mixture: EM on weighted samples that favour rare and badly fitted cells.
+
+Each round samples the cells again, each kept cell weighing as many as it stands for. EM on such
+a sample is unbiased, yet sees every cell of a rare population. Between rounds, clumps of badly
+fitted cells get new components and multimodal components are split.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cytoscale.kernels import em
+from cytoscale.kernels.em import Weighted
+from cytoscale.kernels.merging import merge
+from cytoscale.kernels.mixture import Mixture, Scorer, log_densities, posteriors, prepare, tiles
+from cytoscale.kernels.modes import Resolution, resolution_of, strongest_valley
+from cytoscale.kernels.transform import Transform
+
+ROUNDS = 3
+ITERATIONS = 15
+RIDGE = 0.2  # of a marker's variance within k-means cells
+FEWEST_CELLS = 15  # of a component
+BADLY_FITTED = 0.05  # the share of cells, by lowest density, among which clumps are sought
+CANDIDATES = 60
+MOST_NEW = 20  # in a round
+LEAST_GAIN = 4.0  # in log density, per cell of a new component
+
+
+class Sampler(NamedTuple):
+    """Each cell's chance of being kept: equal numbers per component, and per decade of rank in
+    density."""
+
+    scorer: Scorer
+    by_component: NDArray[np.float32]
+    densities: NDArray[np.float32]  # rising
+    by_density: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, mixture: Mixture, sample: Weighted, n_cells: int, size: int) -> "Sampler":
+        """Plan to keep about `size` of `n_cells` cells, which `sample` represents."""
+        scorer = prepare(mixture)
+        densities, ranks = _ranks(scorer, sample)
+        knots = np.geomspace(1e-7, 1, 71)
+        certain = size / 2 / n_cells / (1 + np.log(max(2 * n_cells / size, 1) * 4))
+        by_component = size / 2 / n_cells / len(mixture.weights) / mixture.weights
+        if n_cells <= size:
+            by_component = np.ones_like(by_component)
+        order = np.argsort(densities)
+        at_knots = np.interp(knots, ranks[order], densities[order]).astype(np.float32)
+        at_knots, first = np.unique(at_knots, return_index=True)
+        return cls(scorer, by_component.astype(np.float32), at_knots, certain / knots[first])
+
+    def thin(self, cells: NDArray[np.float32], weight: float, rng: np.random.Generator) -> Weighted:
+        """Return some of the cells, weighted to stand for all. Each cell counts as `weight`."""
+        chances = np.empty(len(cells))
+        for tile in tiles(self.scorer, cells):
+            badness = np.interp(tile.log_density, self.densities, self.by_density)
+            chances[tile.rows] = (self.by_component @ tile.posteriors + badness).clip(max=1)
+        kept = rng.random(len(cells)) < chances
+        return Weighted(cells[kept], (weight / chances[kept]).astype(np.float32))
+
+
+class Fit(NamedTuple):
+    """A mixture, each component's cluster (from 0, by falling size), and the last sample."""
+
+    mixture: Mixture
+    cluster_of: NDArray[np.int64]
+    sample: Weighted
+
+    def examples(self) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+        """Return an even draw of each cluster's cells, and their clusters. None is left empty."""
+        cells, weights = self.sample
+        labels = posteriors(prepare(self.mixture, self.cluster_of), cells).argmax(axis=1)
+        rows = []
+        for cluster in np.unique(labels):
+            members = np.flatnonzero(labels == cluster)
+            reached = np.cumsum(weights[members], dtype=float)
+            evenly = (np.arange(len(members)) + 0.5) * reached[-1] / len(members)
+            rows += members[np.searchsorted(reached, evenly)].tolist()
+        cells = np.concatenate([cells[rows], self.mixture.means], dtype=np.float32)
+        return cells, np.concatenate([labels[rows], self.cluster_of])
+
+
+def fit(
+    sample: Weighted,
+    n_components: int,
+    transform: Transform,
+    resample: Callable[[Mixture, Weighted, int], Weighted],
+    expect: Callable[[Weighted], Callable[[Scorer], em.Moments]],
+    rng: np.random.Generator,
+) -> Fit:
+    """Fit a template, starting from an even sample.
+
+    `resample(mixture, sample, round)` applies a `Sampler` to the cohort, and `expect(sample)`
+    gives the E step on a sample.
+    """
+    resolution = resolution_of(sample.cells, transform)
+    mixture = _start(sample, n_components, resolution, rng)
+    within = mixture.weights @ np.diagonal(mixture.covariances, 0, 1, 2)
+    ridge = np.maximum(resolution.noise**2, RIDGE * within)
+    resolution = resolution._replace(noise=np.sqrt(ridge))
+    prior = em.Prior(ridge, 2 * len(ridge), FEWEST_CELLS / 2)
+
+    mixture = em.iterate(mixture, expect(sample), prior, 2 * ITERATIONS)
+    for round_ in range(ROUNDS):
+        sample = resample(mixture, sample, round_)
+        e_step = expect(sample)
+        mixture = _with_clumps(mixture, sample, prior, rng)
+        mixture = em.iterate(mixture, e_step, prior, ITERATIONS // 3)
+        mixture = em.iterate(split(mixture, sample, resolution, rng), e_step, prior, ITERATIONS)
+    return Fit(mixture, merge(mixture, sample, resolution, rng), sample)
+
+
+def fit_cells(
+    cells: NDArray[np.float32], n_components: int, transform: Transform, rng: np.random.Generator
+) -> Fit:
+    """Fit a template to cells that are few enough to be used whole."""
+    sample = Weighted(cells, np.ones(len(cells), np.float32))
+    e_step = partial(em.moments, cells=cells)
+    return fit(sample, n_components, transform, lambda *_: sample, lambda _: e_step, rng)
+
+
+def _start(
+    sample: Weighted, n_components: int, resolution: Resolution, rng: np.random.Generator
+) -> Mixture:
+    """Cut the sample at its valleys, and each piece by k-means.
+
+    Among many noisy markers, k-means alone would leave components astride the valleys.
+    """
+    n_cells, n_markers = sample.cells.shape
+    n_components = min(n_components, n_cells // (5 * n_markers + 20) + 1)
+    spreads = em.spread(sample.cells)
+    units = np.maximum(spreads, np.median(spreads))  # so that a blank marker is not inflated
+    parts = []
+    for cells, _ in _pieces(sample, resolution, rng, n_cells // n_components):
+        share = len(cells) / n_cells
+        part = em.initial(cells, round(share * n_components) or 1, resolution.noise**2, rng, units)
+        parts.append(part._replace(weights=part.weights * share))
+    return Mixture(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def split(
+    mixture: Mixture, sample: Weighted, resolution: Resolution, rng: np.random.Generator
+) -> Mixture:
+    """Replace each component that has several modes by one for each."""
+    shares, total = posteriors(prepare(mixture), sample.cells).T, sample.weights.sum(dtype=float)
+    components = []
+    for share, *whole in zip(shares, *mixture, strict=True):
+        pieces = _pieces(sample.within(share), resolution, rng)
+        if len(pieces) == 1:
+            components.append(whole)
+        else:
+            components += [piece.gaussian(total, resolution.noise**2) for piece in pieces]
+    return Mixture(*map(np.array, zip(*components, strict=True)))
+
+
+def _pieces(
+    sample: Weighted, resolution: Resolution, rng: np.random.Generator, fewest: int = FEWEST_CELLS
+) -> list[Weighted]:
+    if len(sample.cells) < 2 * fewest:
+        return [sample]
+    beyond = strongest_valley(*sample, resolution, rng)
+    if beyond is None or min(beyond.sum(), (~beyond).sum()) < fewest:
+        return [sample]
+    sides = sample.within(beyond), sample.within(~beyond)
+    return [piece for side in sides for piece in _pieces(side, resolution, rng, fewest)]
+
+
+def _ranks(scorer: Scorer, sample: Weighted) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
+    """Return each cell's log density, and the share of the cohort with one as low."""
+    densities = log_densities(scorer, sample.cells)
+    order, ranks = np.argsort(densities, kind="stable"), np.empty(len(densities))
+    ranks[order] = np.cumsum(sample.weights[order], dtype=float) / sample.weights.sum(dtype=float)
+    return densities, ranks
+
+
+def _with_clumps(
+    mixture: Mixture, sample: Weighted, prior: em.Prior, rng: np.random.Generator
+) -> Mixture:
+    """Add components for the clumps of badly fitted cells that they would explain far better."""
+    before, ranks = _ranks(prepare(mixture), sample)
+    worst, n_markers = ranks < BADLY_FITTED, len(prior.ridge)
+    cells, weights, before = sample.cells[worst], sample.weights[worst], before[worst]
+    n_candidates = min(CANDIDATES, len(cells) // (2 * FEWEST_CELLS))
+    if not n_candidates:
+        return mixture
+    found = em.initial(cells, n_candidates, prior.ridge, rng)
+    found = em.iterate(found, partial(em.moments, cells=cells), prior, ITERATIONS)
+
+    shares = posteriors(prepare(found), cells)
+    counts, sizes = shares.sum(axis=0), weights @ shares
+    found = found._replace(weights=sizes.astype(float) / sample.weights.sum(dtype=float))
+    gains = (log_densities(prepare(found), cells) - before).clip(-50, 50) @ shares / counts
+    # A Gaussian fitted to few cells gains about this much by chance.
+    luck = (n_markers + n_markers**2 / 4 * counts / (counts + prior.strength) + 20) / counts
+    best = np.argsort(luck - gains)[:MOST_NEW]
+    best = best[((gains - luck)[best] > LEAST_GAIN) & (counts[best] >= FEWEST_CELLS)]
+    return Mixture(
+        *(np.concatenate([old, new[best]]) for old, new in zip(mixture, found, strict=True))
+    )

@@ -1,0 +1,30 @@
+"""Choosing samples by id or by a column of the sheet."""
+
+import pandas as pd
+
+from cytoscale.errors import InputError, listing, suggestion
+from cytoscale.store import Store, column_input
+
+
+def choose_samples(store: Store, wanted: list[str] | None) -> list[str]:
+    """Return the samples named by id or matched by COLUMN=VALUE, in the cube's order."""
+    ids = store.sheet.index
+    chosen = pd.Series(wanted is None, ids)
+    for term in wanted or []:
+        column, value = ("sample", term) if term in ids or "=" not in term else term.split("=", 1)
+        known = store.column(column)
+        if not (known == value).any():
+            raise InputError(
+                f"No sample has {known.name} {value!r}.{suggestion(value, known)} "
+                f"Choose from {listing(known.unique())}."
+            )
+        chosen |= known == value
+    if not chosen.any():
+        raise InputError("The list of samples is empty. Name some, or leave it out for all.")
+    return list(ids[chosen])
+
+
+def choosing_columns(store: Store, wanted: list[str] | None) -> list[str]:
+    """Return the sheet columns that a choice of samples depends on, as a result's inputs."""
+    terms = [term for term in wanted or [] if term not in store.sheet.index]
+    return [column_input(store.column(term.partition("=")[0]).name) for term in terms]
