@@ -9,7 +9,7 @@ from functools import lru_cache, reduce
 from typing import Any
 
 from dask.task_spec import DataNode, Task, TaskRef
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from cytoscale.store import BLOCK_CELLS, Block
 
@@ -125,15 +125,16 @@ def _pack(groups: Iterable[list[Block]], limit: int) -> list[list[Block]]:
 
 
 def _on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
-    _limit_threads(len(sys.modules))
+    # Dask supplies the parallelism. BLAS's limit is process-wide, so it is never restored here,
+    # which would lift it under other tasks.
+    _thread_pools(len(sys.modules)).limit(limits=1)
     return function(*arguments)
 
 
 @lru_cache(maxsize=1)
-def _limit_threads(_modules_loaded: int) -> None:
-    # Dask supplies the parallelism. The limit is process-wide, so it is never restored here,
-    # which would lift it under other tasks. Only an import can bring in another thread pool.
-    threadpool_limits(1)
+def _thread_pools(_modules_loaded: int) -> ThreadpoolController:
+    """Find the libraries that have threads. That is slow, and only an import can add one."""
+    return ThreadpoolController()
 
 
 def _forget(_: Any) -> None:

@@ -2,10 +2,11 @@
 
 from cytoscale.schema.base import INCIDENTAL, PATH, Analysis, Computing, Options
 from cytoscale.schema.comparison import Compare
+from cytoscale.schema.explanation import Explain
 from cytoscale.schema.intake import Info, Ingest, Scan
 from cytoscale.schema.output import Export
 from cytoscale.schema.populations import Assign, Template
-from cytoscale.schema.prediction import Explain, Predict, Train
+from cytoscale.schema.prediction import Predict, Train
 from cytoscale.schema.registration import Register
 from cytoscale.schema.workflows import Demo, Run
 

@@ -1,4 +1,4 @@
-"""Options of the verbs that predict an outcome and explain the prediction."""
+"""Options of the verbs that predict an outcome."""
 
 from pathlib import Path
 from typing import Literal
@@ -27,11 +27,3 @@ class Predict(Analysis):
 
     model: Path | None = option(None, "A saved model. Default: the store's own.", PATH)
     out: Path | None = option(None, "Also write the scores to this CSV file.", PATH)
-
-
-class Explain(Analysis):
-    """Find each cell's effect on the prediction (ΔY), and the population responsible."""
-
-    verb = "explain"
-
-    model: Path | None = option(None, "A saved model. Default: the store's own.", PATH)

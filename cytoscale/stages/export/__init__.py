@@ -3,10 +3,9 @@
 from importlib import import_module
 from pathlib import Path
 
-import pandas as pd
 import xarray as xr
 
-from cytoscale.errors import InputError, listing, suggestion
+from cytoscale.errors import InputError, listing
 from cytoscale.execution import Executor
 from cytoscale.schema import Export
 from cytoscale.stages.selection import choose_samples
