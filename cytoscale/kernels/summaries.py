@@ -1,5 +1,7 @@
 """Summaries of cells that add across blocks: ranges, and cluster sizes and medians."""
 
+import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +11,7 @@ from cytoscale.kernels.jit import jit
 from cytoscale.kernels.mixture import Scorer, tiles
 
 BINS = 512
+MISFIT_CHANCE = 1e-4  # of a component's own cell lying beyond `misfit_bound`
 
 
 class Grid(NamedTuple):
@@ -30,6 +33,21 @@ class Tally(NamedTuple):
     sizes: NDArray[np.float64]  # (clusters,) summed posteriors
     counts: NDArray[np.int64]  # (clusters,) labelled cells
     histograms: NDArray[np.uint32]  # (clusters, markers, BINS) of labelled cells
+    misfits: int  # cells beyond `misfit_bound` of every component
+
+
+@cache
+def misfit_bound(n_markers: int) -> float:
+    """Return the squared Mahalanobis distance that chi-square exceeds by `MISFIT_CHANCE`."""
+    # The tail has a closed form, and SciPy takes longer to load than a small cohort to assign.
+    powers = np.arange(n_markers / 2 - 1, -0.5, -1)
+    low, high = 0.0, 100.0 + n_markers
+    for _ in range(50):
+        half = (low + high) / 2
+        tail = sum(math.exp(a * math.log(half) - half - math.lgamma(a + 1)) for a in powers)
+        tail += n_markers % 2 * math.erfc(math.sqrt(half))
+        low, high = (half, high) if tail > MISFIT_CHANCE else (low, half)
+    return low + high
 
 
 def label_cells(
@@ -37,9 +55,11 @@ def label_cells(
 ) -> tuple[NDArray[np.int32], Tally]:
     """Return each cell's most probable cluster, and the cells' tally."""
     labels, sizes = np.zeros(len(cells), np.int32), np.zeros(scorer.n_clusters)
+    bound, misfits = misfit_bound(cells.shape[1]), 0
     for tile in tiles(scorer, cells):
         _label(tile.posteriors, labels[tile.rows], sizes)
-    return labels, Tally(sizes, *count_labelled(cells, labels, scorer.n_clusters, grid))
+        misfits += int(np.count_nonzero(tile.distance > bound))
+    return labels, Tally(sizes, *count_labelled(cells, labels, scorer.n_clusters, grid), misfits)
 
 
 def count_labelled(
@@ -51,6 +71,17 @@ def count_labelled(
     order = np.argsort(labels.astype(np.uint16), kind="stable")
     _count(cells, labels, order, *grid, histograms)
     return np.bincount(labels, minlength=n_labels), histograms
+
+
+def count_members(
+    cells: NDArray[np.float32], members: NDArray[np.bool_], grid: Grid
+) -> tuple[NDArray[np.int64], NDArray[np.uint32]]:
+    """Like `count_labelled`, for populations that may overlap, given as (populations, cells)."""
+    histograms = np.zeros((len(members), 1, cells.shape[1], BINS), np.uint32)
+    one_label = np.zeros(len(cells), np.int32)
+    for inside, histogram in zip(members, histograms, strict=True):
+        _count(cells, one_label, np.flatnonzero(inside), *grid, histogram)
+    return members.sum(axis=1), histograms[:, 0]
 
 
 @jit

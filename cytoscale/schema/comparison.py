@@ -1,5 +1,7 @@
 """Options of the tests between groups."""
 
+from typing import Literal
+
 from cytoscale.schema.base import Analysis, option
 
 
@@ -9,5 +11,21 @@ class Compare(Analysis):
     verb = "compare"
 
     by: str = option(..., "Sheet column that holds the groups, or a number.")
-    adjust: list[str] | None = option(None, "Sheet columns to adjust for.")
-    paired: str | None = option(None, "Sheet column that pairs the samples.")
+    adjust: list[str] | None = option(None, "Sheet columns to adjust for, besides the batch.")
+    paired: str | None = option(None, "Sheet column that pairs the samples, such as subject.")
+    reference: str | None = option(
+        None,
+        "The group that the others are set against. "
+        "Default: one named like healthy or baseline, or else the first in order.",
+    )
+    groups: list[str] | None = option(None, "Groups to compare. Default: all.", min_length=2)
+    categorical: list[str] | None = option(None, "Columns whose numbers only label groups.")
+    gates: list[str] | None = option(
+        None,
+        'Also test the clusters that meet a rule as one population, such as "CD3+ CD4+" or '
+        '"NK: CD56>2.5 CD3-".',
+    )
+    measure: Literal["both", "abundance", "medians"] = option("both", "What to test.")
+    fdr: float = option(0.05, "False discovery rate, over all of the tests together.", gt=0, lt=1)
+    min_cells: int = option(20, "Fewest cells whose median is trusted.", ge=1)
+    ignore_batch: bool = option(False, "Neither stratify by batch nor adjust for it.")

@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
 from scipy.special import softmax
+from scipy.stats import chi2
 
 import cytoscale
 from cytoscale import CytoscaleError
 from cytoscale.kernels.mixture import Mixture
+from cytoscale.kernels.summaries import misfit_bound
 from cytoscale.simulate import Simulation
+from cytoscale.stages.assign import tables
 from tests.kernels.test_mixture import log_densities
 
 QUICK = {"method": "gmm", "components": 12, "cells": 5000, "passes": 1}
@@ -20,6 +23,7 @@ def test_labels_sizes_and_medians_match_scipy_on_a_sample_of_several_blocks(tmp_
     for sample, n_cells in [("donor001", 140_000), ("donor002", 50)]:
         cells = cohort.cube.sel(sample=sample, marker=template["marker"])[:n_cells].to_numpy()
         expected = softmax(log_densities(mixture, cells), axis=1)
+        expected = expected @ np.eye(template.sizes["cluster"])[template["cluster_of"].values - 1]
         labels = cohort.dataset["cluster"].sel(sample=sample).to_numpy()
         labels, padding, found = labels[:n_cells], labels[n_cells:], result.sel(sample=sample)
 
@@ -68,3 +72,31 @@ def test_results_before_and_after_registration_sit_side_by_side(cohort):
     assert drift(after) < drift(before) / 2
     assert {"cluster", "cluster_before"} <= set(cohort.dataset)
     assert cohort.result("assign", "before").identical(before)
+
+
+@pytest.mark.parametrize("n_markers", [1, 2, 7, 40, 301])
+def test_the_misfit_bound_is_a_chi_square_quantile(n_markers):
+    assert misfit_bound(n_markers) == pytest.approx(chi2.isf(1e-4, n_markers))
+
+
+def test_cells_that_fit_no_component_are_counted_and_their_sample_named(cohort, tmp_path, caplog):
+    template = cohort.template(**QUICK, out=tmp_path / "template.npz")
+    sheet = Simulation(samples=2, cells=900, markers=8, batch_effect=2, controls=False).write(
+        tmp_path
+    )
+    other = cytoscale.ingest(sheet, tmp_path / "other")
+    assert cohort.assign()["misfit"].max() < 0.02
+    assert "fit no component of" not in caplog.text
+
+    result = other.assign(template=tmp_path / "template.npz")
+
+    cells = other.cube.sel(sample="donor001", marker=template["marker"])[:900].to_numpy()
+    gaps = cells[:, None] - template["mean"].to_numpy()
+    squared = np.einsum("nki,kij,nkj->nk", gaps, np.linalg.inv(template["covariance"]), gaps)
+    expected = (squared.min(axis=1) > chi2.isf(1e-4, 8)).mean()
+    assert result["misfit"][0] == pytest.approx(expected, abs=0.002)
+    assert f"donor001 ({expected:.0%})" in caplog.text
+    phenotypes = tables(result)["cluster_phenotypes"].query("marker == 'CD19'")
+    named = phenotypes["name"].str.contains("CD19+", regex=False)
+    assert named.any()
+    assert named.equals(phenotypes["template_median"] > phenotypes["cutoff"])

@@ -1,0 +1,196 @@
+"""Figures of clusters, and of their comparison between groups."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from cytoscale.errors import InputError, listing, suggestion
+from cytoscale.plots import style
+from cytoscale.plots.style import literal
+from cytoscale.stages.compare import tables
+
+MOST_BATCHES_SHOWN = 12
+ROW_INCHES, COLUMN_INCHES = 0.14, 0.2
+
+
+def volcano(
+    comparisons: pd.DataFrame | xr.Dataset,
+    measure: str = "abundance",
+    *,
+    group: str | None = None,
+    labels: int = 8,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot q against effect for what `compare` returned, or some rows of it.
+
+    `measure` is "abundance" or "median". With several groups, `group` picks one. Up to `labels`
+    of the strongest discoveries are named, where there is room.
+    """
+    table = (
+        tables(comparisons)["comparisons"] if isinstance(comparisons, xr.Dataset) else comparisons
+    )
+    _check("measure", measure, ["abundance", "median"])
+    if group is not None:
+        _check("group", group, sorted(set(table["group"])))
+        table = table[table["group"] == group]
+    rows = table[table["measure"] == measure]
+    rows = rows.assign(height=-np.log10(rows["q"].clip(lower=1e-300)))
+    ax, side = style.axes(ax), rows["direction"].where(rows["significant"], "no discovery")
+    for name, colour in [
+        ("no discovery", style.MUTED),
+        ("lower", style.LOWER),
+        ("higher", style.HIGHER),
+    ]:
+        dots = rows[side == name]
+        size = np.where(dots["kind"] == "cluster", 18 if len(rows) < 500 else 6, 60)
+        label = f"{name} ({len(dots):,})"
+        ax.scatter(dots["effect"], dots["height"], size, colour, lw=0, alpha=0.85, label=label)
+    if fdr := table.attrs.get("fdr"):
+        ax.axhline(-np.log10(fdr), color=style.INK, lw=0.7, ls="--", label=f"q = {fdr:g}")
+    reach = 1.2 * np.abs(rows["effect"].to_numpy()).max(initial=1e-12) if len(rows) else 1
+    quantity = "log₂ fold change in share" if measure == "abundance" else "Change in median"
+    ax.set(xlim=(-reach, reach), xlabel=quantity + _contrast(table), ylabel="−log₁₀ q")
+    ax.set_ylim(0, 1.1 * ax.get_ylim()[1])
+    ax.legend(
+        loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False, fontsize=style.SMALL
+    )
+    _name_dots(ax, rows[rows["significant"]].sort_values("p", kind="stable"), labels)
+    return ax
+
+
+def trend(
+    result: xr.Dataset, population: int | str, marker: str | None = None, *, ax: Axes | None = None
+) -> Axes:
+    """Plot a population's share, or its median of `marker`, with one dot for each subject.
+
+    `result` is `cohort.result("compare")`, and `population` a cluster's number or a gate's label.
+    """
+    if not isinstance(result, xr.Dataset):
+        raise InputError('A trend needs each subject\'s values. Pass cohort.result("compare").')
+    _check("population", str(population), result["population"].to_numpy().tolist())
+    chosen, ax = result.sel(population=str(population)), style.axes(ax)
+    units = result[["subject", "by", "batch"]].to_dataframe()
+    if marker is None:
+        units["y"] = 100 * 2 ** chosen["log2_share"].to_numpy()
+        ax.set(ylabel="Share of cells (%)", yscale="log")
+        steps = [1] if np.ptp(np.log10(units["y"])) > 2.5 else [1, 2, 5]
+        ax.yaxis.set_major_locator(LogLocator(subs=steps))
+        ax.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{share:g}"))
+        ax.yaxis.set_minor_formatter(NullFormatter())
+    else:
+        _check("marker", marker, result["marker"].to_numpy().tolist())
+        units["y"] = chosen["median"].sel(marker=marker).to_numpy()
+        ax.set_ylabel(f"Median {literal(marker)}")
+    reference = result.attrs["reference"]
+    units["x"] = _spread_groups(ax, units, reference) if reference else units["by"]
+    if result.attrs["paired"]:
+        for _, pair in units.sort_values("x").groupby("subject"):
+            ax.plot(pair["x"], pair["y"], color=style.MUTED, lw=0.6, zorder=0)
+    _scatter_by_batch(ax, units)
+
+    tests = tables(result)["comparisons"]
+    tests = tests[(tests["population"] == str(population)) & (tests["marker"] == (marker or ""))]
+    name = chosen["name"].item()
+    title = name if name == population else f"{chosen['kind'].item().title()} {population}: {name}"
+    verdicts = [
+        f"{literal(row.group, 20) + ': ' if len(tests) > 1 else ''}p = {row.p:.2g}, q = {row.q:.2g}"
+        for row in tests.head(3).itertuples()
+    ]
+    ax.set_title("\n".join([literal(title), *(verdicts or ["not tested"])]), fontsize=10)
+    ax.set_xlabel(literal(result.attrs["by"]))
+    return ax
+
+
+def cluster_heatmap(clusters: xr.Dataset, *, ax: Axes | None = None) -> Axes:
+    """Plot the medians of a template or of an `assign` result, with like clusters together.
+
+    Each marker runs from its dimmest cluster to its brightest. A new figure grows with the rows.
+    """
+    from scipy.cluster.hierarchy import leaves_list, linkage
+
+    medians = clusters["template_median" if "template_median" in clusters else "median"].to_numpy()
+    # Clusters that compensation threw far below zero must not use up the colours.
+    lowest = np.maximum(medians.min(axis=0), np.minimum(0, np.quantile(medians, 0.1, axis=0)))
+    span = medians.max(axis=0) - lowest
+    scaled = ((medians - lowest) / np.where(span > 0, span, 1)).clip(0, 1)
+    order = leaves_list(linkage(scaled, "average")) if len(scaled) > 1 else np.zeros(1, int)
+    names = [
+        f"{literal(name, 55)} · {number}"
+        for number, name in zip(
+            clusters["cluster"].to_numpy(), clusters["name"].to_numpy(), strict=True
+        )
+    ]
+    if "count" in clusters:
+        counts = clusters["count"].sum("sample").to_numpy()
+        shares = 100 * counts / max(1, counts.sum())
+        names = [f"{name} ({share:.3g}%)" for name, share in zip(names, shares, strict=True)]
+
+    n_rows, n_columns = scaled.shape
+    height = max(3.0, 2 + ROW_INCHES * n_rows)
+    ax = style.axes(ax, 5.5 + COLUMN_INCHES * n_columns, height)
+    image = ax.imshow(
+        scaled[order], style.SEQUENTIAL, aspect="auto", interpolation="nearest", vmin=0, vmax=1
+    )
+    markers = [literal(marker, 20) for marker in clusters["marker"].to_numpy()]
+    ax.set_xticks(range(n_columns), markers, rotation=90, fontsize=style.SMALL)
+    ax.set_yticks(range(n_rows), [names[row] for row in order], fontsize=style.SMALL - 1)
+    ax.tick_params(length=0, labeltop=n_rows > 40)
+    ax.spines[:].set_visible(False)
+    bar = ax.figure.colorbar(image, ax=ax, shrink=min(1, 2 / height), anchor=(0, 1), ticks=[0, 1])
+    bar.set_ticklabels(["dimmest", "brightest"], fontsize=style.SMALL)
+    bar.set_label("Median", fontsize=style.SMALL, labelpad=-25)
+    return ax
+
+
+def _check(what: str, wanted: str, known: list[str]) -> None:
+    if wanted not in known:
+        hint = suggestion(wanted, known)
+        raise InputError(f"There is no {what} {wanted!r}.{hint} Use one of {listing(known)}.")
+
+
+def _contrast(table: pd.DataFrame) -> str:
+    if table.empty:
+        return ""
+    by, reference = table.iloc[0][["by", "reference"]]
+    groups = listing(sorted(set(table["group"])), 3)
+    return literal(f", {groups} against {reference}" if reference else f" per unit of {by}", 50)
+
+
+def _name_dots(ax: Axes, rows: pd.DataFrame, most: int) -> None:
+    """Label the first rows, passing over any whose label would cover another."""
+    taken: list[tuple[float, float]] = []
+    for row in rows.head(20 * most).itertuples():
+        text = literal(f"{row.population} {row.marker}".strip(), 24)
+        x, y = ax.transLimits.transform((row.effect, row.height))
+        if len(taken) < most and all(
+            abs(x - a) > 0.03 + 0.014 * len(text) or abs(y - b) > 0.05 for a, b in taken
+        ):
+            taken.append((x, y))
+            place = {"xytext": (0, 4), "textcoords": "offset points", "ha": "center"}
+            ax.annotate(text, (row.effect, row.height), fontsize=style.SMALL, **place)
+
+
+def _spread_groups(ax: Axes, units: pd.DataFrame, reference: str) -> pd.Series:
+    """Mark each group and its median. Return the dots' places, in batch order within a group."""
+    groups = [reference, *sorted(set(units["by"]) - {reference})]
+    places = range(len(groups))
+    ax.set_xticks(places, [literal(g, 20) for g in groups], rotation=90 if len(groups) > 6 else 0)
+    middles, centres = units.groupby("by")["y"].median()[groups], np.array(places)
+    ax.hlines(middles, centres - 0.35, centres + 0.35, color=style.INK, lw=1.2)
+    turn = units.sort_values(["batch", "subject"]).groupby("by").cumcount() + 0.5
+    offsets = turn / units.groupby("by")["y"].transform("size") - 0.5
+    return units["by"].map(groups.index) + 0.6 * offsets
+
+
+def _scatter_by_batch(ax: Axes, units: pd.DataFrame) -> None:
+    size, batches = 24 if len(units) < 150 else 9, units.groupby("batch")
+    dots = [
+        ax.scatter(part["x"], part["y"], size, lw=0, alpha=0.85, **style.category(index))
+        for index, (_, part) in enumerate(batches)
+    ]
+    if 1 < len(dots) <= MOST_BATCHES_SHOWN:
+        names = [literal(batch, 20) for batch in batches.groups]
+        place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
+        ax.legend(dots, names, title="Batch", fontsize=style.SMALL, **place)

@@ -1,0 +1,1 @@
+"""Tests between groups of subjects, many measurements at a time. Nothing here knows of cells."""
