@@ -1,14 +1,15 @@
 """ΔY: how far a sample's score moves when copies of one cell replace a share of its cells.
 
-Replacement only moves the mean activation, so no cell is run through the network twice.
-Pools are mean activations over the whole sample, (members, filters); `cells` is any part of it.
+Replacement only moves the pool, so no cell is run through the network twice. `pools` is the host
+sample's, (members, filters), and `context` its single row; `cells` need not come from it. With max
+pooling a sample's own cells cannot raise its pool, so they need another host.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from cytoscale.cnn.network import Ensemble, activation_sums, slices
+from cytoscale.cnn.network import NO_CONTEXT, Context, Ensemble, slices
 
 REPLACED_SHARE = 0.05
 
@@ -22,20 +23,30 @@ def probability_change(
     return side * (expit(side * after) - expit(side * before))
 
 
-def _replacement_effect(
+def exact_delta_y(
     ensemble: Ensemble,
     cells: NDArray[np.float32],
     pools: NDArray[np.float64],
     kept: NDArray[np.float64],
-    share: float,
+    share: float = REPLACED_SHARE,
+    context: Context = NO_CONTEXT,
 ) -> NDArray[np.float32]:
-    """Return the members' mean change when each pool becomes `kept` + `share` × activation."""
+    """Return each cell's ΔY, averaged over members, when it overwrites particular cells.
+
+    Those make up `share` of the host, and `kept` holds the pools of all its other cells.
+    """
     total = np.zeros(len(cells))
-    for network, pool, remainder in zip(ensemble, pools, kept, strict=True):
-        before = network.log_odds(pool[:, None])
+    for index, network in enumerate(ensemble):
+        own, rest = context.member(index), kept[index][:, None]
+        change = np.subtract if network.kind == "continuous" else probability_change
+        before = network.linear_score(pools[index][:, None], own)
         for rows in slices(len(cells)):
-            moved = remainder[:, None] + share * network.activations(cells[rows])
-            total[rows] += probability_change(network.log_odds(moved), before)
+            response = network.activations(cells[rows])
+            if network.pooling == "max":
+                moved = np.maximum(rest, response)
+            else:
+                moved = (1 - share) * rest + share * response
+            total[rows] += change(network.linear_score(moved, own), before)
     return (total / len(ensemble)).astype(np.float32)
 
 
@@ -44,19 +55,7 @@ def expected_delta_y(
     cells: NDArray[np.float32],
     pools: NDArray[np.float64],
     share: float = REPLACED_SHARE,
+    context: Context = NO_CONTEXT,
 ) -> NDArray[np.float32]:
-    """Return each cell's ΔY when the cells that it replaces are typical of the sample."""
-    return _replacement_effect(ensemble, cells, pools, (1 - share) * pools, share)
-
-
-def exact_delta_y(
-    ensemble: Ensemble,
-    cells: NDArray[np.float32],
-    pools: NDArray[np.float64],
-    replaced: NDArray[np.float32],
-    n_cells: int,
-) -> NDArray[np.float32]:
-    """Return each cell's ΔY when it overwrites the cells `replaced`, of `n_cells` in the sample."""
-    kept = pools - activation_sums(ensemble, replaced) / n_cells
-    share = len(replaced) / n_cells
-    return _replacement_effect(ensemble, cells, pools, kept, share)
+    """Return each cell's ΔY when the cells that it replaces are typical of the host."""
+    return exact_delta_y(ensemble, cells, pools, pools, share, context)

@@ -1,56 +1,123 @@
-"""A model as a dataset of plain arrays, and what `predict` and `explain` both do with one."""
+"""A model as a dataset of plain arrays, and what `predict` and `explain` both do with one.
 
+Besides its layers, a model records the samples with an outcome that `train` was given:
+
+- `label` (sample): the index in `attrs["classes"]`, or the continuous outcome.
+- `subject`, `checksum` (sample): "" where the sheet names no subject; a hash of the events.
+- `trained` (member, sample): whether the member was fitted, or its epoch chosen, on the sample.
+  Members are usually cross-validation's folds, so each sample has some that never saw its subject.
+- `held_out` (sample): its score from such members only; NaN if there are none.
+
+Attributes: `outcome`; `kind` (binary, classes or continuous); `classes`, with the positive one
+last; `positive` and `negative`, in words; `covariates`; `visits`; `recipe`; `values`.
+"""
+
+from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from cytoscale.cnn.network import Ensemble, Layer, Network, activation_sums
+from cytoscale.cnn.network import Context, Ensemble, Layer, Network, Tally, tally
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor
+from cytoscale.stages.covariates import covariate_matrix, visit_table
 from cytoscale.stages.values import Values
-from cytoscale.store import Block, Store
+from cytoscale.store import Block, Store, column_input
+
+Pools = Mapping[str, NDArray[np.float64]]  # by sample, each (members, filters)
 
 
-def layer_variables(ensemble: Ensemble) -> dict[str, tuple[tuple[str, ...], NDArray]]:
-    """Return `weights_0`, `bias_0` and so on: the cell layers, then the head's, by member."""
-    variables: dict[str, tuple[tuple[str, ...], NDArray]] = {}
-    members = [network.cell_layers + network.head_layers for network in ensemble]
+def networks_dataset(ensemble: Ensemble) -> xr.Dataset:
+    """Return `weights_0`, `bias_0` and so on: the cell layers, the LSTM if any, and the head."""
+    variables: dict[str, Any] = {}
+    members = [
+        (*one.cell_layers, *([one.recurrent] if one.recurrent else []), *one.head_layers)
+        for one in ensemble
+    ]
     for index, layers in enumerate(zip(*members, strict=True)):
-        inputs, outputs = f"unit_{index - 1}" if index else "marker", f"unit_{index}"
+        inputs, outputs = f"input_{index}" if index else "marker", f"unit_{index}"
         weights, biases = zip(*layers, strict=True)
         variables[f"weights_{index}"] = ("member", inputs, outputs), np.stack(weights)
         variables[f"bias_{index}"] = ("member", outputs), np.stack(biases)
-    return variables
+    first = ensemble[0]
+    shape = {
+        "cell_layers": len(first.cell_layers),
+        "head_layers": len(first.head_layers),
+        "recurrent": first.recurrent is not None,
+        "pooling": first.pooling,
+    }
+    return xr.Dataset(variables, attrs={"network": shape, "kind": first.kind})
 
 
 def ensemble_of(model: xr.Dataset) -> list[Network]:
-    recipe = model.attrs["recipe"]
-    depth = len(recipe["cell_widths"])
+    shape = model.attrs["network"]
+    depth, head = shape["cell_layers"], shape["cell_layers"] + shape["recurrent"]
     arrays = [
         (model[f"weights_{index}"].to_numpy(), model[f"bias_{index}"].to_numpy())
-        for index in range(depth + len(recipe["head_widths"]) + 1)
+        for index in range(head + shape["head_layers"])
     ]
     members = [
         tuple(Layer(weights[member], bias[member]) for weights, bias in arrays)
         for member in range(model.sizes["member"])
     ]
-    return [Network(layers[:depth], layers[depth:]) for layers in members]
+    return [
+        Network(
+            layers[:depth],
+            layers[head:],
+            shape["pooling"],
+            model.attrs["kind"],
+            recurrent=layers[depth] if shape["recurrent"] else None,
+        )
+        for layers in members
+    ]
 
 
-def outcome_attrs(model: xr.Dataset) -> dict[str, str]:
-    """Return what the model's scores stand for, which every result made with it repeats."""
-    return {name: model.attrs[name] for name in ("outcome", "positive", "negative")}
+def outcome_attrs(model: xr.Dataset) -> dict[str, Any]:
+    """Return what the model's scores stand for, which every result made with it repeats.
+
+    For a continuous outcome, `positive` is "high" and `negative` "low".
+    """
+    return {key: model.attrs[key] for key in ("outcome", "kind", "classes", "positive", "negative")}
+
+
+def seen_by(store: Store, model: xr.Dataset) -> pd.DataFrame:
+    """Return (the store's samples, members): whether a member saw the sample or its subject."""
+    subjects = store.sheet.get("subject", pd.Series("", store.sheet.index))
+    named = model["subject"].to_numpy() != ""
+    seen = [
+        # By content: in another store a file may have a new id, and an id another file.
+        np.isin(store.contents["checksum"], model["checksum"][trained])
+        | np.isin(subjects, model["subject"][trained & named])
+        for trained in model["trained"].to_numpy()
+    ]
+    return pd.DataFrame(np.transpose(seen), store.sheet.index)
+
+
+def training_record(store: Store, model: xr.Dataset) -> pd.DataFrame:
+    """Return, for each of the store's samples, `in_training` and its `held_out` score or NaN.
+
+    `in_training` is true if any member saw the sample, or another of its subject.
+    """
+    held_out = pd.Series(model["held_out"].to_numpy(), model["checksum"].to_numpy())
+    return pd.DataFrame(
+        {
+            "in_training": seen_by(store, model).any(axis=1),
+            "held_out": held_out.reindex(store.contents["checksum"].to_numpy()).to_numpy(),
+        }
+    )
 
 
 def pool_samples(
     store: Store, values: Values, ensemble: Ensemble, executor: Executor
 ) -> dict[str, NDArray[np.float64]]:
-    """Return the mean activations, (members, filters), of each sample that has usable cells."""
-    work = partial(_sum_block, values, ensemble)
-    found = executor.per_sample("Scoring", work, store.blocks())
-    pools = {sample: sums / count for sample, (sums, count) in sorted(found.items()) if count}
+    """Return the pools, (members, filters), of each sample that has usable cells, by sorted id."""
+    work = partial(_tally_block, values, ensemble)
+    found = executor.per_sample("Scoring", work, store.blocks(), Tally.join)
+    pools = {sample: part.pools for sample, part in sorted(found.items()) if part.n_cells}
     if not pools:
         raise InputError(
             f"No sample in {store.path} has a cell with all of the model's markers. "
@@ -59,6 +126,22 @@ def pool_samples(
     return pools
 
 
-def _sum_block(values: Values, ensemble: Ensemble, block: Block) -> tuple[NDArray[np.float64], int]:
-    cells, _ = values.read(block)
-    return activation_sums(ensemble, cells), len(cells)
+def _tally_block(values: Values, ensemble: Ensemble, block: Block) -> Tally:
+    return tally(ensemble, values.read(block)[0])
+
+
+def context_of(store: Store, model: xr.Dataset, pools: Pools) -> Context:
+    """Return the covariates and other visits of the samples in `pools`, a row each, in order.
+
+    Every kind of model has one. Pass it on as `scores(ensemble, stacked_pools, context)` and
+    `expected_delta_y(..., context=context.take(row))`; record `context_inputs` with the result.
+    """
+    samples, stacked = list(pools), np.stack(list(pools.values()))
+    covariates = covariate_matrix(store, model.attrs["covariates"], samples)
+    return Context.of(stacked, covariates, visit_table(store, model.attrs["visits"], samples))
+
+
+def context_inputs(model: xr.Dataset) -> list[str]:
+    """Return the sheet columns that `context_of` and `seen_by` read, as a result's inputs."""
+    coded = [*model.attrs["covariates"], *filter(None, [model.attrs["visits"]])]
+    return [column_input(name) for name in ("subject", *(each["column"] for each in coded))]

@@ -14,7 +14,7 @@ from cytoscale.kernels.streams import stream
 from cytoscale.schema import Train
 from cytoscale.stages.draws import draw_cells, equal_shares
 from cytoscale.stages.fitted import save_fitted
-from cytoscale.stages.model import layer_variables
+from cytoscale.stages.model import networks_dataset
 from cytoscale.stages.outcomes import Outcome, binary_outcome
 from cytoscale.stages.values import Values, choose_values
 from cytoscale.store import Draft, Store, column_input, result_id
@@ -37,14 +37,21 @@ def run(store: Store, options: Train, executor: Executor) -> xr.Dataset:
         ensemble = executor.map("Training", work, range(recipe.members))
         return xr.Dataset(
             {
-                **layer_variables(ensemble),
+                **networks_dataset(ensemble),
+                "subject": ("sample", store.sheet.get("subject", column.str[:0])[samples]),
+                "trained": (("member", "sample"), np.ones((len(ensemble), len(samples)), bool)),
+                "held_out": ("sample", np.full(len(samples), np.nan)),
                 "gain_sd": ("marker", data.gain_sd),
                 "label": ("sample", data.outcomes),
                 "checksum": ("sample", store.contents["checksum"].sel(sample=samples).to_numpy()),
             },
             coords={"marker": values.markers, "sample": samples},
             attrs={
+                **networks_dataset(ensemble).attrs,
                 "verb": "train",
+                "classes": [outcome.negative, outcome.positive],
+                "covariates": [],
+                "visits": None,
                 "outcome": outcome.column,
                 "positive": outcome.positive,
                 "negative": outcome.negative,

@@ -4,12 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 import cytoscale
 from cytoscale.cnn.network import Layer, Network
 from cytoscale.fcs import Channel, write_fcs
-from cytoscale.stages.model import layer_variables
+from cytoscale.stages.model import networks_dataset
 from cytoscale.stages.values import choose_values
 from cytoscale.store import Store, save_bundle
 
@@ -54,20 +53,21 @@ def naive_score(ensemble, cells):
     return np.mean(probabilities)
 
 
-def save_model(ensemble, cohort, path, trained_on=()):
+def save_model(ensemble, cohort, path, trained_on=(), **attrs):
     """Save networks as a model of the cohort's raw values."""
     store = Store(cohort.path)
     values = choose_values(store, "raw")
-    recipe = {
-        "cell_widths": [len(layer.bias) for layer in ensemble[0].cell_layers],
-        "head_widths": [len(layer.bias) for layer in ensemble[0].head_layers[:-1]],
-    }
     checksums = store.contents["checksum"].to_series()[list(trained_on)].to_numpy(str)
-    about = {"verb": "train", "outcome": "status", "positive": "case", "negative": "healthy"}
-    model = xr.Dataset(
-        {**layer_variables(ensemble), "checksum": ("sample", checksums)},
-        attrs=about | {"recipe": recipe, "values": values.provenance()},
+    subjects = store.sheet.get("subject", pd.Series("", store.sheet.index))[list(trained_on)]
+    model = networks_dataset(ensemble).assign(
+        checksum=("sample", checksums),
+        subject=("sample", subjects.to_numpy(str)),
+        trained=(("member", "sample"), np.ones((len(ensemble), len(checksums)), bool)),
+        held_out=("sample", np.full(len(checksums), np.nan)),
     )
+    model.attrs |= {"verb": "train", "outcome": "status", "values": values.provenance()}
+    model.attrs |= {"positive": "case", "negative": "healthy", "classes": ["healthy", "case"]}
+    model.attrs |= {"covariates": [], "visits": None} | attrs
     save_bundle(model, path)
     return path
 

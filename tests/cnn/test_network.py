@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cytoscale.cnn.delta_y import exact_delta_y, expected_delta_y, probability_change
-from cytoscale.cnn.network import activation_sums, scores
+from cytoscale.cnn.network import scores, tally
 from tests.cnn.networks import naive_score, random_network
 
 seeds = st.integers(0, 2**32 - 1)
@@ -21,7 +21,7 @@ def test_scores_from_block_sums_match_a_naive_pass(seed, n_cells, where, depth, 
     ensemble, cells = drawn(seed, n_cells, cell_widths=[5] * depth, head_widths=[4] * head_depth)
     blocks = np.split(cells, [int(where * n_cells)])
 
-    pools = sum(activation_sums(ensemble, block) for block in blocks) / n_cells
+    pools = tally(ensemble, blocks[0]).join(tally(ensemble, blocks[1])).pools
 
     assert scores(ensemble, pools[None]) == pytest.approx(naive_score(ensemble, cells), abs=1e-5)
 
@@ -35,8 +35,8 @@ def test_exact_delta_y_matches_brute_force_replacement(seed, n_cells, share):
         for cell in cells
     ] - naive_score(ensemble, cells)
 
-    pools = activation_sums(ensemble, cells) / n_cells
-    found = exact_delta_y(ensemble, cells, pools, cells[:n_replaced], n_cells)
+    pools, kept = tally(ensemble, cells).pools, tally(ensemble, cells[n_replaced:]).pools
+    found = exact_delta_y(ensemble, cells, pools, kept, n_replaced / n_cells)
 
     np.testing.assert_allclose(found, brute_force, atol=1e-5)
 
@@ -46,7 +46,7 @@ def test_expected_delta_y_is_the_effect_of_a_twentieth_of_copies():
     rows = [0, 2047, 2048, len(cells) - 1]
     diluted = [naive_score(ensemble, np.vstack([cells, [cells[row]] * 250])) for row in rows]
 
-    found = expected_delta_y(ensemble, cells, activation_sums(ensemble, cells) / len(cells))
+    found = expected_delta_y(ensemble, cells, tally(ensemble, cells).pools)
 
     assert np.abs(found[rows]).max() > 1e-4
     np.testing.assert_allclose(found[rows], diluted - naive_score(ensemble, cells), atol=1e-7)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cytoscale.cnn.network import activation_sums
+from cytoscale.cnn.network import tally
 from cytoscale.cnn.population import find_population
 from cytoscale.cnn.rules import find_rule, in_words, inside
 from cytoscale.cnn.tree import Term, fit_tree
@@ -79,7 +79,7 @@ def test_cutoffs_follow_each_batch_even_where_scores_are_saturated():
         bright = rng.random((4000, 3)) < [share, 0.7, 0.5]
         draws[batch] = rng.normal(0.7 + 2.4 * bright + shift, 0.35).astype(np.float32)
         truths[batch] = bright[:, 0] & ~bright[:, 1]
-    pools = np.stack([activation_sums(ensemble, draw) / len(draw) for draw in draws.values()])
+    pools = np.stack([tally(ensemble, draw).pools for draw in draws.values()])
 
     found = find_population(ensemble, pools, draws)
 

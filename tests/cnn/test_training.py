@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from cytoscale.cnn.network import activation_sums, scores
+from cytoscale.cnn.network import scores, tally
 from cytoscale.cnn.recipe import GAIN_MARGIN, Batches, Recipe, draw_batches, training_set
 
 # Markers on very different scales, and one that is constant.
@@ -77,7 +77,7 @@ def model(data):
 
 def numpy_scores(model, pools):
     ensemble = [model.folded()]
-    return scores(ensemble, np.stack([activation_sums(ensemble, p) / len(p) for p in pools]))
+    return scores(ensemble, np.stack([tally(ensemble, p).pools for p in pools]))
 
 
 def test_numpy_inference_agrees_with_keras(model):
