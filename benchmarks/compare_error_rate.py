@@ -61,7 +61,7 @@ def null_designs(batches: pd.Series, rng: np.random.Generator) -> dict[str, Desi
     return {
         "shuffled": Design(even, "a", subjects, batches),
         "80/20 over batches": Design(skewed, "a", subjects, batches),
-        "80/20, batch ignored (must fail)": Design(skewed, "a", subjects),
+        "80/20, batch ignored": Design(skewed, "a", subjects),
         "80/20, replicates": replicated(spanning=False),
         "80/20, replicates across batches": replicated(spanning=True),
         "80/20, covariate": Design(skewed, "a", subjects, batches, (age,)),

@@ -1,5 +1,7 @@
 """Figures of clusters, and of their comparison between groups."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -117,7 +119,7 @@ def cluster_heatmap(clusters: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     scaled = ((medians - lowest) / np.where(span > 0, span, 1)).clip(0, 1)
     order = leaves_list(linkage(scaled, "average")) if len(scaled) > 1 else np.zeros(1, int)
     names = [
-        f"{literal(name, 55)} · {number}"
+        f"{literal(name, 55)}  [{number}]"
         for number, name in zip(
             clusters["cluster"].to_numpy(), clusters["name"].to_numpy(), strict=True
         )
@@ -168,7 +170,11 @@ def _name_dots(ax: Axes, rows: pd.DataFrame, most: int) -> None:
             abs(x - a) > 0.03 + 0.014 * len(text) or abs(y - b) > 0.05 for a, b in taken
         ):
             taken.append((x, y))
-            place = {"xytext": (0, 4), "textcoords": "offset points", "ha": "center"}
+            place: dict[str, Any] = {
+                "xytext": (0, 4),
+                "textcoords": "offset points",
+                "ha": "center",
+            }
             ax.annotate(text, (row.effect, row.height), fontsize=style.SMALL, **place)
 
 
@@ -192,5 +198,5 @@ def _scatter_by_batch(ax: Axes, units: pd.DataFrame) -> None:
     ]
     if 1 < len(dots) <= MOST_BATCHES_SHOWN:
         names = [literal(batch, 20) for batch in batches.groups]
-        place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
+        place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
         ax.legend(dots, names, title="Batch", fontsize=style.SMALL, **place)

@@ -133,10 +133,14 @@ def _by_unit(found: xr.Dataset, totals: pd.Series, design: Design, options: Comp
     shares = log_shares(counts, totals[design.by.index].to_numpy())
     medians = trusted_medians(found["median"].to_numpy(), counts, options.min_cells)
     pooled = design.pool(medians.reshape(len(medians), -1)).reshape(-1, *medians.shape[1:])
-    return found.drop_dims("sample").assign(
-        log2_share=(("unit", "population"), design.pool(shares)),
-        median=(("unit", "population", "marker"), pooled.astype(np.float32)),
-        **{name: ("unit", column.tolist()) for name, column in design.units.items()},
+    labels = {name: ("unit", column.tolist()) for name, column in design.units.items()}
+    return (
+        found.drop_dims("sample")
+        .assign(labels)
+        .assign(
+            log2_share=(("unit", "population"), design.pool(shares)),
+            median=(("unit", "population", "marker"), pooled.astype(np.float32)),
+        )
     )
 
 

@@ -75,4 +75,5 @@ def _count_block(
 
 
 def _summarise(grids: dict[str, Grid], sample: str, tally: tuple) -> tuple[NDArray, NDArray]:
-    return tally[0], medians(*tally, *grids[sample])
+    counts, histograms = tally
+    return counts, medians(counts, histograms, *grids[sample])

@@ -147,7 +147,7 @@ class Design:
     @cached_property
     def _uneven(self) -> NDArray[np.bool_]:
         """Whether each unit's replicates differ in batch or in a covariate."""
-        return self._mean(np.abs(within(self._sample_nuisance, self.unit_of))).any(axis=1)
+        return self._mean(np.abs(within(self._sample_nuisance, self.unit_of))).max(axis=1) > 0
 
     def _mean(self, values: NDArray) -> NDArray[np.float64]:
         return pd.DataFrame(values, dtype=float).groupby(self.unit_of).mean().to_numpy()

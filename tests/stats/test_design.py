@@ -15,7 +15,7 @@ def test_shuffled_labels_rarely_give_a_discovery_in_any_design():
     values = pd.DataFrame(np.hstack([rng.normal(size=(40, 30)) + shifts, sparse]), batches.index)
     rates = error_rates(values, batches, shuffles=40, seed=0)["any_discovery"]
 
-    assert rates.pop("80/20, batch ignored (must fail)") > 0.9
+    assert rates.pop("80/20, batch ignored") > 0.9
     assert rates.max() <= 0.15
     assert rates.mean() <= 0.06
 
