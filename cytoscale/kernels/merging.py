@@ -1,8 +1,9 @@
 """Grouping a mixture's components into clusters.
 
-A population that stands apart and has one mode is one cluster, whatever its shape. Where cells
-form a continuum no boundary is natural, so only components that nearly coincide are joined, and
-the clusters stay fine enough to follow any gate.
+A population that stands apart and has one mode is one cluster, whatever its shape. So is one
+that touches others but is plainly Gaussian. Elsewhere cells form a continuum in which no boundary
+is natural, so only components that nearly coincide are joined, and the clusters stay fine enough
+to follow any gate.
 """
 
 import numpy as np
@@ -13,10 +14,10 @@ from cytoscale.kernels.mixture import Mixture, log_densities, posteriors, prepar
 from cytoscale.kernels.modes import Resolution, strongest_valley
 
 # Overlap is the share of the smaller group's cells that the other group could claim. Two equal
-# Gaussians overlap by 0.03 when 4 sd apart, and by 0.3 when 1.5 sd apart.
-APART = 0.04
-COINCIDING = 0.3
+# Gaussians overlap by 0.003 when 6 sd apart, by 0.06 when 3.5 sd apart and by 0.3 at 1.5 sd.
+APART, ADJACENT, COINCIDING = 0.005, 0.06, 0.3
 PEAK_HEIGHT = 1.0  # in log density, above the lowest point on the way to a larger group
+SHAPELESS = 0.03  # in log density per cell, gained over one Gaussian
 
 
 def merge(
@@ -26,15 +27,35 @@ def merge(
     shares = posteriors(prepare(mixture), sample.cells)
     overlaps = ((shares.T * sample.weights) @ shares).astype(float)
     cluster_of = _join(overlaps, COINCIDING, as_sizes_grow=False)
-    group_of = _adopt_tails(mixture, overlaps, _join(overlaps, APART, as_sizes_grow=True))
-    for group in np.unique(group_of):
-        inside = group_of == group
-        if len(np.unique(cluster_of[inside])) > 1:
+    for least in (APART, ADJACENT):
+        group_of = _adopt_tails(mixture, overlaps, _join(overlaps, least, as_sizes_grow=True))
+        for group in np.unique(group_of):
+            inside = group_of == group
+            if len(np.unique(cluster_of[inside])) == 1:
+                continue
+            part = Mixture(*(array[inside] for array in mixture))
             members = sample.within(shares[:, inside].sum(axis=1))
-            if strongest_valley(*members, resolution, rng, mixture.means[inside]) is None:
-                cluster_of[inside] = cluster_of[inside].min()
+            if least == ADJACENT and not _is_gaussian(part, members, resolution):
+                continue
+            if strongest_valley(*members, resolution, rng, part.means) is None:
+                cluster_of[np.isin(cluster_of, cluster_of[inside])] = cluster_of[inside].min()
+    cluster_of = np.unique(cluster_of, return_inverse=True)[1]
     ranks = np.argsort(np.argsort(-np.bincount(cluster_of, mixture.weights), kind="stable"))
     return ranks[cluster_of]
+
+
+def _is_gaussian(part: Mixture, members: Weighted, resolution: Resolution) -> bool:
+    """Tell whether these components describe their cells no better than one Gaussian does."""
+    cells, weights = members
+    one = Mixture(*(np.array([x]) for x in members.gaussian(1, resolution.noise**2)))
+    many, single = (
+        log_densities(prepare(m._replace(weights=m.weights / m.weights.sum())), cells)
+        for m in (part, one)
+    )
+    luck = (
+        len(part.weights) * (cells.shape[1] + 2) ** 2 / 4 * (weights @ weights) / weights.sum() ** 2
+    )
+    return np.average(many - single, weights=weights) < SHAPELESS + luck
 
 
 def _join(overlaps: NDArray, least: float, as_sizes_grow: bool) -> NDArray[np.int64]:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytoscale.kernels import em
+from cytoscale.kernels.clumps import FEWEST_CELLS, find_clumps
 from cytoscale.kernels.em import Weighted
 from cytoscale.kernels.merging import merge
 from cytoscale.kernels.mixture import Mixture, Scorer, log_densities, posteriors, prepare, tiles
@@ -22,11 +23,7 @@ from cytoscale.kernels.transform import Transform
 ROUNDS = 3
 ITERATIONS = 15
 RIDGE = 0.2  # of a marker's variance within k-means cells
-FEWEST_CELLS = 15  # of a component
 BADLY_FITTED = 0.05  # the share of cells, by lowest density, among which clumps are sought
-CANDIDATES = 60
-MOST_NEW = 20  # in a round
-LEAST_GAIN = 4.0  # in log density, per cell of a new component
 
 
 class Sampler(NamedTuple):
@@ -133,7 +130,7 @@ def _start(
     n_cells, n_markers = sample.cells.shape
     n_components = min(n_components, n_cells // (5 * n_markers + 20) + 1)
     spreads = em.spread(sample.cells)
-    units = np.maximum(spreads, np.median(spreads))  # so that a blank marker is not inflated
+    units = np.maximum(spreads, np.median(spreads) / 2)  # so that a blank marker is not inflated
     parts = []
     for cells, _ in _pieces(sample, resolution, rng, n_cells // n_components):
         share = len(cells) / n_cells
@@ -180,24 +177,9 @@ def _ranks(scorer: Scorer, sample: Weighted) -> tuple[NDArray[np.float32], NDArr
 def _with_clumps(
     mixture: Mixture, sample: Weighted, prior: em.Prior, rng: np.random.Generator
 ) -> Mixture:
-    """Add components for the clumps of badly fitted cells that they would explain far better."""
-    before, ranks = _ranks(prepare(mixture), sample)
-    worst, n_markers = ranks < BADLY_FITTED, len(prior.ridge)
-    cells, weights, before = sample.cells[worst], sample.weights[worst], before[worst]
-    n_candidates = min(CANDIDATES, len(cells) // (2 * FEWEST_CELLS))
-    if not n_candidates:
+    densities, ranks = _ranks(prepare(mixture), sample)
+    worst, total = ranks < BADLY_FITTED, sample.weights.sum(dtype=float)
+    if worst.sum() < 2 * FEWEST_CELLS:
         return mixture
-    found = em.initial(cells, n_candidates, prior.ridge, rng)
-    found = em.iterate(found, partial(em.moments, cells=cells), prior, ITERATIONS)
-
-    shares = posteriors(prepare(found), cells)
-    counts, sizes = shares.sum(axis=0), weights @ shares
-    found = found._replace(weights=sizes.astype(float) / sample.weights.sum(dtype=float))
-    gains = (log_densities(prepare(found), cells) - before).clip(-50, 50) @ shares / counts
-    # A Gaussian fitted to few cells gains about this much by chance.
-    luck = (n_markers + n_markers**2 / 4 * counts / (counts + prior.strength) + 20) / counts
-    best = np.argsort(luck - gains)[:MOST_NEW]
-    best = best[((gains - luck)[best] > LEAST_GAIN) & (counts[best] >= FEWEST_CELLS)]
-    return Mixture(
-        *(np.concatenate([old, new[best]]) for old, new in zip(mixture, found, strict=True))
-    )
+    found = find_clumps(sample.within(worst), densities[worst], total, prior, rng)
+    return Mixture(*map(np.concatenate, zip(mixture, found, strict=True)))
