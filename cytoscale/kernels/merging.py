@@ -29,13 +29,15 @@ def merge(
     cluster_of = _join(overlaps, COINCIDING, as_sizes_grow=False)
     for least in (APART, ADJACENT):
         group_of = _adopt_tails(mixture, overlaps, _join(overlaps, least, as_sizes_grow=True))
+        if least == ADJACENT:
+            group_of = _nearest_groups(mixture, group_of)
         for group in np.unique(group_of):
             inside = group_of == group
             if len(np.unique(cluster_of[inside])) == 1:
                 continue
             part = Mixture(*(array[inside] for array in mixture))
             members = sample.within(shares[:, inside].sum(axis=1))
-            if least == ADJACENT and not _is_gaussian(part, members, resolution):
+            if least == ADJACENT and not _is_gaussian(part, members):
                 continue
             if strongest_valley(*members, resolution, rng, part.means) is None:
                 cluster_of[np.isin(cluster_of, cluster_of[inside])] = cluster_of[inside].min()
@@ -44,10 +46,29 @@ def merge(
     return ranks[cluster_of]
 
 
-def _is_gaussian(part: Mixture, members: Weighted, resolution: Resolution) -> bool:
+def _pooled(mixture: Mixture, group_of: NDArray) -> Mixture:
+    """Return one Gaussian for each group, with the moments of its components."""
+    membership = (group_of == np.unique(group_of)[:, None]) * mixture.weights
+    weights = membership.sum(axis=1)
+    membership /= weights[:, None]
+    means = membership @ mixture.means
+    gaps = mixture.means - means[:, None]
+    between = (gaps * membership[:, :, None]).mT @ gaps
+    return Mixture(weights, means, np.tensordot(membership, mixture.covariances, 1) + between)
+
+
+def _nearest_groups(mixture: Mixture, group_of: NDArray) -> NDArray[np.int64]:
+    """Straighten the borders between groups, as if each were Gaussian."""
+    for _ in range(3):
+        scorer = prepare(_pooled(mixture, group_of))
+        group_of = posteriors(scorer, mixture.means.astype(np.float32)).argmax(axis=1)
+    return group_of
+
+
+def _is_gaussian(part: Mixture, members: Weighted) -> bool:
     """Tell whether these components describe their cells no better than one Gaussian does."""
     cells, weights = members
-    one = Mixture(*(np.array([x]) for x in members.gaussian(1, resolution.noise**2)))
+    one = _pooled(part, np.zeros(len(part.weights), int))
     many, single = (
         log_densities(prepare(m._replace(weights=m.weights / m.weights.sum())), cells)
         for m in (part, one)

@@ -30,11 +30,20 @@ def resolution_of(cells: NDArray[np.float32], transform: Transform) -> Resolutio
     counts = np.stack([(cells == end).sum(axis=0) for end in ends])
     piles = np.where(counts > max(5, len(cells) / 1000), ends, np.float32(np.nan))
     spreads = spread(cells)
-    steps = [np.diff(np.unique(column)) for column in cells[:20_000].T]
-    noise = np.maximum(spreads / 100, [np.median(s) if len(s) > 8 else 0 for s in steps])
+    noise = np.maximum(spreads / 100, [_lattice_step(column) for column in cells.T])
     units = np.where([scale.kind == "none" for scale in transform.scales], spreads, 1)
     piled = np.isfinite(piles).any(axis=0)
     return Resolution(np.maximum(noise, PILE_NOISE * units * piled), piles)
+
+
+def _lattice_step(values: NDArray[np.float32]) -> float:
+    """Return the spacing of values that are counts, where it is wide; near 0 for other values."""
+    levels, counts = np.unique(values, return_counts=True)
+    if len(levels) < 8:
+        return 0
+    return float(
+        np.quantile(np.diff(levels)[1:], 0.95, method="inverted_cdf", weights=counts[1:-1])
+    )
 
 
 def strongest_valley(
