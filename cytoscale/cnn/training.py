@@ -1,123 +1,139 @@
-"""Training of one network in TensorFlow. Importing this module takes seconds."""
+"""The loss and its gradient, in TensorFlow. Importing this module takes seconds.
+
+A step keeps no state, so all threads and fits share one compilation of it. Values are laid out as
+(units, items): with the long axis last, the compiler vectorises over cells, not a few filters.
+"""
 
 import os
-from itertools import pairwise
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cytoscale.cnn.network import POOL_FLOOR, Layer, Network
-from cytoscale.cnn.recipe import Batches, Recipe, TrainingSet, draw_batches
+from cytoscale.cnn.architecture import MEMORY_UNITS, NORM_EPSILON, Architecture, Weights
+from cytoscale.cnn.network import POOL_FLOOR
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
-os.environ["KERAS_BACKEND"] = "tensorflow"
+# A task has one thread, so that the workers bound the cores in use and cannot change a sum.
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 
-import keras
 import tensorflow as tf
 
-STEPS_PER_CALL = 50
+
+class Batch(NamedTuple):
+    """What a step reads besides the weights and the bags."""
+
+    centre: NDArray[np.float32]  # (markers,)
+    scale: NDArray[np.float32]
+    gains: NDArray[np.float32]  # (markers, bags), in standard deviations
+    attended: NDArray[np.bool_]  # (examples, visits)
+    covariates: NDArray[np.float32]  # (examples, covariates), standardised
+    targets: NDArray[np.float32]  # (examples,), standardised if continuous
 
 
-class NormalisedLinear(keras.layers.Layer):
-    """A linear map and batch normalisation, on values laid out as (units, items).
-
-    With the long axis last, the compiler vectorises over cells rather than over a few filters.
-    """
-
-    def __init__(self, inputs: int, outputs: int, rng: np.random.Generator, offset: float = 0):
-        super().__init__()
-        limit = np.sqrt(6 / (inputs + outputs))
-        self.kernel = keras.Variable(rng.uniform(-limit, limit, (outputs, inputs)), dtype="float32")
-        self.norm = keras.layers.BatchNormalization(
-            axis=0, momentum=0.9, beta_initializer=keras.initializers.Constant(offset)
-        )
-        self.norm.build((outputs, None))
-
-    def call(self, values: tf.Tensor, training: bool = False) -> tf.Tensor:
-        return self.norm(tf.matmul(self.kernel, values), training=training)
-
-    def folded(self) -> Layer:
-        norm = self.norm
-        variables = self.kernel, norm.gamma, norm.beta, norm.moving_mean, norm.moving_variance
-        kernel, gamma, beta, mean, variance = (v.numpy().astype(np.float64) for v in variables)
-        stretch = gamma / np.sqrt(variance + norm.epsilon)
-        return Layer(kernel.T * stretch, beta - mean * stretch)
+class Step(NamedTuple):
+    loss: float
+    gradient: NDArray[np.float32]
+    statistics: list[NDArray[np.float32]]  # each normalisation's mean and variance, (2, units)
 
 
-class CellNetwork(keras.Model):
-    """Maps bags of cells, (markers, samples, cells), to each sample's log odds."""
-
-    def __init__(self, data: TrainingSet, recipe: Recipe, rng: np.random.Generator):
-        super().__init__()
-        self.centre, self.scale = data.centre, data.scale
-        widths = [len(data.centre), *recipe.cell_widths, *recipe.head_widths, 1]
-        depth = len(recipe.cell_widths)
-        layers = [
-            NormalisedLinear(inputs, outputs, rng, -recipe.selectivity if place == depth else 0)
-            for place, (inputs, outputs) in enumerate(pairwise(widths), start=1)
-        ]
-        self.cell_layers, self.head_layers = layers[:depth], layers[depth:]
-        self.built = True
-
-    def call(self, bags: tf.Tensor, training: bool = False) -> tf.Tensor:
-        n_markers, n_samples, n_cells = bags.shape
-        values = (tf.reshape(bags, (n_markers, -1)) - self.centre[:, None]) / self.scale[:, None]
-        for layer in self.cell_layers:
-            values = tf.nn.relu(layer(values, training=training))
-        pools = tf.reduce_mean(tf.reshape(values, (-1, n_samples, n_cells)), axis=2)
-        values = tf.math.log(pools + POOL_FLOOR)
-        for layer in self.head_layers[:-1]:
-            values = tf.nn.relu(layer(values, training=training))
-        return self.head_layers[-1](values, training=training)[0]
-
-    def marker_spread(self) -> tf.Tensor:
-        """Return the first filters' mean L1 norm, which is least when each reads one marker."""
-        # At unit length, or shrinking all weights would do: batch normalisation undoes that.
-        directions = tf.math.l2_normalize(self.cell_layers[0].kernel, axis=1)
-        return tf.reduce_mean(tf.reduce_sum(tf.abs(directions), axis=1))
-
-    def folded(self) -> Network:
-        first, *rest = (layer.folded() for layer in self.cell_layers)
-        return Network(
-            cell_layers=(first.after_scaling(self.centre, self.scale), *rest),
-            head_layers=tuple(layer.folded() for layer in self.head_layers),
-        )
+def step(shape: Architecture, vector: NDArray, bags: NDArray[np.float32], batch: Batch) -> Step:
+    """Differentiate the loss on bags (markers, examples × visits, cells) from `bags.batches`."""
+    # Copying the bags would take longer than the step.
+    shared = tf.experimental.dlpack.from_dlpack(bags.__dlpack__())
+    loss, gradient, statistics = _compiled(shape)(vector, shared, batch)
+    return Step(float(loss), gradient.numpy(), [moments.numpy() for moments in statistics])
 
 
-def augmented_bags(cells: tf.Tensor, batch: Batches, scale: tf.Tensor, bag_size: int) -> tf.Tensor:
-    """Return one step's bags, (markers, samples, cells), each with its own gain per marker."""
-    rows = (batch.offsets[:, None] + tf.range(bag_size)) % batch.sizes[:, None]
-    bags = tf.transpose(tf.gather(cells, batch.starts[:, None] + rows), (2, 0, 1))
-    # On a compressed scale, a change of gain shifts bright values alike and leaves zero alone.
-    unit = scale[:, None, None]
-    return bags + batch.gains[:, :, None] * unit * tf.tanh(bags / unit)
-
-
-def fit(data: TrainingSet, recipe: Recipe, rng: np.random.Generator) -> CellNetwork:
-    """Train one network. All its randomness comes from `rng`, so threads may call this at once."""
-    model = CellNetwork(data, recipe, rng)
-    # The rate ends at zero, which also lets the running statistics catch up with the weights.
-    rate = keras.optimizers.schedules.CosineDecay(recipe.learning_rate, recipe.steps)
-    optimiser = keras.optimizers.AdamW(rate, weight_decay=recipe.weight_decay)
-    optimiser.build(model.trainable_variables)
-
+@cache
+def _compiled(shape: Architecture) -> Callable:
     @tf.function(jit_compile=True, autograph=False)
-    def take_steps(cells: tf.Tensor, batches: Batches, n_steps: tf.Tensor) -> None:
-        def step(index: tf.Tensor) -> tuple[tf.Tensor]:
-            batch = Batches(*(choices[index] for choices in batches))
-            bags = augmented_bags(cells, batch, data.scale, recipe.bag_size)
-            with tf.GradientTape() as tape:
-                log_odds = model(bags, training=True)
-                losses = tf.nn.sigmoid_cross_entropy_with_logits(batch.outcomes, log_odds)
-                loss = tf.reduce_mean(losses) + recipe.sparsity * model.marker_spread()
-            optimiser.apply(tape.gradient(loss, model.trainable_variables))
-            return (index + 1,)
+    def differentiate(vector: tf.Tensor, bags: tf.Tensor, batch: Batch) -> tuple:
+        with tf.GradientTape() as tape:
+            tape.watch(vector)
+            layers, forward = shape.unpack(vector, tf.reshape), _Forward(shape, batch)
+            loss = _loss(shape, forward(layers, bags), batch.targets)
+            penalised = loss + shape.sparsity * _marker_spread(layers[0].kernel)
+        return loss, tape.gradient(penalised, vector), forward.statistics
 
-        tf.while_loop(lambda index: index < n_steps, step, (0,))
+    return differentiate
 
-    cells = tf.constant(data.cells)
-    for done in range(0, recipe.steps, STEPS_PER_CALL):
-        # Always a full draw, because another shape would be compiled anew.
-        batches = draw_batches(data, recipe.batch_size, STEPS_PER_CALL, rng)
-        take_steps(cells, batches, tf.constant(min(STEPS_PER_CALL, recipe.steps - done)))
-    return model
+
+class _Forward:
+    """One pass from bags to outputs, which notes the statistics that it normalises by."""
+
+    def __init__(self, shape: Architecture, batch: Batch) -> None:
+        self.shape, self.batch = shape, batch
+        self.statistics: list[tf.Tensor] = []
+
+    def __call__(self, layers: list[Weights], bags: tf.Tensor) -> tf.Tensor:
+        values, head = self.pooled(layers[: self.shape.depth], bags), layers[self.shape.depth :]
+        if self.shape.frozen:
+            values = tf.stop_gradient(values)
+        if self.shape.visits > 1:
+            values = self.remembered(head.pop(0), values)
+        values = tf.concat([values, tf.transpose(self.batch.covariates)], axis=0)
+        for layer in head[:-1]:
+            values = tf.nn.relu(self.mapped(layer, values))
+        return self.mapped(head[-1], values)
+
+    def pooled(self, layers: list[Weights], bags: tf.Tensor) -> tf.Tensor:
+        centre, scale, gains = self.batch[:3]
+        if self.shape.augmented:
+            # On a compressed scale, gain shifts bright values alike and leaves zero alone.
+            unit = scale[:, None, None]
+            bags += gains[:, :, None] * unit * tf.tanh(bags / unit)
+        # Standardising the kernel spares a pass over the cells.
+        kernel = layers[0].kernel / scale
+        first = layers[0]._replace(kernel=kernel, bias=layers[0].bias - kernel @ centre[:, None])
+        values = tf.reshape(bags, (bags.shape[0], -1))
+        for layer in first, *layers[1:]:
+            values = tf.nn.relu(self.mapped(layer, values))
+        pool = tf.reduce_max if self.shape.pooling == "max" else tf.reduce_mean
+        pools = pool(tf.reshape(values, (-1, *bags.shape[1:])), axis=2)
+        return tf.math.log(pools + POOL_FLOOR) if self.shape.pooling == "log-mean" else pools
+
+    def remembered(self, lstm: Weights, pools: tf.Tensor) -> tf.Tensor:
+        mean, inverse_sd = self.moments(pools)
+        series = tf.reshape((pools - mean) * inverse_sd, (-1, *self.batch.attended.shape))
+        state = memory = tf.zeros((MEMORY_UNITS, series.shape[1]))
+        for visit in range(self.shape.visits):
+            gates = self.mapped(lstm, tf.concat([series[:, :, visit], state], axis=0))
+            enter, keep, candidate, show = tf.split(gates, 4)
+            updated = tf.sigmoid(keep) * memory + tf.sigmoid(enter) * tf.tanh(candidate)
+            attended = self.batch.attended[:, visit]
+            memory = tf.where(attended, updated, memory)
+            state = tf.where(attended, tf.sigmoid(show) * tf.tanh(updated), state)
+        return state
+
+    def mapped(self, layer: Weights, values: tf.Tensor) -> tf.Tensor:
+        product = layer.kernel @ values
+        if not layer.gamma.shape[1]:
+            return product + layer.bias
+        mean, inverse_sd = self.moments(product, layer.bias)
+        stretch = layer.gamma * inverse_sd
+        return product * stretch + (layer.beta - mean * stretch)
+
+    def moments(self, values: tf.Tensor, bias: tf.Tensor = 0.0) -> tuple[tf.Tensor, tf.Tensor]:
+        """Normalising takes a bias away again, so it shows in the noted mean alone."""
+        mean, variance = tf.nn.moments(values, [1], keepdims=True)
+        self.statistics.append(tf.stack([mean + bias, variance])[:, :, 0])
+        return mean, tf.math.rsqrt(variance + NORM_EPSILON)
+
+
+def _loss(shape: Architecture, outputs: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    if shape.kind == "classes":
+        classes, logits = tf.cast(targets, tf.int32), tf.transpose(outputs)
+        return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(classes, logits))
+    if shape.kind == "binary":
+        return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(targets, outputs[0]))
+    return tf.reduce_mean((outputs[0] - targets) ** 2)
+
+
+def _marker_spread(kernel: tf.Tensor) -> tf.Tensor:
+    """Return the first filters' mean L1 norm, which is least when each reads one marker."""
+    # At unit length, or shrinking all weights would do: batch normalisation undoes that.
+    return tf.reduce_mean(tf.reduce_sum(tf.abs(tf.math.l2_normalize(kernel, axis=1)), axis=1))

@@ -1,12 +1,15 @@
 """A sheet column as an outcome to train on."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from cytoscale.cnn.network import Kind
 from cytoscale.errors import InputError, listing, suggestion
+from cytoscale.stages.covariates import as_numbers
 
 FEWEST_PER_CLASS = 3
+MOST_NUMBERED_CLASSES = 5
 POSITIVE_WORDS = {
     *("1", "yes", "y", "true", "positive", "pos", "+"),
     *("case", "patient", "disease", "diseased", "infected"),
@@ -18,34 +21,58 @@ NEGATIVE_WORDS = {
 
 
 class Outcome(NamedTuple):
-    """The two classes of a column, and each sample's class: 1 for `positive`."""
+    """A column's classes, the positive one last, and each sample's place in them or its number."""
 
     column: str
-    positive: str
-    negative: str
+    kind: Kind
+    classes: list[str]
     labels: pd.Series
 
+    def attrs(self) -> dict[str, Any]:
+        *others, positive = self.classes or ["low", "high"]
+        about = {"outcome": self.column, "kind": self.kind, "classes": self.classes}
+        return about | {"positive": positive, "negative": " or ".join(others)}
 
-def binary_outcome(column: pd.Series, positive: str | None) -> Outcome:
-    """Read a column of text as two classes. Blanks are left out, and samples sorted by id."""
+
+def read_outcome(column: pd.Series, positive: str | None, kind: str | None = None) -> Outcome:
+    """Read a column of text as classes or numbers. Blanks are left out, and ids are sorted."""
     known = column[column != ""].sort_index()
-    classes = sorted(set(known))
-    if len(classes) != 2:
-        found = f"{len(classes)} ({listing(classes)})" if classes else "none"
+    classes, numbers = sorted(set(known)), as_numbers(known)
+    if len(classes) < 2:
+        found = f"only {classes[0]!r}" if classes else "none"
         raise InputError(
-            f"An outcome needs two values, and column {column.name!r} has {found} outside the "
-            "controls. Fill in two classes, leave the other samples blank, and ingest again."
+            f"An outcome needs two values or more, and column {column.name!r} has {found} outside "
+            "the controls. Fill it in, leave samples without one blank, and ingest again."
         )
-    positive = _find_class(column, classes, positive) if positive else _infer(column, classes)
+    if kind == "continuous" or (kind is None and numbers.nunique() > MOST_NUMBERED_CLASSES):
+        return _continuous(known, numbers, positive)
+    if positive or len(classes) == 2:
+        positive = _find_class(column, classes, positive) if positive else _infer(column, classes)
+        classes.sort(key=lambda name: name == positive)
     counts = known.value_counts()
     if counts.min() < FEWEST_PER_CLASS:
         raise InputError(
             f"Training needs at least {FEWEST_PER_CLASS} samples of each class, and column "
-            f"{column.name!r} has {counts.min()} of {counts.idxmin()!r}. Add samples, or fill in "
-            "blank outcomes. Controls and samples without cells do not count."
+            f"{column.name!r} has {counts.min()} of {counts.idxmin()!r}. Add samples, or correct "
+            "or blank that value. Controls and samples without cells do not count."
         )
-    (negative,) = set(classes) - {positive}
-    return Outcome(str(column.name), positive, negative, (known == positive).astype(int))
+    labels = known.map(classes.index).astype(float)
+    return Outcome(str(column.name), "binary" if len(classes) == 2 else "classes", classes, labels)
+
+
+def _continuous(known: pd.Series, numbers: pd.Series, positive: str | None) -> Outcome:
+    if numbers.isna().any():
+        raise InputError(
+            f"Column {known.name!r} is read as a continuous outcome, but holds "
+            f"{listing(sorted(set(known[numbers.isna()])))}. Make those numbers or blanks and "
+            "ingest again, or give --kind classes."
+        )
+    if positive:
+        raise InputError(
+            f"Column {known.name!r} is read as a continuous outcome, which has no positive class. "
+            "Leave out --positive, or give --kind classes."
+        )
+    return Outcome(str(known.name), "continuous", [], numbers)
 
 
 def _find_class(column: pd.Series, classes: list[str], wanted: str) -> str:
@@ -55,7 +82,7 @@ def _find_class(column: pd.Series, classes: list[str], wanted: str) -> str:
     if len(alike) != 1:
         raise InputError(
             f"Column {column.name!r} has no value {wanted!r}.{suggestion(wanted, classes)} "
-            f"Give {classes[0]!r} or {classes[1]!r} to --positive."
+            f"Give one of {listing(classes)} to --positive."
         )
     return alike[0]
 

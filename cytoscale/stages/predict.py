@@ -4,13 +4,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from cytoscale.cnn.network import scores
+from cytoscale.cnn.network import outputs
 from cytoscale.errors import listing
 from cytoscale.execution import Executor
 from cytoscale.schema import Predict
 from cytoscale.sheets import write_table
 from cytoscale.stages.fitted import load_fitted
-from cytoscale.stages.model import ensemble_of, outcome_attrs, pool_samples
+from cytoscale.stages.model import (
+    context_inputs,
+    context_of,
+    ensemble_of,
+    outcome_attrs,
+    pool_samples,
+    training_record,
+)
 from cytoscale.store import Draft, Store, result_id
 
 
@@ -18,21 +25,21 @@ def run(store: Store, options: Predict, executor: Executor) -> xr.Dataset:
     model, values, settings, inputs = load_fitted(store, "train", options.model, options)
 
     def compute(_: Draft) -> xr.Dataset:
-        ensemble, samples = ensemble_of(model), store.sheet.index
+        ensemble = ensemble_of(model)
         pools = pool_samples(store, values, ensemble, executor)
-        score = pd.Series(scores(ensemble, np.stack(list(pools.values()))), list(pools))
-        # By content: in another store a file may have a new id, and an id another file.
-        in_training = np.isin(store.contents["checksum"], model["checksum"])
+        found = outputs(ensemble, np.stack(list(pools.values())), context_of(store, model, pools))
+        table = _scores(model, pd.DataFrame(found, list(pools)).reindex(store.sheet.index))
+        record = training_record(store, model)
+        table.insert(1, "in_training", record["in_training"])
+        table.insert(2, "n_cells", store.n_cells)
+        table.insert(3, "held_out", record["held_out"])
         return xr.Dataset(
-            {
-                "score": ("sample", score.reindex(samples).to_numpy()),
-                "in_training": ("sample", in_training),
-                "n_cells": ("sample", store.n_cells.to_numpy()),
-            },
-            coords={"sample": samples},
+            {name: ("sample", column.to_numpy()) for name, column in table.items()},
+            coords={"sample": table.index},
             attrs={**outcome_attrs(model), "values": values.provenance()},
         )
 
+    inputs = [*inputs, *context_inputs(model)]
     result = store.produce(result_id("predict", options.name), settings, inputs, compute)
     if options.out:
         options.out.parent.mkdir(parents=True, exist_ok=True)
@@ -40,13 +47,28 @@ def run(store: Store, options: Predict, executor: Executor) -> xr.Dataset:
     return result
 
 
+def _scores(model: xr.Dataset, found: pd.DataFrame) -> pd.DataFrame:
+    """Return the score and, for classes, the one called and each one's probability."""
+    table, classes = pd.DataFrame({"score": found.iloc[:, -1]}), model.attrs["classes"]
+    if not classes:
+        return table
+    if len(classes) == 2:
+        called = table["score"].to_numpy() > model["threshold"][0].item()
+    else:
+        called = found.to_numpy().argmax(axis=1)
+    table["call"] = np.where(table["score"].isna(), "", np.array(classes)[called.astype(int)])
+    each = found.rename(columns=lambda index: f"probability_{classes[index]}")
+    return table if len(classes) == 2 else table.join(each)
+
+
 def describe(result: xr.Dataset) -> str:
     about, scored = result.attrs, result["score"].notnull()
-    lines = [f"Scored {int(scored.sum())} samples for {about['outcome']} = {about['positive']}."]
+    meaning = about["outcome"] + f" = {about['positive']}" * bool(about["classes"])
+    lines = [f"Scored {int(scored.sum())} samples for {meaning}."]
     if n_seen := int(result["in_training"].sum()):
         lines.append(
-            f"The model was trained on {n_seen} of them, marked in_training: "
-            "their scores do not show how well it predicts."
+            f"The model was trained on {n_seen} of them or on their subjects, marked in_training: "
+            "their scores do not show how well it predicts, but those under held_out do."
         )
     if not scored.all():
         empty = result["sample"].to_numpy()[~scored]
@@ -55,4 +77,4 @@ def describe(result: xr.Dataset) -> str:
 
 
 def tables(result: xr.Dataset) -> dict[str, pd.DataFrame]:
-    return {"predictions": result[["score", "in_training", "n_cells"]].to_dataframe().reset_index()}
+    return {"predictions": result.to_dataframe().reset_index()}

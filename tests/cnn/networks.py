@@ -63,6 +63,7 @@ def save_model(ensemble, cohort, path, trained_on=(), **attrs):
         checksum=("sample", checksums),
         subject=("sample", subjects.to_numpy(str)),
         trained=(("member", "sample"), np.ones((len(ensemble), len(checksums)), bool)),
+        threshold=("predictor", [0.5]),
         held_out=("sample", np.full(len(checksums), np.nan)),
     )
     model.attrs |= {"verb": "train", "outcome": "status", "values": values.provenance()}

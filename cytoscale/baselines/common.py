@@ -1,0 +1,54 @@
+"""What the baselines share."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.preprocessing import StandardScaler
+
+from cytoscale.cnn.examples import Examples
+from cytoscale.cnn.network import Kind
+from cytoscale.kernels.transform import Cells
+
+CELLS_PER_SAMPLE = 10_000
+POOLED_CELLS = 100_000
+NO_PENALTY = 1e-6
+
+# An unpenalised fit to separable classes never converges, and ranks them all the same.
+warnings.filterwarnings("ignore", category=ConvergenceWarning, module="sklearn.linear_model")
+
+
+def cells_of(examples: Examples, sample: int, rng: np.random.Generator) -> Cells:
+    return examples.read(sample, CELLS_PER_SAMPLE, rng)
+
+
+def pooled(
+    examples: Examples, rng: np.random.Generator, change: Callable[[Cells], Cells] = np.asarray
+) -> tuple[Cells, NDArray[np.float64]]:
+    """Return cells drawn equally from the samples, each changed as a whole, and their targets."""
+    each = max(1, POOLED_CELLS // len(examples))
+    draws = [change(cells_of(examples, sample, rng))[:each].copy() for sample in examples.last]
+    return np.concatenate(draws), examples.targets.repeat([len(draw) for draw in draws])
+
+
+def outputs_of(estimator: Any, kind: Kind, features: NDArray) -> NDArray[np.float64]:
+    """Return a scikit-learn estimator's predictions as (examples, outputs)."""
+    if kind == "continuous":
+        return estimator.predict(features)[:, None]
+    return estimator.predict_proba(features)[:, int(kind == "binary") :]
+
+
+def linear_model(
+    kind: Kind, features: NDArray, targets: NDArray[np.float64], penalty: float
+) -> Callable[[NDArray], NDArray[np.float64]]:
+    """Fit a logistic or linear regression on standardised features, and return its prediction."""
+    scaler = StandardScaler().fit(features)
+    model = Ridge(penalty) if kind == "continuous" else LogisticRegression(C=1 / penalty)
+    model.fit(scaler.transform(features), targets)
+    model.coef_ = model.coef_ / scaler.scale_.astype(model.coef_.dtype)
+    model.intercept_ = model.intercept_ - model.coef_ @ scaler.mean_
+    return lambda new: outputs_of(model, kind, new)

@@ -1,0 +1,42 @@
+"""FlowSOM's metaclusters (Van Gassen et al. 2015), and a random forest on their summaries."""
+
+import threading
+
+import numpy as np
+from flowsom.models import FlowSOMEstimator
+from numpy.typing import NDArray
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.impute import SimpleImputer
+from sklearn.metrics import pairwise_distances_argmin
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from cytoscale.baselines.common import cells_of, outputs_of, pooled
+from cytoscale.cnn.examples import Examples
+
+METACLUSTERS, TREES = 20, 100
+# The package seeds NumPy's global generator and draws from it.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def predict(
+    train: Examples, is_validation: NDArray[np.bool_], wanted: Examples, rng: np.random.Generator
+) -> NDArray[np.float64]:
+    cells, _ = pooled(train, rng)
+    scaler, seed = StandardScaler().fit(cells), int(rng.integers(2**31))
+    with _ONE_AT_A_TIME:
+        som = FlowSOMEstimator(n_clusters=METACLUSTERS, seed=seed).fit(scaler.transform(cells))
+        membership = np.eye(METACLUSTERS, dtype=np.float32)[som.predict(som.codes)]
+
+    def features(sample: int) -> NDArray[np.float64]:
+        """Return each metacluster's share and marker means."""
+        cells = scaler.transform(cells_of(train, sample, rng))
+        inside = membership[pairwise_distances_argmin(cells, som.codes.astype(cells.dtype))]
+        sizes = inside.sum(axis=0)
+        means = cells.T @ inside / np.where(sizes > 0, sizes, np.nan)
+        return np.r_[sizes / len(cells), means.ravel()]
+
+    forest = RandomForestRegressor if train.kind == "continuous" else RandomForestClassifier
+    model = make_pipeline(SimpleImputer(keep_empty_features=True), forest(TREES, random_state=seed))
+    model.fit(np.array([features(sample) for sample in train.last]), train.targets)
+    return outputs_of(model, train.kind, np.array([features(sample) for sample in wanted.last]))

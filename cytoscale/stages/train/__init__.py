@@ -1,0 +1,115 @@
+"""`train`: fit a network on each split, judge them on what they did not see, and keep them all."""
+
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from cytoscale.execution import Executor
+from cytoscale.schema import Train
+from cytoscale.stages.fitted import save_fitted
+from cytoscale.stages.model import networks_dataset
+from cytoscale.stages.selection import choosing_columns
+from cytoscale.stages.train.evaluation import NETWORK, evaluate, masks, mean_over, rivals
+from cytoscale.stages.train.plan import STUDY_COLUMNS, Plan, choose_plan, grid
+from cytoscale.stages.train.roster import Roster, eligible_outcome, gather, text_column
+from cytoscale.stages.train.searches import Trainer, marker_curve, sample_curve, search_grid
+from cytoscale.stages.train.sources import check_options, starting_point
+from cytoscale.stages.train.summary import describe, tables
+from cytoscale.stages.train.tasks import Job, Trained
+from cytoscale.store import Draft, Store, column_input, result_id
+
+__all__ = ["describe", "run", "tables"]
+
+
+def run(store: Store, options: Train, executor: Executor) -> xr.Dataset:
+    check_options(options)
+    outcome = eligible_outcome(store, options, store.sheet.index[store.n_cells > 0])
+    values, pretrained, source = starting_point(store, options, outcome)
+
+    def compute(_: Draft) -> xr.Dataset:
+        roster = gather(store, values, options, executor)
+        plan = choose_plan(store, roster, options)
+        trainer, parts = Trainer(roster.examples, options, pretrained, executor), []
+        choice, *other_choices = grid(options)
+        if plan.trial and other_choices:
+            choice, searched = search_grid(trainer, plan.trial)
+            parts.append(searched)
+        if plan.trial and "samples" in (options.curves or []):
+            parts.append(sample_curve(trainer, plan.grouping, plan.trial, choice))
+        if plan.trial and "markers" in (options.curves or []):
+            parts.append(marker_curve(trainer, values.markers, plan.trial, choice))
+
+        splits = [split for split in plan.splits for _ in range(options.members)]
+        # One recipe for all, so that their loss curves line up.
+        recipe = trainer.job("member", 0, splits[0], choice).recipe
+        jobs = [
+            trainer.job("member", index, split, choice)._replace(recipe=recipe)
+            for index, split in enumerate(splits)
+        ]
+        found = trainer.train("Training", jobs)
+        predicted = np.stack([each.predicted for each in found])
+        by_split = predicted.reshape(len(plan.splits), options.members, *predicted.shape[1:])
+        methods = {NETWORK: by_split.mean(axis=1)} | rivals(store, roster, plan, options, executor)
+        model = networks_dataset([each.fit.network for each in found])
+        parts += [model, _record(store, roster, plan, jobs, found)]
+        parts.append(evaluate(roster, plan, methods, options.seed))
+        result = xr.merge(parts, compat="identical", join="exact")
+        result.attrs = model.attrs | roster.outcome.attrs() | roster.codings
+        return result.assign_coords(marker=values.markers).assign_attrs(
+            verb="train",
+            recipe=asdict(recipe) | {"name": options.recipe, "pretrained": source},
+            chosen=choice,
+            split=plan.by,
+            values=values.provenance(),
+        )
+
+    named = [options.outcome, options.visits, options.split, *(options.covariates or [])]
+    columns = [store.column(name).name for name in named if name and name != "subject"]
+    inputs = [
+        *values.inputs,
+        *map(column_input, [*columns, "control", "subject", *STUDY_COLUMNS]),
+        *choosing_columns(store, [*(options.test or []), *(options.validation or [])]),
+    ]
+    meant = outcome.attrs() | {"values": values.kind, "pretrained": source}
+    result_name = result_id("train", options.name)
+    result = store.produce(result_name, options.settings() | meant, inputs, compute)
+    save_fitted(store, result, options.out)
+    return result
+
+
+def _record(
+    store: Store, roster: Roster, plan: Plan, jobs: list[Job], found: list[Trained]
+) -> xr.Dataset:
+    """Return what `stages.model` says of each sample, its part in each split, and the losses."""
+    samples, table, recipe = roster.samples, roster.examples.samples, jobs[0].recipe
+    example_of = np.empty(len(samples), int)
+    example_of[table[table >= 0]] = np.nonzero(table >= 0)[0]
+    fitted, validated, tested = masks(plan).repeat(len(jobs) // len(plan.splits), axis=1)
+    trained = fitted | (validated & (not recipe.anneal))
+    predicted = np.stack([each.predicted for each in found])
+    held_out = mean_over(predicted, (validated | tested) & ~trained)[:, -1]
+    part = np.select([fitted, validated, tested], ["train", "validation", "test"], "")
+    spans = np.array_split(np.arange(recipe.steps), len(found[0].fit.losses))
+    return xr.Dataset(
+        {
+            "label": ("sample", roster.outcome.labels.to_numpy()),
+            "subject": ("sample", text_column(store, "subject")[samples].to_numpy()),
+            "study": ("sample", _studies(store, plan)[samples].to_numpy()),
+            "checksum": ("sample", store.contents["checksum"].to_series()[samples].to_numpy()),
+            "trained": (("member", "sample"), trained[:, example_of]),
+            "part": (("member", "sample"), part[:, example_of]),
+            "held_out": ("sample", held_out[example_of]),
+            "loss": (("member", "step"), [each.fit.losses for each in found]),
+            "validation_loss": (("member", "step"), [each.fit.validation_losses for each in found]),
+        },
+        coords={"sample": samples.to_numpy(), "step": [span[-1] + 1 for span in spans]},
+    )
+
+
+def _studies(store: Store, plan: Plan) -> pd.Series:
+    known = [name for name in STUDY_COLUMNS if name in store.sheet]
+    if plan.by not in ("subject", "sample"):
+        return store.column(plan.by)
+    return text_column(store, known[0] if known else "batch")

@@ -1,0 +1,138 @@
+"""Each method's predictions for unseen examples, and the figures that follow from them."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from cytoscale.cnn.examples import Examples
+from cytoscale.execution import Executor
+from cytoscale.kernels.streams import stream
+from cytoscale.schema import Train
+from cytoscale.stages.train.plan import STUDY_COLUMNS, Plan
+from cytoscale.stages.train.roster import Roster, text_column
+from cytoscale.stages.train.tasks import run_baseline, spread_out
+from cytoscale.stats.performance import (
+    best_threshold,
+    bootstrap_weights,
+    main_measure,
+    measures,
+    paired_p,
+)
+from cytoscale.stats.splits import Split
+from cytoscale.store import Store
+
+NETWORK, CONFOUNDERS = "network", "batch and cell count"
+BASELINES = {"cytodx": "CytoDx", "cellcnn": "CellCnn", "flowsom": "FlowSOM + forest"}
+BySplit = NDArray[np.float64]  # (splits, examples, outputs), NaN where a split predicts nothing
+
+
+def rivals(
+    store: Store, roster: Roster, plan: Plan, options: Train, executor: Executor
+) -> dict[str, BySplit]:
+    """Return the predictions of what reads no cell, and of the baselines, on the same splits."""
+    examples = roster.examples
+    studies = pd.DataFrame({name: text_column(store, name)[roster.names] for name in STUDY_COLUMNS})
+    counts = np.log(examples.n_cells[examples.last])
+    features = {CONFOUNDERS: np.c_[pd.get_dummies(studies).to_numpy(float), counts]}
+    if examples.covariates.size:
+        features["covariates"] = examples.covariates
+    found = {
+        name: np.stack([_regressed(examples, split, columns) for split in plan.splits])
+        for name, columns in features.items()
+    }
+    work = partial(run_baseline, examples, plan.grouping, options.seed)
+    for method in dict.fromkeys(options.baselines or []):
+        jobs = [(method, index, split) for index, split in enumerate(plan.splits)]
+        found[BASELINES[method]] = np.stack(executor.map(BASELINES[method], work, jobs))
+    return found
+
+
+def _regressed(examples: Examples, split: Split, features: NDArray) -> NDArray[np.float64]:
+    from cytoscale.baselines.common import linear_model
+
+    predict = linear_model(examples.kind, features[split.train], examples.targets[split.train], 1)
+    return spread_out(examples, split, predict(features[np.r_[split.validation, split.test]]))
+
+
+def mean_over(predicted: BySplit, counted: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Average each example over the splits, (splits, examples), that count for it; else NaN."""
+    total = np.where(counted[:, :, None], predicted, 0).sum(axis=0)
+    return total / np.where(counted.any(axis=0), counted.sum(axis=0), np.nan)[:, None]
+
+
+def masks(plan: Plan) -> NDArray[np.bool_]:
+    """Return (train, validation and test; splits; examples)."""
+    rows = plan.grouping.rows
+    return np.array([[np.isin(rows, part) for part in split] for split in plan.splits]).swapaxes(
+        0, 1
+    )
+
+
+def evaluate(roster: Roster, plan: Plan, methods: dict[str, BySplit], seed: int) -> xr.Dataset:
+    """Judge all methods on the same test examples, and the same resamples of their subjects."""
+    kind, targets = roster.examples.kind, roster.examples.targets
+    _, validated, tested = masks(plan)
+    rows = np.flatnonzero(tested.any(axis=0))
+    resampled = bootstrap_weights(plan.grouping.subjects[rows], stream(seed, "bootstrap"))
+    weights = np.vstack([np.ones(len(rows)), resampled])
+
+    predictions, figures, thresholds, by_repeat = [], [], [], []
+    for predicted in methods.values():
+        predictions.append(held_out := mean_over(predicted, tested)[rows])
+        calls, threshold = held_out.argmax(axis=1), np.nan
+        if kind == "binary":
+            for_example, threshold = _thresholds(targets == 1, predicted, validated, tested)
+            calls = held_out[:, 0] > for_example[rows]
+        figures.append(pd.DataFrame(measures(kind, weights, targets[rows], held_out, calls)))
+        thresholds.append(threshold)
+        by_repeat.append(_by_repeat(roster.examples, len(plan.repeats), predicted, tested))
+    bounds = np.array([each[1:].quantile([0.025, 0.975]) for each in figures])
+    network, *others = (each.iloc[1:, 0].to_numpy() for each in figures)
+    by_measure = "predictor", "measure"
+    return xr.Dataset(
+        {
+            "truth": ("tested", targets[rows]),
+            "prediction": (("predictor", "tested", "output"), predictions),
+            "estimate": (by_measure, [each.iloc[0] for each in figures]),
+            "low": (by_measure, bounds[:, 0]),
+            "high": (by_measure, bounds[:, 1]),
+            "sd": (by_measure, [each[1:].std() for each in figures]),
+            "p_value": ("predictor", [np.nan, *(paired_p(network, rival) for rival in others)]),
+            "threshold": ("predictor", thresholds),
+            "by_repeat": (("predictor", "repeat"), by_repeat),
+        },
+        coords={
+            "predictor": list(methods),
+            "measure": list(figures[0]),
+            "tested": roster.names[rows].to_numpy(),
+        },
+    )
+
+
+def _thresholds(
+    is_case: NDArray[np.bool_], predicted: BySplit, validated: NDArray, tested: NDArray
+) -> tuple[NDArray[np.float64], float]:
+    """Return the threshold that judges each test example, and the one for new samples.
+
+    In plain cross-validation, the other folds serve as a fold's validation data.
+    """
+    usable = validated if validated.any() else tested
+    scores, known = mean_over(predicted, usable)[:, 0], usable.any(axis=0)
+    for_example = np.full(len(is_case), np.nan)
+    for test in tested:
+        for_example[test] = best_threshold(is_case[known & ~test], scores[known & ~test])
+    return for_example, best_threshold(is_case[known], scores[known])
+
+
+def _by_repeat(
+    examples: Examples, repeats: int, predicted: BySplit, tested: NDArray
+) -> list[float]:
+    found = []
+    for splits in np.array_split(np.arange(len(tested)), repeats):
+        rows = tested[splits].any(axis=0)
+        held_out = mean_over(predicted[splits], tested[splits])[rows]
+        found.append(main_measure(examples.kind, examples.targets[rows], held_out))
+    return found

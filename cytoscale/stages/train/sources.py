@@ -1,0 +1,83 @@
+"""The values and the pretrained model that training starts from, if they allow a fair test."""
+
+import logging
+from importlib.util import find_spec
+
+import numpy as np
+
+from cytoscale.cnn.network import Network
+from cytoscale.errors import InputError, listing
+from cytoscale.schema import Train
+from cytoscale.stages.fitted import load_fitted
+from cytoscale.stages.model import ensemble_of, seen_by
+from cytoscale.stages.outcomes import Outcome
+from cytoscale.stages.values import Values, choose_values
+from cytoscale.store import Store, column_input, fingerprint
+from cytoscale.store.records import COLUMN_PREFIX
+
+log = logging.getLogger(__name__)
+# Registration may read these without learning anything of an outcome.
+DESIGN_COLUMNS = ("batch", "control", "subject")
+
+
+def check_options(options: Train) -> None:
+    fixed = [name for name in ("markers", "depth", "width", "pooling") if getattr(options, name)]
+    fixed += ["curves markers"] * ("markers" in (options.curves or []))
+    if options.pretrained and fixed:
+        raise InputError(
+            "A pretrained model fixes the markers and the cell layers. "
+            f"Leave out --{', --'.join(fixed)}."
+        )
+    if options.fine_tune and not options.pretrained:
+        raise InputError("There is nothing to fine-tune. Name a saved model with --pretrained.")
+    if options.visit_order and not options.visits:
+        raise InputError("--visit-order needs the column of visits. Name it with --visits.")
+    if "flowsom" in (options.baselines or []) and not find_spec("flowsom"):
+        raise InputError("The flowsom baseline is an extra: pip install 'cytoscale[flowsom]'.")
+
+
+def starting_point(
+    store: Store, options: Train, outcome: Outcome
+) -> tuple[Values, list[Network], str]:
+    """Return the values to read, and the pretrained networks with their fingerprint, if any."""
+    if not options.pretrained:
+        steered = _steering_columns(store) if options.values is None else []
+        if steered:
+            log.warning(
+                "Reading raw values: registration read the column %s, which may carry the outcome "
+                "into the test samples' values.",
+                listing(steered),
+            )
+        values = choose_values(store, "raw" if steered else options.values, options.markers)
+        return _unsteered(store, values), [], ""
+    model, values, _, _ = load_fitted(store, "train", options.pretrained, options)
+    samples, checksums = outcome.labels.index, store.contents["checksum"].to_series()
+    if len(same := samples[np.isin(checksums[samples], model["checksum"])]):
+        raise InputError(
+            f"{options.pretrained} has already seen {listing(same)}, so they cannot test what is "
+            "built on it. Blank their outcomes and ingest again, or take another model."
+        )
+    if len(namesakes := samples[seen_by(store, model).loc[samples].any(axis=1)]):
+        log.warning(
+            "%s was trained on subjects with the same names as those of %s. "
+            "If they are the same people, the held-out figures are too high.",
+            options.pretrained,
+            listing(namesakes),
+        )
+    return _unsteered(store, values), ensemble_of(model), fingerprint(model)
+
+
+def _steering_columns(store: Store) -> list[str]:
+    read = store.records["register"].inputs if "register" in store.records else {}
+    others = {name for name in read if name.startswith(COLUMN_PREFIX)}
+    others -= set(map(column_input, DESIGN_COLUMNS))
+    return sorted(name.removeprefix(COLUMN_PREFIX) for name in others)
+
+
+def _unsteered(store: Store, values: Values) -> Values:
+    if values.kind == "registered" and (steered := _steering_columns(store)):
+        raise InputError(
+            f"Registration read the column {listing(steered)}, which may carry the outcome into "
+            "the test samples' values. Register without it, or choose --values raw."
+        )
+    return values
