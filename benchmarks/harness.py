@@ -1,6 +1,7 @@
 """What the benchmarks share: their arguments, their data, and timing a whole command."""
 
 import argparse
+import logging
 import os
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cytoscale.simulate import Simulation
+
+logging.getLogger("cytoscale").setLevel(logging.ERROR)
 
 # Runs a command and reports its peak memory. A child of the benchmark itself would start with
 # the benchmark's peak, so this small process stands between them.

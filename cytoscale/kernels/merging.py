@@ -39,7 +39,7 @@ def merge(
             members = sample.within(shares[:, inside].sum(axis=1))
             if least == ADJACENT and not _is_gaussian(part, members):
                 continue
-            if strongest_valley(*members, resolution, rng, part.means) is None:
+            if strongest_valley(*members, resolution, rng, part.means, shoulders=True) is None:
                 cluster_of[np.isin(cluster_of, cluster_of[inside])] = cluster_of[inside].min()
     cluster_of = np.unique(cluster_of, return_inverse=True)[1]
     ranks = np.argsort(np.argsort(-np.bincount(cluster_of, mixture.weights), kind="stable"))

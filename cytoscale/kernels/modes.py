@@ -12,6 +12,9 @@ from cytoscale.kernels.transform import Transform
 DEPTH = 0.9  # a valley must lie below this share of the lower peak
 # In standard errors. Each population is tested along dozens of directions, so 3 is too few.
 SIGNIFICANCE = 4.0
+# In log density per sd. A skewed population's tail falls faster than this, and so stays a tail
+# when the density is tilted; a plateau turns into a second peak.
+TILT = 0.5
 BINS_PER_BANDWIDTH = 3
 MOST_BINS = 2048
 PILE_NOISE = 0.25  # in arcsinh units, about one ion count at the usual cofactor
@@ -52,11 +55,12 @@ def strongest_valley(
     resolution: Resolution,
     rng: np.random.Generator,
     towards: NDArray[np.float64] | None = None,
+    shoulders: bool = False,
 ) -> NDArray[np.bool_] | None:
     """Return which cells lie beyond the most significant valley, or None if there is one mode.
 
     It looks along each marker, each principal component, and the discriminant direction to each
-    of the points `towards`.
+    of the points `towards`. With `shoulders`, the dip before a plateau on a slope counts too.
     """
     weights = weights / weights.sum(dtype=float)
     values = _uncensored(cells, weights, resolution, rng)
@@ -71,13 +75,14 @@ def strongest_valley(
     stacked = np.concatenate(directions)
     projections = (stacked / (np.linalg.norm(stacked, axis=1, keepdims=True) + 1e-30)) @ values.T
 
-    rule_of_thumb = 1.06 * np.sqrt(projections**2 @ weights) * (weights @ weights) ** 0.2
-    found = [
-        _valley(projection, weights, max(bandwidth, 0.7))
-        for projection, bandwidth in zip(projections, rule_of_thumb, strict=True)
-    ]
-    best = int(np.argmax([significance for significance, _ in found]))
-    return projections[best] > found[best][1] if found[best][0] > SIGNIFICANCE else None
+    deviations = np.sqrt(projections**2 @ weights) + 1e-30
+    bandwidths = np.maximum(1.06 * deviations * (weights @ weights) ** 0.2, 0.7)
+    significance, place, best = max(
+        (*_valley(projections[row], weights, bandwidths[row], tilt, deviations[row]), row)
+        for row in range(len(projections))
+        for tilt in ((0.0, TILT, -TILT) if shoulders else (0.0,))
+    )
+    return projections[best] > place if significance > SIGNIFICANCE else None
 
 
 def _uncensored(
@@ -93,14 +98,17 @@ def _uncensored(
         piled, noise = inwards == 0, resolution.noise[marker]
         if piled.any():
             beside = weights[~piled & (inwards < 2 * noise)].sum() / (2 * noise)
-            width = np.clip(0.8 * weights[piled].sum() / (beside + 1e-30), noise, 6 * noise)
-            values[piled, marker] += (2 * end - 1) * width * np.abs(rng.normal(size=piled.sum()))
+            width = np.clip(weights[piled].sum() / (beside + 1e-30), noise / 2, 4 * noise)
+            values[piled, marker] += (2 * end - 1) * rng.exponential(width, piled.sum())
     return values
 
 
 @jit
-def _valley(values: NDArray, weights: NDArray, bandwidth: float) -> tuple[float, float]:
-    """Return the significance and the place of the best valley in a Gaussian density estimate."""
+def _valley(
+    values: NDArray, weights: NDArray, bandwidth: float, tilt: float, sd: float
+) -> tuple[float, float]:
+    """Return the significance and the place of the best valley in a Gaussian density estimate
+    of centred values, tilted within three sd of the centre."""
     lowest, highest = values.min(), values.max()
     step = max(bandwidth / BINS_PER_BANDWIDTH, (highest - lowest) / MOST_BINS)
     n_bins, reach = int((highest - lowest) / step) + 2, 4 * BINS_PER_BANDWIDTH
@@ -115,6 +123,11 @@ def _valley(values: NDArray, weights: NDArray, bandwidth: float) -> tuple[float,
         for index in range(max(0, -offset), min(n_bins, n_bins - offset)):
             density[index] += kernel * mass[index + offset]
             variance[index] += kernel * kernel * squares[index + offset]
+
+    for index in range(n_bins):
+        lift = np.exp(tilt * min(max((lowest + index * step) / sd, -3.0), 3.0))
+        density[index] *= lift
+        variance[index] *= lift * lift
 
     right_peaks = np.zeros(n_bins, np.int64)
     left = right = n_bins - 1

@@ -22,7 +22,8 @@ from cytoscale.kernels.transform import Transform
 
 ROUNDS = 3
 ITERATIONS = 15
-RIDGE = 0.2  # of a marker's variance within k-means cells
+RIDGE = 0.35  # of a marker's variance within k-means cells
+UNCORRELATED_CELLS = 200  # a component needs more cells than this to earn its correlations
 BADLY_FITTED = 0.05  # the share of cells, by lowest density, among which clumps are sought
 
 
@@ -99,7 +100,7 @@ def fit(
     within = mixture.weights @ np.diagonal(mixture.covariances, 0, 1, 2)
     ridge = np.maximum(resolution.noise**2, RIDGE * within)
     resolution = resolution._replace(noise=np.sqrt(ridge))
-    prior = em.Prior(ridge, 2 * len(ridge), FEWEST_CELLS / 2)
+    prior = em.Prior(ridge, UNCORRELATED_CELLS, FEWEST_CELLS / 2)
 
     mixture = em.iterate(mixture, expect(sample), prior, 2 * ITERATIONS)
     for round_ in range(ROUNDS):
@@ -144,11 +145,11 @@ def split(
 ) -> Mixture:
     """Replace each component that has several modes by one for each."""
     shares, total = posteriors(prepare(mixture), sample.cells).T, sample.weights.sum(dtype=float)
-    components = []
+    components: list[tuple] = []
     for share, *whole in zip(shares, *mixture, strict=True):
         pieces = _pieces(sample.within(share), resolution, rng)
         if len(pieces) == 1:
-            components.append(whole)
+            components.append(tuple(whole))
         else:
             components += [piece.gaussian(total, resolution.noise**2) for piece in pieces]
     return Mixture(*map(np.array, zip(*components, strict=True)))

@@ -1,7 +1,6 @@
 """`template`: fit a mixture to the cohort, and name its clusters."""
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from cytoscale.errors import listing
@@ -56,8 +55,3 @@ def describe(result: xr.Dataset) -> str:
         f"Found {result.sizes['cluster']} clusters, made of {result.sizes['component']} Gaussians, "
         f"in {values['kind']} values of {listing(values['markers'], 60)}."
     )
-
-
-def tables(result: xr.Dataset) -> dict[str, pd.DataFrame]:
-    clusters = result[["name", "share", "median", "cutoff"]].to_dataframe(["cluster", "marker"])
-    return {"template_clusters": clusters.reset_index()}

@@ -2,7 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import cytoscale
 from cytoscale import CytoscaleError
+from cytoscale.fcs import open_fcs, write_fcs
+from cytoscale.simulate import Simulation
 
 
 def test_clusters_follow_the_simulated_populations(cohort, simulation):
@@ -31,3 +34,33 @@ def test_markers_can_be_chosen_in_any_spelling(cohort):
 def test_too_few_cells_are_refused(cohort):
     with pytest.raises(CytoscaleError, match="--cells"):
         cohort.template(method="gmm", components=500, cells=100)
+
+
+def test_a_rare_population_in_one_file_gets_a_cluster_of_its_own(tmp_path):
+    Simulation(samples=4, cells=100_000, controls=False, instrument="mass").write(tmp_path)
+    source = open_fcs(tmp_path / "donor003.fcs")
+    events, rows = source.read(0, 100_000), np.arange(70_000, 70_040)
+    events[rows] = 5 * np.sinh(np.random.default_rng(0).normal([3, 0.8] * 6, 0.3, (40, 12)))
+    write_fcs(tmp_path / "donor003.fcs", [events], len(events), source.channels)
+    cohort = cytoscale.ingest(tmp_path / "samples.csv", tmp_path / "store")
+
+    cohort.template(components=15, cells=10_000)
+    counts = cohort.assign()["count"].sum("sample")
+
+    (label,) = np.unique(cohort.dataset["cluster"].sel(sample="donor003")[rows])
+    assert counts.sel(cluster=label) == 40
+
+
+def test_a_template_is_fitted_on_the_chosen_samples_only(cohort):
+    template = cohort.template(samples=["batch=batch2"], components=5)
+    chosen = cohort.cube.sel(sample=cohort.cube["batch"] == "batch2").mean(["sample", "cell"])
+    np.testing.assert_allclose(template["mean"].dot(template["weight"]), chosen, atol=0.01)
+    assert abs(chosen - cohort.cube.mean(["sample", "cell"])).max() > 0.1
+
+
+@pytest.mark.parametrize("cells", [15, 40, 300])
+def test_a_tiny_cohort_gives_a_usable_template(tmp_path, cells):
+    sheet = Simulation(samples=1, cells=cells, controls=False, instrument="mass").write(tmp_path)
+    cohort = cytoscale.ingest(sheet, tmp_path / "store")
+    cohort.template()
+    assert cohort.assign()["size"].sum() == pytest.approx(cells)
