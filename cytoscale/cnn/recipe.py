@@ -24,12 +24,13 @@ class Recipe:
     fresh_bags: bool = True
     # Simulated changes of gain, as a multiple of those found: an unseen batch may lie further out.
     gain_margin: float = 1.5
-    learning_rate: float = 1e-2
+    learning_rate: float = 0.03
     # Otherwise the rate is constant, and the weights kept are those best on validation data.
     anneal: bool = True
     weight_decay: float = 0.05
-    # Weight of the penalty on first-layer filters that read many markers.
-    sparsity: float = 0.15
+    # Weights of the penalties on filters that read many markers, and on reading many filters.
+    marker_sparsity: float = 0.15
+    filter_sparsity: float = 0.05
     momentum: float = 0.9  # of batch normalisation's running statistics
     checks: int = 50  # points on the loss curves
     # The rate of pretrained cell layers, as a share of the head's.
@@ -63,7 +64,8 @@ def paper_recipe(n_examples: int, typical_cells: int) -> Recipe:
         learning_rate=1e-4,
         anneal=False,
         weight_decay=0,
-        sparsity=0,
+        marker_sparsity=0,
+        filter_sparsity=0,
         momentum=0.99,
         checks=500,
     )

@@ -56,7 +56,8 @@ def _compiled(shape: Architecture) -> Callable:
             tape.watch(vector)
             layers, forward = shape.unpack(vector, tf.reshape), _Forward(shape, batch)
             loss = _loss(shape, forward(layers, bags), batch.targets)
-            penalised = loss + shape.sparsity * _marker_spread(layers[0].kernel)
+            penalised = loss + shape.marker_sparsity * _spread(layers[0].kernel)
+            penalised += shape.filter_sparsity * _spread(layers[shape.depth].kernel)
         return loss, tape.gradient(penalised, vector), forward.statistics
 
     return differentiate
@@ -133,7 +134,7 @@ def _loss(shape: Architecture, outputs: tf.Tensor, targets: tf.Tensor) -> tf.Ten
     return tf.reduce_mean((outputs[0] - targets) ** 2)
 
 
-def _marker_spread(kernel: tf.Tensor) -> tf.Tensor:
-    """Return the first filters' mean L1 norm, which is least when each reads one marker."""
+def _spread(kernel: tf.Tensor) -> tf.Tensor:
+    """Return the units' mean L1 norm, which is least when each reads one input."""
     # At unit length, or shrinking all weights would do: batch normalisation undoes that.
     return tf.reduce_mean(tf.reduce_sum(tf.abs(tf.math.l2_normalize(kernel, axis=1)), axis=1))

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 import cytoscale
+from cytoscale.cnn.examples import Examples
 from cytoscale.cnn.network import Layer, Network
 from cytoscale.fcs import Channel, write_fcs
 from cytoscale.stages.model import networks_dataset
@@ -51,6 +52,20 @@ def naive_score(ensemble, cells):
         weights, bias = network.head_layers[-1]
         probabilities.append(1 / (1 + np.exp(-(values @ weights + bias).item())))
     return np.mean(probabilities)
+
+
+def examples_of(cells, targets, kind="binary"):
+    """Return examples of samples that are held in memory."""
+    return Examples(
+        read=lambda sample, most, rng: rng.permutation(cells[sample])[:most],
+        n_cells=np.array([len(sample) for sample in cells]),
+        n_markers=cells[0].shape[1],
+        kind=kind,
+        n_outputs=len(set(targets)) if kind == "classes" else 1,
+        samples=np.arange(len(targets))[:, None],
+        covariates=np.zeros((len(targets), 0)),
+        targets=np.asarray(targets, float),
+    )
 
 
 def save_model(ensemble, cohort, path, trained_on=(), **attrs):

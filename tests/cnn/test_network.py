@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cytoscale.cnn.delta_y import exact_delta_y, expected_delta_y, probability_change
-from cytoscale.cnn.network import scores, tally
+from cytoscale.cnn.network import Context, Layer, outputs, scores, tally
 from tests.cnn.networks import naive_score, random_network
 
 seeds = st.integers(0, 2**32 - 1)
@@ -57,3 +59,39 @@ def test_changes_survive_a_saturated_probability(sign):
     change = probability_change(sign * np.array([51.0]), sign * np.array([50.0]))
 
     np.testing.assert_allclose(change, sign * (np.exp(-50) - np.exp(-51)), rtol=1e-9)
+
+
+@pytest.mark.parametrize("pooling", ["mean", "max"])
+@pytest.mark.parametrize("kind", ["classes", "continuous"])
+def test_delta_y_of_a_visit_matches_scoring_the_changed_sample(pooling, kind):
+    rng = np.random.default_rng(0)
+    (plain, _), cells = drawn(2, 4 * 30)
+    output = Layer(rng.normal(size=(3 + 1, 3 if kind == "classes" else 1)), np.zeros(1))
+    lstm = Layer(rng.normal(0, 0.3, (plain.n_filters + 3, 12)), rng.normal(size=12))
+    ensemble = [replace(plain, head_layers=(output,), pooling=pooling, kind=kind, recurrent=lstm)]
+    before, host, after, strangers = np.split(cells, 4)
+
+    def context_and_score(own):
+        pools = np.stack([tally(ensemble, sample).pools for sample in (before, own, after)])
+        context = Context.of(pools, np.full((3, 1), 0.7), np.array([[0, -1, 1, 2]] * 3))
+        return context, scores(ensemble, pools, context)
+
+    context, unchanged = context_and_score(host)
+    changed = [context_and_score(np.vstack([[cell] * 6, host[6:]]))[1][1] for cell in strangers]
+    whole, kept = tally(ensemble, host).pools, tally(ensemble, host[6:]).pools
+    found = exact_delta_y(ensemble, strangers, whole, kept, 6 / 30, context.take(1))
+
+    assert np.ptp(unchanged) < 1e-12
+    assert np.ptp(found) > 1e-3
+    np.testing.assert_allclose(found, changed - unchanged[1], atol=1e-6)
+
+
+def test_the_highest_activation_is_found_across_blocks():
+    ensemble, cells = drawn(3, 5000)
+    ensemble = [replace(network, pooling="max") for network in ensemble]
+
+    pools = tally(ensemble, cells[:2500]).join(tally(ensemble, cells[2500:])).pools
+
+    expected = [network.cell_values(cells)[-1].after.max(axis=1) for network in ensemble]
+    np.testing.assert_allclose(pools, expected, rtol=1e-5)
+    assert outputs(ensemble, pools[None]).shape == (1, 1)

@@ -1,104 +1,208 @@
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
-from scipy.special import expit
 
+from cytoscale.cnn import bags
+from cytoscale.cnn.adam import Adam
+from cytoscale.cnn.architecture import Architecture, Units
+from cytoscale.cnn.fitting import fit, marker_losses, mean_loss, outputs_of
 from cytoscale.cnn.network import scores, tally
-from cytoscale.cnn.recipe import GAIN_MARGIN, Batches, Recipe, draw_batches, training_set
+from cytoscale.cnn.recipe import Recipe, paper_recipe
+from tests.cnn.networks import examples_of
 
 # Markers on very different scales, and one that is constant.
 UNITS, ORIGINS = np.array([1, 800, 0]), np.array([0, 2000, 5])
-BRIEF = Recipe(steps=70, cell_widths=(8, 6), head_widths=(5,), bag_size=200)
+BRIEF = Recipe(steps=100, cell_widths=(8, 6), bag_size=200)
 
 
 def samples(seed, sizes, level_sd=0.0, case_shift=0.0):
-    """Return pools, in which cases have more double-positive cells, and their outcomes."""
+    """Return samples, in which cases have more double-positive cells, and their outcomes."""
     rng = np.random.default_rng(seed)
     outcomes = np.arange(len(sizes)) % 2
-    pools = []
+    corners, cells = np.array([[0, 0, 0], [0, 1, 0], [1, 0, 0], [1, 1, 0]]), []
     for size, outcome in zip(sizes, outcomes, strict=True):
         chances = [0.3, 0.2, 0.2, 0.3] if outcome else [0.02, 0.48, 0.48, 0.02]
-        bright = np.array([[0, 0, 0], [0, 1, 0], [1, 0, 0], [1, 1, 0]])[
-            rng.choice(4, size, p=chances)
-        ]
         level = 4 + rng.normal(0, level_sd, 3) + case_shift * outcome
-        pools.append((rng.normal(level * bright, 0.3) * UNITS + ORIGINS).astype(np.float32))
-    return pools, outcomes
+        values = rng.normal(level * corners[rng.choice(4, size, p=chances)], 0.3)
+        cells.append((values * UNITS + ORIGINS).astype(np.float32))
+    return cells, outcomes
 
 
-def joined(*arguments, **options):
-    return training_set(*samples(*arguments, **options), np.random.default_rng(0))
+def numbered(sizes):
+    """Return samples of one marker, whose value is 1000 × the sample's place + the cell's."""
+    cells = [1000 * i + np.arange(n, dtype=np.float32)[:, None] for i, n in enumerate(sizes)]
+    return examples_of(cells, np.arange(len(sizes)) % 2)
 
 
 def test_gain_strength_is_the_variation_within_classes_in_each_markers_own_units():
-    data = joined(0, [600] * 200, level_sd=0.4, case_shift=1.5)
+    examples = examples_of(*samples(0, [600] * 200, level_sd=0.4, case_shift=1.5))
 
-    np.testing.assert_allclose(data.gain_sd * data.scale, GAIN_MARGIN * 0.4 * UNITS, rtol=0.2)
+    _, scale, gain_sd = bags.measure(examples, BRIEF, np.random.default_rng(0))
 
-
-def test_pools_are_shuffled_within_their_own_sample():
-    pools = [np.arange(50, dtype=np.float32)[:, None], np.arange(50, 85, dtype=np.float32)[:, None]]
-
-    cells = training_set(pools, np.array([0, 1]), np.random.default_rng(0)).cells[:, 0]
-
-    assert sorted(cells[:50]) == list(range(50)) != list(cells[:50])
-    assert sorted(cells[50:]) == list(range(50, 85))
+    np.testing.assert_allclose(gain_sd * scale, BRIEF.gain_margin * 0.4 * UNITS, rtol=0.2)
 
 
-def test_a_bag_holds_its_own_samples_cells_and_wraps_round_a_small_pool():
-    from cytoscale.cnn.training import augmented_bags
+def test_bags_are_fresh_and_hold_their_own_samples_cells():
+    sizes, seen = [35, 500, 70], set()
+    feed = bags.batches(numbered(sizes), replace(BRIEF, bag_size=100), np.random.default_rng(0))
 
-    sizes = [35, 500, 70]
-    rows = np.arange(sum(sizes), dtype=np.float32)[:, None]
+    for rows, cells in islice(feed, 60):
+        assert sorted(rows) == [0, 1, 2]
+        for row, bag in zip(rows, cells[0], strict=True):
+            assert (bag // 1000 == row).all()
+            assert len(set(bag)) == min(sizes[row], 100)
+        seen |= set(cells.ravel())
+    assert len(seen) == sum(sizes)
+
+
+def test_the_papers_bag_is_drawn_once_with_replacement():
+    recipe = replace(paper_recipe(2, 0), bag_size=100)
+    feed = bags.batches(numbered([100, 100]), recipe, np.random.default_rng(0))
+
+    first, second = (np.sort(cells.ravel()) for _, cells in islice(feed, 2))
+
+    np.testing.assert_array_equal(first, second)
+    assert 100 < len(set(first)) < 150
+
+
+def test_a_large_cohort_takes_turns_in_bounded_memory(monkeypatch):
+    monkeypatch.setattr(bags, "MOST_HELD_VALUES", 2000)
+    whole, reads, seen = numbered([500] * 200), [], set()
+    watched = replace(whole, read=lambda *given: reads.append(given[1]) or whole.read(*given))
+    feed = bags.batches(watched, Recipe(1, bag_size=20, batch_size=10), np.random.default_rng(0))
+
+    for rows, cells in islice(feed, 4 * bags.STEPS_PER_TURN):
+        np.testing.assert_array_equal(cells[0, :, 0] // 1000, rows)
+        seen |= set(rows)
+
+    assert len(seen) == 200
+    assert sum(reads) == 4 * 2000
+
+
+def one_step(shape, vector, cells, examples, centre=0.0, scale=1.0, covariates=None, targets=None):
+    from cytoscale.cnn.training import Batch, step
+
+    n_markers = cells.shape[2]
+    laid_out = bags._aligned((n_markers, *cells.shape[:2]))
+    laid_out[:] = cells.transpose(2, 0, 1)
+    batch = Batch(
+        *(np.full(n_markers, each, np.float32) for each in (centre, scale)),
+        np.zeros(laid_out.shape[:2], np.float32),
+        examples.samples >= 0,
+        np.float32(examples.covariates if covariates is None else covariates),
+        np.float32(examples.targets if targets is None else targets),
+    )
+    return step(shape, vector, laid_out, batch)
+
+
+def test_the_papers_model_learns_step_for_step_like_its_keras_version():
     rng = np.random.default_rng(0)
-    data = training_set(np.split(rows, [35, 535]), np.array([0, 1, 0]), rng)
-    batch = Batches(*(choices[0] for choices in draw_batches(data, 30, 1, rng)))
+    cells, targets = rng.normal(1, 1, (8, 50, 27)).astype("f4"), np.arange(8) % 2
+    examples = examples_of(cells, targets)
+    shape = Architecture.of(paper_recipe(8, 50), examples)
+    ours = Adam(shape.initial(0, rng))
+    found = [one_step(shape, ours.weights, cells, examples)]
+    import keras
+    from keras import layers
 
-    bags = augmented_bags(data.cells, batch._replace(gains=0 * batch.gains), data.scale, 100)
+    linear = [layers.Conv2D(3, (1, 27)), layers.Conv2D(3, 1), layers.Dense(3), layers.Dense(1)]
+    stack = [[one, layers.BatchNormalization(), layers.ReLU()] for one in linear]
+    stack[1].append(layers.GlobalAveragePooling2D())
+    model = keras.Sequential([keras.Input((50, 27, 1)), *[x for part in stack for x in part][:-1]])
+    for layer, weights in zip(linear, shape.unpack(ours.weights), strict=True):
+        layer.kernel.assign(weights.kernel.T.reshape(layer.kernel.shape))
+    loss = keras.losses.BinaryCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.Adam(0.01), loss, jit_compile=False)
+    expected = []
+    for _ in range(6):
+        model.reset_metrics()
+        expected.append(model.train_on_batch(cells[..., None], targets.astype("f4")))
+        ours.step(found[-1].gradient, 0.01)
+        found.append(one_step(shape, ours.weights, cells, examples))
 
-    assert sorted(batch.sizes) == sorted(sizes)
-    for bag, start, size in zip(bags.numpy()[0], batch.starts, batch.sizes, strict=True):
-        assert start <= bag.min() <= bag.max() < start + size
-        assert len(set(bag)) == min(size, 100)
+    assert shape.size == sum(np.prod(w.shape) for w in model.trainable_weights) == 132
+    assert expected[-1] < expected[0] - 0.05
+    np.testing.assert_allclose([each.loss for each in found[:-1]], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "pooling", "visits"), [("classes", "max", 1), ("continuous", "log-mean", 3)]
+)
+def test_the_folded_network_computes_what_was_trained(kind, pooling, visits):
+    rng = np.random.default_rng(1)
+    cells = rng.normal(rng.normal(3, 1, (6 * visits, 1, 4)), 2, (6 * visits, 40, 4)).astype("f4")
+    table = np.arange(6 * visits).reshape(6, visits)
+    table[[0, 1], [0, -1]] = -1 if visits > 1 else [0, 1]
+    examples = replace(
+        examples_of(cells, np.arange(6) % 3, kind),
+        samples=table,
+        covariates=rng.normal(50, 9, (6, 2)),
+    )
+    shape = Architecture.of(replace(BRIEF, head_widths=(5,), pooling=pooling), examples)
+    vector = rng.normal(0.2, 0.5, shape.size).astype("f4")
+    centre, scale = (1.0, 2.0) if kind == "continuous" else (0.0, 1.0)
+    units = [
+        (np.full(n, c), np.full(n, s)) for n, c, s in [(4, 3, 2), (2, 50, 9), (1, centre, scale)]
+    ]
+    scaled = (examples.covariates - 50) / 9, (examples.targets - centre) / scale
+
+    loss, _, statistics = one_step(shape, vector, cells, examples, 3, 2, *scaled)
+    network = shape.folded(vector, statistics, Units(*units))
+
+    pools = {sample: tally([network], cells[sample]).pools for sample in examples.present}
+    found = mean_loss(kind, examples.targets, outputs_of(network, examples, pools))
+    assert found == pytest.approx(loss * scale**2, rel=1e-3)
 
 
 @pytest.fixture(scope="module")
-def data():
-    return joined(0, [35, 35, 400, 900] * 3)
+def examples():
+    return examples_of(*samples(0, [35, 35, 400, 900] * 3))
 
 
 @pytest.fixture(scope="module")
-def model(data):
-    from cytoscale.cnn.training import fit
-
-    return fit(data, BRIEF, np.random.default_rng(0))
+def network(examples):
+    return fit(examples, BRIEF, np.random.default_rng(0)).network
 
 
-def numpy_scores(model, pools):
-    ensemble = [model.folded()]
-    return scores(ensemble, np.stack([tally(ensemble, p).pools for p in pools]))
+def test_a_few_uneven_samples_teach_what_no_single_marker_shows(network):
+    cells, outcomes = samples(2, [500] * 20)
+
+    found = scores([network], np.stack([tally([network], each).pools for each in cells]))
+
+    np.testing.assert_array_equal(found > 0.5, outcomes)
 
 
-def test_numpy_inference_agrees_with_keras(model):
-    pools, _ = samples(1, [3000] * 10)
+def test_shuffling_a_marker_costs_only_if_it_matters(network):
+    *needed, constant = marker_losses(network, BRIEF, examples_of(*samples(2, [500] * 20)))
 
-    in_keras = expit(model(np.stack(pools).transpose(2, 0, 1)).numpy())
-
-    np.testing.assert_allclose(numpy_scores(model, pools), in_keras, atol=1e-5, rtol=0)
+    assert min(needed) > constant + 0.2
 
 
-def test_a_few_uneven_samples_teach_what_no_single_marker_shows(model):
-    pools, outcomes = samples(2, [500] * 20)
+def test_the_weights_kept_are_the_best_on_validation_data(examples):
+    cells, outcomes = samples(3, [200] * 8)
+    contrary = examples_of(cells, 1 - outcomes)
 
-    np.testing.assert_array_equal(numpy_scores(model, pools) > 0.5, outcomes)
+    found = fit(examples, replace(BRIEF, anneal=False), np.random.default_rng(0), contrary)
+
+    pools = {i: tally([found.network], each).pools for i, each in enumerate(cells)}
+    loss = mean_loss("binary", contrary.targets, outputs_of(found.network, contrary, pools))
+    assert loss == pytest.approx(found.validation_losses.min(), rel=1e-4)
+    assert loss < found.validation_losses[-1] - 0.1
 
 
-def test_training_in_threads_repeats_bit_for_bit(data, model):
-    from cytoscale.cnn.training import fit
+def test_pretrained_cell_layers_change_only_if_fine_tuned(network):
+    cells, outcomes = samples(4, [200] * 12, level_sd=0.3)
+    opposite, rng = examples_of(cells, 1 - outcomes), np.random.default_rng(0)
 
-    with ThreadPoolExecutor(2) as pool:
-        same, other = pool.map(lambda seed: fit(data, BRIEF, np.random.default_rng(seed)), [0, 1])
+    frozen, tuned = (
+        fit(opposite, replace(BRIEF, fine_tuning=share), rng, pretrained=network).network
+        for share in (0, 0.1)
+    )
 
-    np.testing.assert_equal(same.get_weights(), model.get_weights())
-    assert not np.array_equal(other.get_weights()[0], model.get_weights()[0])
+    before = network.activations(cells[0])
+    np.testing.assert_allclose(frozen.activations(cells[0]), before, atol=1e-3)
+    assert np.abs(tuned.activations(cells[0]) - before).max() > 0.05
+    found = scores([frozen], np.stack([tally([frozen], each).pools for each in cells]))
+    np.testing.assert_array_equal(found < 0.5, outcomes)

@@ -38,7 +38,7 @@ def test_scores_come_from_every_usable_cell(uneven, model, cells, tmp_path):
     uneven.predict(model=model, out=tmp_path / "new" / "predictions.csv")
 
     table = pd.read_csv(tmp_path / "new" / "predictions.csv")
-    assert list(table) == ["sample", "score", "in_training", "n_cells"]
+    assert list(table) == ["sample", "score", "in_training", "n_cells", "held_out", "call"]
     found = table.set_index("sample")["score"]
     for name in ("long", "tiny", "broken"):
         usable = cells[name][~np.isnan(cells[name]).any(axis=1)]

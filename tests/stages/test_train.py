@@ -1,89 +1,293 @@
+import json
+from dataclasses import replace
+
 import numpy as np
-import pandas as pd
 import pytest
 import xarray as xr
+from sklearn.metrics import roc_auc_score
 
 import cytoscale
-from cytoscale.cnn.recipe import Recipe
+from cytoscale import plots
+from cytoscale.cnn.recipe import Recipe, paper_recipe
 from cytoscale.errors import InputError, StoreError
 from cytoscale.stages import train
-from cytoscale.stages.outcomes import binary_outcome
-from cytoscale.store import load_bundle
+from cytoscale.stages.train import plan, sources
+from cytoscale.store import Store, column_input, load_bundle, save_bundle
 from tests.cnn.networks import ingest_arrays
 
-UNSEEN = [f"donor{number:03d}" for number in range(19, 25)]
+MARKERS = ["CD3", "CD4", "CD8"]
+PLACES = np.arange(48)
+IS_CASE = PLACES // 4 % 2 == 1
+STATUS = np.where(IS_CASE, "case", "healthy")
+SHARES = np.where(IS_CASE, 0.3, 0.05) + PLACES / 480
+NAMES = [f"s{place:02d}" for place in PLACES]
+BATCHES = [f"b{place % 4}" for place in PLACES]
 
 
-def ingest_sheet(sheet, study, store):
-    sheet = sheet.assign(file=[str(study / file) for file in sheet["file"]]).reset_index()
-    return cytoscale.ingest(sheet, store, panel=study / "panel.csv")
+def ingest(folder, shares=SHARES, seed=0, sizes=200, order=slice(None), **columns):
+    """Ingest samples that differ in their share of CD4+ cells."""
+    rng, cells = np.random.default_rng(seed), []
+    for share, size in zip(shares, np.broadcast_to(sizes, len(shares)), strict=True):
+        cells.append(rng.normal(4 * (rng.random((size, 3)) < [0.5, share, 0.3]), 0.4))
+    named = dict(list(zip(NAMES, cells, strict=False))[order])
+    return ingest_arrays(folder, named, MARKERS, **{k: list(v)[order] for k, v in columns.items()})
 
 
 @pytest.fixture(scope="module", autouse=True)
 def _brief_training():
+    # Every fit has one batch size, so that few steps have to be compiled.
+    brief = {"steps": 80, "batch_size": 4, "bag_size": 200}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(train, "robust_recipe", lambda _: Recipe(steps=200, bag_size=800))
+        patch.setattr(plan, "robust_recipe", lambda *_: Recipe(**brief | {"batch_size": 12}))
+        patch.setattr(plan, "paper_recipe", lambda *sizes: replace(paper_recipe(*sizes), **brief))
         yield
 
 
-@pytest.fixture(scope="module")
-def sheet(simulation):
-    sheet = simulation.sheet.copy()
-    sheet.loc[UNSEEN, "status"] = ""
-    sheet.loc[sheet["control"] == "yes", "status"] = "standard"
-    return sheet
+SHEET = {
+    "status": [*STATUS[:40], *[""] * 7, "standard"],
+    "control": PLACES == 47,
+    "batch": BATCHES,
+    "subject": [*NAMES[:46], NAMES[0], "standard"],
+}
 
 
 @pytest.fixture(scope="module")
-def trained(sheet, study, tmp_path_factory):
+def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
-    cohort = ingest_sheet(sheet, study, folder / "study.zarr")
+    cohort = ingest(folder, **SHEET)
     cohort.train("Status", workers=2, out=folder / "model.npz")
     return cohort
 
 
-def test_controls_and_blank_outcomes_stay_out_of_training(trained, sheet):
+def test_controls_and_blank_outcomes_stay_out_of_training(trained):
     model = trained.result("train")
 
-    expected = sheet["status"][sheet["status"].isin(["case", "healthy"])] == "case"
-    assert model["label"].to_series().to_dict() == expected.to_dict()
+    assert model["label"].to_series().to_dict() == dict(zip(NAMES[:40], IS_CASE, strict=False))
     assert "High scores stand for 'case'" in train.describe(model)
 
 
-def test_the_model_ranks_unseen_samples_and_marks_the_others(trained, simulation):
-    predictions = trained.predict().set_index("sample")
+def test_the_model_calls_unseen_samples_and_marks_the_others(trained):
+    predictions = trained.predict()
 
-    unseen = predictions.loc[UNSEEN, "score"].groupby(simulation.sheet["status"])
-    assert unseen.min()["case"] > unseen.max()["healthy"]
-    assert list(predictions.index[predictions["in_training"]]) == list(simulation.sheet.index[:18])
+    assert predictions["call"].tolist()[40:] == list(STATUS[40:])
+    assert np.flatnonzero(predictions["in_training"]).tolist() == [*range(40), 46]
+    assert np.flatnonzero(predictions["held_out"].notna()).tolist() == list(range(40))
+
+
+def test_held_out_scores_come_from_the_network_that_never_saw_the_batch(trained, tmp_path):
+    model = trained.result("train")
+    (unseen,) = np.flatnonzero(~model["trained"].sel(sample="s01"))
+    save_bundle(model.isel(member=[unseen]), tmp_path / "one.npz")
+
+    alone = trained.predict(model=tmp_path / "one.npz", name="one")[:40]
+
+    fold = alone[~alone["in_training"]]
+    assert fold["sample"].tolist() == NAMES[1:40:4]
+    np.testing.assert_allclose(fold["score"], fold["held_out"], atol=1e-5)
+    auroc = model["estimate"].sel(predictor="network", measure="AUROC")
+    assert auroc == pytest.approx(roc_auc_score(IS_CASE[:40], model["held_out"]))
+    assert auroc > 0.95
 
 
 def test_the_saved_file_is_the_stores_model(trained):
-    xr.testing.assert_identical(
-        load_bundle(trained.path.parent / "model.npz"), trained.result("train")
-    )
+    saved = load_bundle(trained.path.parent / "model.npz")
+
+    xr.testing.assert_identical(saved, trained.result("train"))
 
 
-def test_workers_and_sheet_order_do_not_change_the_model(trained, sheet, study, tmp_path):
-    cohort = ingest_sheet(sheet[::-1], study, tmp_path / "reversed.zarr")
+def test_workers_and_sheet_order_do_not_change_the_model(trained, tmp_path):
+    cohort = ingest(tmp_path, order=slice(None, None, -1), **SHEET)
 
     cohort.train("status", positive="CASE", workers=1)
 
     xr.testing.assert_identical(cohort.result("train"), trained.result("train"))
 
 
-def test_a_changed_outcome_makes_the_model_stale(trained, sheet, study):
-    ingest_sheet(sheet.replace({"status": {"": "case"}}), study, trained.path)
+def test_a_changed_outcome_makes_the_model_stale(trained):
+    ingest(trained.path.parent, **SHEET | {"status": STATUS})
     try:
         with pytest.raises(StoreError, match="column 'status' has changed"):
             trained.predict()
     finally:
-        ingest_sheet(sheet, study, trained.path)
+        ingest(trained.path.parent, **SHEET)
 
 
-def test_an_unknown_column_gets_a_suggestion(cohort):
-    with pytest.raises(InputError, match="Did you mean 'status'"):
-        cohort.train("staus")
+def test_a_subjects_repeated_samples_cannot_pass_for_skill(tmp_path):
+    subjects = PLACES // 3
+    shares = np.linspace(0.05, 0.9, 16)[subjects]
+    cohort = ingest(tmp_path, shares, ill=subjects % 2, subject=subjects, batch=BATCHES)
+
+    model = cohort.train("ill")
+
+    assert model.attrs["split"] == "subject"
+    assert (model["trained"].groupby(model["subject"]).std() == 0).all()
+    assert "not predict the outcome clearly" in train.describe(model)
+
+
+@pytest.mark.parametrize("telling", [{"batch": STATUS}, {"sizes": 150 + 100 * IS_CASE}])
+def test_an_outcome_that_follows_batch_or_cell_count_is_pointed_out(telling, tmp_path):
+    model = ingest(tmp_path, status=STATUS, **telling).train("status", folds=2)
+
+    assert model["estimate"].sel(predictor="batch and cell count", measure="AUROC") == 1
+    assert "Batch and cell count alone predict" in train.describe(model)
+
+
+def test_test_outcomes_change_neither_the_choice_nor_the_weights_nor_the_threshold(tmp_path):
+    flipped = np.where(IS_CASE ^ (PLACES % 4 == 3), "case", "healthy")
+    cohort = ingest(tmp_path, status=STATUS, flipped=flipped, batch=BATCHES)
+
+    first, second = (
+        cohort.train(outcome, test="batch=b3", learning_rate=[1e-6, 0.03], baselines="cytodx")
+        for outcome in ("status", "flipped")
+    )
+
+    for name in "grid_loss", "weights_0", "threshold", "prediction":
+        xr.testing.assert_equal(first[name], second[name])
+    assert first.attrs["chosen"] == {"learning_rate": 0.03}
+    assert list(first["tested"]) == NAMES[3::4]
+    assert first["estimate"].sel(predictor=["network", "CytoDx"], measure="AUROC").min() > 0.9
+    assert second["estimate"][0, 0] < 0.1
+    assert plots.grid_search(first).get_yticklabels()[0].get_text() == "learning_rate 0.03"
+
+
+def test_the_papers_recipe_is_one_network_chosen_on_a_validation_study(trained):
+    model = trained.train("status", recipe="paper", test="batch=b0", name="paper")
+
+    parts = model["part"][0].to_series().groupby(BATCHES[:40]).unique()
+    assert sorted(parts.map(tuple)) == [("test",), ("train",), ("train",), ("validation",)]
+    assert list(model["held_out"].dropna("sample")["sample"]) == NAMES[:40:4]
+    assert [line.get_label() for line in plots.loss_curves(model).lines] == [
+        "training",
+        "validation",
+    ]
+
+
+def test_several_classes_get_a_probability_each(tmp_path):
+    grade = np.array(["low", "mid", "$top$"])[PLACES % 3]
+    cohort = ingest(tmp_path, 0.03 + 0.3 * (PLACES % 3), grade=grade)
+
+    model = cohort.train("grade", positive="mid", folds=2, repeats=2, epochs=150)
+
+    table = cohort.predict()
+    assert (table["call"] == grade).mean() > 0.9
+    np.testing.assert_allclose(table.filter(like="probability_").sum(axis=1), 1)
+    np.testing.assert_array_equal(table["score"], table["probability_mid"])
+    assert (model["by_repeat"][0] > 0.9).values.tolist() == [True, True]
+    assert len(train.tables(model)["test_predictions"]) == 2 * 48 * 3
+    plots.split_shares(model).figure.canvas.draw()
+
+
+def test_a_continuous_outcome_is_predicted_in_its_units_from_cells_and_covariates(tmp_path):
+    sex = np.array(["f", "m"])[PLACES % 2]
+    titre = 1000 + 400 * SHARES + 100 * (sex == "m")
+    cohort = ingest(tmp_path, titre=titre, sex=[*sex[:-1], ""])
+
+    model = cohort.train("titre", covariates="sex", folds=2)
+
+    r2 = model["estimate"].sel(measure="R²").to_series()
+    assert r2["network"] > 0.75 > r2["covariates"] > 0.25
+    assert np.abs(cohort.predict()["score"] - titre)[:-1].mean() < 25
+    assert "R² on 48 samples" in train.describe(model)
+    np.testing.assert_allclose(
+        plots.held_out_scores(model).collections[0].get_offsets()[:, 0], titre
+    )
+    with pytest.raises(InputError, match="needs classes"):
+        plots.roc(model)
+
+
+def test_visits_show_a_change_that_no_single_one_does(tmp_path):
+    subjects, rises = PLACES // 2, PLACES // 2 % 2
+    middle = np.linspace(0.2, 0.7, 24)[subjects]
+    shares = middle + 0.12 * (2 * rises - 1) * (2 * (PLACES % 2) - 1)
+    when = ["pre", "post"] * 24
+    outcome = np.where(PLACES % 2, rises.astype(str), "")
+    cohort = ingest(
+        tmp_path, shares[:-2], rises=outcome[:-2], subject=subjects[:-2], when=when[:-2]
+    )
+
+    with pytest.raises(InputError, match="--visit-order"):
+        cohort.train("rises", visits="when")
+    model = cohort.train("rises", visits="when", visit_order=["pre", "post"], folds=3)
+
+    assert model.sizes["tested"] == 23
+    assert model["estimate"][0, 0] > 0.9
+    scores = cohort.predict()["score"].to_numpy()
+    np.testing.assert_allclose(scores[::2], scores[1::2])
+    assert roc_auc_score(rises[:-2], scores) > 0.9
+
+
+def test_a_pretrained_model_lends_its_cell_layers_but_not_to_its_own_samples(trained, tmp_path):
+    source = trained.path.parent / "model.npz"
+
+    model = ingest(tmp_path, seed=1, ill=1 - IS_CASE).train("ill", pretrained=source, folds=4)
+
+    np.testing.assert_allclose(model["weights_1"], trained.result("train")["weights_1"], atol=1e-6)
+    assert model["estimate"][0, 0] > 0.95
+    with pytest.raises(InputError, match="has already seen s00"):
+        trained.train("status", pretrained=source)
+
+
+def test_curves_leave_the_model_alone_and_keep_the_telling_marker(trained):
+    model = trained.train("status", curves=["samples", "markers"], name="curves")
+
+    tables = train.tables(model)
+    xr.testing.assert_equal(model["weights_0"], trained.result("train")["weights_0"])
+    assert tables["sample_curve"]["samples"].tolist() == [4, 8, 12, 16, 20]
+    assert tables["marker_curve"]["markers"].tolist() == [3, 2, 1]
+    assert json.loads(tables["marker_curve"]["kept"].iloc[-1]) == ["CD4"]
+    assert plots.sample_curve(model).lines[0].get_ydata()[-1] > 0.9
+    assert plots.marker_curve(model).texts[0].get_text().endswith("1: CD4")
+
+
+def test_figures_show_the_evaluation(trained):
+    model = trained.result("train")
+    auroc, auprc = model["estimate"].to_numpy()[0, :2]
+
+    assert f"network ({auroc:.2f})" in plots.roc(model).get_legend_handles_labels()[1]
+    assert f"network ({auprc:.2f})" in plots.precision_recall(model).get_legend_handles_labels()[1]
+    assert plots.calibration(model).lines[1].get_ydata().mean() == pytest.approx(0.5)
+    assert plots.predictor_comparison(model).collections[1].get_offsets()[0, 0] == auroc
+    np.testing.assert_array_equal(plots.subject_overlap(model).images[0].get_array(), np.eye(4))
+    with pytest.raises(InputError, match="--curves samples"):
+        plots.sample_curve(model)
+
+
+def test_values_that_an_outcome_may_have_steered_are_not_used(cohort):
+    cohort.register(markers=["CD3"])
+    store, options = Store(cohort.path), cytoscale.schema.Train(outcome="status")
+    assert sources.starting_point(store, options, None)[0].kind == "registered"
+
+    store.records["register"].inputs[column_input("status")] = store._fingerprint(
+        column_input("status")
+    )
+
+    assert sources.starting_point(store, options, None)[0].kind == "raw"
+    with pytest.raises(InputError, match="Registration read the column status"):
+        sources.starting_point(store, options.model_copy(update={"values": "registered"}), None)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"outcome": "staus"}, "Did you mean 'status'"),
+        ({"covariates": "status"}, "cannot be a covariate"),
+        ({"split": "status"}, "cannot be split by status"),
+        ({"test": "status=case"}, "cannot be split by subject"),
+        ({"test": "s44"}, "No sample of s44 has an outcome"),
+        ({"fine_tune": True}, "--pretrained"),
+        ({"pretrained": "model.npz", "width": 3}, "Leave out --width"),
+    ],
+)
+def test_unusable_options_are_refused_with_the_cure(trained, options, message):
+    with pytest.raises(InputError, match=message):
+        trained.train(**{"outcome": "status"} | options)
+
+
+def test_copies_of_a_file_are_refused(tmp_path):
+    cells = {f"s{i}": np.random.default_rng(i % 7).normal(size=(40, 2)) for i in range(8)}
+
+    with pytest.raises(InputError, match=r"the same events(.|\n)*s0, s7"):
+        ingest_arrays(tmp_path, cells, ["CD3", "CD4"], ill=[1, 0] * 4).train("ill")
 
 
 def test_samples_without_usable_cells_do_not_count(tmp_path):
@@ -93,38 +297,3 @@ def test_samples_without_usable_cells_do_not_count(tmp_path):
 
     with pytest.raises(InputError, match="has 2 of '1'"):
         cohort.train("ill")
-
-
-def column(*values):
-    return pd.Series(values * 3, name="group")
-
-
-@pytest.mark.parametrize(
-    ("positive", "negative"), [("Yes", "No"), ("1", "0"), ("TRUE", "FALSE"), ("case", "healthy")]
-)
-def test_the_positive_class_of_a_plain_pair_is_inferred(positive, negative):
-    outcome = binary_outcome(column(negative, "", positive), None)
-
-    assert (outcome.positive, outcome.negative) == (positive, negative)
-    assert outcome.labels.tolist() == [0, 1] * 3
-
-
-def test_a_stated_positive_class_overrules_the_usual_one():
-    assert binary_outcome(column("yes", "no"), "no").labels.tolist() == [0, 1] * 3
-
-
-@pytest.mark.parametrize(
-    ("values", "positive", "message"),
-    [
-        (column("old", "young"), None, "Say with --positive"),
-        (column("1", "2"), None, "Say with --positive"),
-        (column("old", "young"), "yuong", "Did you mean 'young'"),
-        (column("a", "b", "c"), "a", r"has 3 \(a, b, c\)"),
-        (column("a", ""), "a", r"has 1 \(a\)"),
-        (column(""), None, "has none"),
-        (column("yes", "no")[:5], None, "at least 3 samples of each class.* 2 of 'no'"),
-    ],
-)
-def test_unusable_outcomes_are_refused_with_the_cure(values, positive, message):
-    with pytest.raises(InputError, match=message):
-        binary_outcome(values, positive)

@@ -22,7 +22,7 @@ from cytoscale.store import Store
 STUDY_COLUMNS = ("study", "batch")
 # By default, studies stay whole only if that leaves each network this share of the examples.
 LEAST_TRAINING_SHARE = 0.45
-FINE_TUNING = 0.03
+FINE_TUNING = 0.01
 
 
 class Plan(NamedTuple):
