@@ -27,6 +27,8 @@ def perform(location: str | Path, options: schema.Computing) -> xr.Dataset:
         check_outputs(store, [out])
     module = stage(options.verb)
     with connect(options.workers, options.scheduler) as executor:
+        if saved := getattr(options, "template", None) or getattr(options, "model", None):
+            store = stage("fitted").register_for(store, saved, options, executor)
         result = module.run(store, options, executor)
     note = " (already done)" if result.attrs.pop("reused", False) else ""
     log.info("%s%s: %s", options.verb, note, module.describe(result))

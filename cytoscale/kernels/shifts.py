@@ -1,6 +1,6 @@
 """Replaying a registration: steps that each move a cell by shifts blended over populations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,43 +10,60 @@ from cytoscale.kernels.jit import jit
 from cytoscale.kernels.mixture import Mixture, Scorer, prepare, tiles
 from cytoscale.kernels.transform import Cells
 
+# `each(function, items)` maps over anchors, in parallel if the caller can.
+Each = Callable[[Callable, Sequence], list]
+
 TABLE_POINTS = 256
+LEAST_POSTERIOR = 2e-3
+NO_SLOPES = np.zeros((0, 0, 0), np.float32)
 
 
 class Step(NamedTuple):
     """One batch's move. For each component and marker, the shift is piecewise linear in the
-    cell's value between the knots, and constant beyond them, so it is always bounded."""
+    cell's value between the knots, and constant beyond them, so it is always bounded.
+
+    With `slopes`, it is instead linear in all of the cell's markers within the outer knots.
+    """
 
     mixture: Mixture
     knots: NDArray[np.float32]  # (components, markers, knots), rising
     shifts: NDArray[np.float32]  # the same shape
+    slopes: NDArray[np.float32] = NO_SLOPES  # (components, from marker, to marker)
 
 
 class Move(NamedTuple):
-    """A step prepared for `apply`, with its shifts tabulated at even intervals."""
+    """A step prepared for `apply`, with its curves tabulated at even intervals."""
 
     scorer: Scorer
-    starts: NDArray[np.float32]  # (components, markers)
-    rates: NDArray[np.float32]  # table points per unit
-    tables: NDArray[np.float32]  # (components, markers, points + 1)
+    blend: Callable[..., None]  # moves cells, given their posteriors, the floors and `arrays`
+    arrays: tuple[NDArray[np.float32], ...]
 
     @classmethod
     def of(cls, step: Step) -> "Move":
-        knots, shifts = (np.array(array, np.float32) for array in (step.knots, step.shifts))
+        knots, shifts, slopes = (np.array(array, np.float32, order="C") for array in step[1:])
+        if slopes.size:
+            ends = (knots[..., 0].copy(), knots[..., -1].copy(), shifts[..., 0].copy())
+            return cls(prepare(step.mixture), _blend_linear, (*ends, slopes))
         points = TABLE_POINTS if knots.shape[2] > 1 else 1
-        return cls(prepare(step.mixture), *_tabulate(knots, shifts, points))
+        return cls(prepare(step.mixture), _blend_tables, _tabulate(knots, shifts, points))
 
 
 def apply(moves: Sequence[Move], cells: Cells, floors: NDArray[np.float32]) -> Cells:
     """Return moved cells. Exact zeros stay, and no marker is pushed below its floor."""
     cells = np.array(cells, np.float32, order="C")
-    for scorer, *tabulated in moves:
+    for scorer, blend, arrays in moves:
         if scorer.n_clusters == 1:
-            _shift(cells, np.ones((1, len(cells)), np.float32), floors, *tabulated)
+            blend(cells, np.ones((1, len(cells)), np.float32), floors, *arrays)
             continue
         for tile in tiles(scorer, cells):
-            _shift(cells[tile.rows], tile.posteriors, floors, *tabulated)
+            blend(cells[tile.rows], tile.posteriors, floors, *arrays)
     return cells
+
+
+def replay(floors: NDArray[np.float32], job: tuple[Sequence[Step], Cells]) -> Cells:
+    """Return the cells of a job (steps, cells), moved."""
+    steps, cells = job
+    return apply([Move.of(step) for step in steps], cells, floors)
 
 
 @jit
@@ -84,7 +101,7 @@ def _tabulate(knots: NDArray, shifts: NDArray, points: int) -> tuple[NDArray, ND
 
 
 @jit
-def _shift(
+def _blend_tables(
     cells: NDArray,
     posteriors: NDArray,
     floors: NDArray,
@@ -99,7 +116,7 @@ def _shift(
             total[marker] = 0
         for k in range(len(posteriors)):
             weight = posteriors[k, cell]
-            if weight < 1e-4:
+            if weight < LEAST_POSTERIOR:
                 continue
             for marker in range(n_markers):
                 position = (cells[cell, marker] - starts[k, marker]) * rates[k, marker]
@@ -108,6 +125,43 @@ def _shift(
                 low, high = tables[k, marker, point], tables[k, marker, point + np.uint32(1)]
                 total[marker] += weight * (low + (position - np.float32(point)) * (high - low))
         for marker in range(n_markers):
-            value = cells[cell, marker]
-            moved = max(value + total[marker], min(value, floors[marker]))
-            cells[cell, marker] = moved if value != 0 else value
+            cells[cell, marker] = _moved(cells[cell, marker], total[marker], floors[marker])
+
+
+@jit
+def _blend_linear(
+    cells: NDArray,
+    posteriors: NDArray,
+    floors: NDArray,
+    lows: NDArray,
+    highs: NDArray,
+    at_lows: NDArray,
+    slopes: NDArray,
+) -> None:
+    """Gather each component's cells, so that its slopes apply as one matrix product."""
+    n_markers = cells.shape[1]
+    totals, offsets = np.zeros_like(cells), np.empty_like(cells)
+    members = np.empty(len(cells), np.uint32)
+    for k in range(len(posteriors)):
+        count = 0
+        for row in range(len(cells)):
+            members[count] = row
+            count += posteriors[k, row] >= LEAST_POSTERIOR
+        for row in range(count):
+            for marker in range(n_markers):
+                value = min(cells[members[row], marker], highs[k, marker])
+                offsets[row, marker] = max(value - lows[k, marker], np.float32(0))
+        shifts = offsets[:count] @ slopes[k]
+        for row in range(count):
+            cell = members[row]
+            weight = posteriors[k, cell]
+            for marker in range(n_markers):
+                totals[cell, marker] += weight * (at_lows[k, marker] + shifts[row, marker])
+    for row in range(len(cells)):
+        for marker in range(n_markers):
+            cells[row, marker] = _moved(cells[row, marker], totals[row, marker], floors[marker])
+
+
+@jit
+def _moved(value: np.float32, shift: np.float32, floor: np.float32) -> np.float32:
+    return max(value + shift, min(value, floor)) if value != 0 else value

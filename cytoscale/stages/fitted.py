@@ -4,13 +4,15 @@ import logging
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pandas as pd
 import xarray as xr
 
-from cytoscale.errors import InputError, listing
-from cytoscale.kernels.transform import Scale, Transform
-from cytoscale.schema import Analysis
-from cytoscale.stages.values import Values, find_markers, values_of
+from cytoscale.errors import InputError
+from cytoscale.execution import Executor
+from cytoscale.schema import Analysis, Register
+from cytoscale.stages import register
+from cytoscale.stages.provenance import values_like
+from cytoscale.stages.register.saved import KEY, portable
+from cytoscale.stages.values import Values
 from cytoscale.store import Store, fingerprint, load_bundle, save_bundle
 
 log = logging.getLogger(__name__)
@@ -35,11 +37,9 @@ def load_fitted(store: Store, verb: str, file: Path | None, options: Analysis) -
     if dataset.attrs.get("verb") != verb:
         raise InputError(f"{file} was not saved by {verb}. Save one with `cytoscale {verb} --out`.")
     fitted_on = dataset.attrs["values"]
-    scales = [Scale(kind, tuple(parameters)) for kind, parameters in fitted_on["scales"]]
-    markers = find_markers(store, fitted_on["markers"])
-    values = values_of(store, options.values or fitted_on["kind"], markers, Transform(scales))
+    values = values_like(store, file, fitted_on, options.values or fitted_on["kind"])
     if file:
-        _check_alike(file, fitted_on, values, store.panel.loc[markers, "transform"])
+        _check_alike(store, file, fitted_on, values)
     if values.kind == "raw" and not options.values and store.find("register"):
         log.warning("Reading raw values, because the %s result was fitted on raw values.", verb)
     settings = options.settings() | {"values": values.kind, "fitted": fingerprint(dataset)}
@@ -48,11 +48,29 @@ def load_fitted(store: Store, verb: str, file: Path | None, options: Analysis) -
 
 def save_fitted(store: Store, dataset: xr.Dataset, file: Path | None) -> None:
     """Save a template or model of this store for use on others, if a file was asked for."""
-    if file:
-        save_bundle(dataset, file)
+    if not file:
+        return
+    if dataset.attrs["values"]["kind"] == "registered":
+        registration = portable(store, store.load("register"))
+        dataset = dataset.assign(registration).assign_attrs(registration.attrs)
+    save_bundle(dataset, file)
 
 
-def _check_alike(file: Path, fitted_on: dict[str, Any], values: Values, kinds: pd.Series) -> None:
+def register_for(store: Store, file: Path, options: Analysis, executor: Executor) -> Store:
+    """Register a store to a saved template's or model's target, unless it is registered already."""
+    current = store.find("register") and not store.why_stale("register")
+    if current or options.values == "raw" or KEY not in (about := load_bundle(file).attrs):
+        return store
+    if "values" not in about:
+        return store  # a bare registration, which `load_fitted` refuses
+    values_like(store, file, about["values"], "raw")  # fails before anything has changed
+    wanted = Register(target=file, seed=options.seed)
+    result = register.run(store, wanted, executor, unasked=True)
+    log.info("register, as %s was fitted on registered values: %s", file, register.describe(result))
+    return Store(store.path)
+
+
+def _check_alike(store: Store, file: Path, fitted_on: dict[str, Any], values: Values) -> None:
     if fitted_on["kind"] != values.kind:
         raise InputError(
             f"{file} was fitted on {fitted_on['kind']} values, not {values.kind} ones. "
@@ -60,16 +78,6 @@ def _check_alike(file: Path, fitted_on: dict[str, Any], values: Values, kinds: p
         )
     if fitted_on["target"] != values.target:
         raise InputError(
-            f"{file} was fitted on values registered to another target than this store's. "
-            "Ingest both cohorts into one store and register them together, or fit on raw values."
-        )
-    unlike = [
-        marker
-        for (marker, kind), scale in zip(kinds.items(), values.transform.scales, strict=True)
-        if (kind == "none") != (scale.kind == "none")
-    ]
-    if unlike:
-        raise InputError(
-            f"{file} and this store disagree on whether {listing(unlike)} came already "
-            "transformed. Ingest files on the same scale, with the same transforms in the panel."
+            f"{file} was fitted on values registered to another target than this store's. Run "
+            f"`cytoscale register {store.path} --target {file}`, which replaces its registration."
         )

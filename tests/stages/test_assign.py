@@ -53,8 +53,8 @@ def test_a_template_refuses_values_of_another_kind(cohort, study, tmp_path):
     cohort.register()
     cohort.template(**QUICK, out=tmp_path / "template.npz")
     other = cytoscale.ingest(study / "samples.csv", tmp_path / "other")
-    with pytest.raises(CytoscaleError, match="cytoscale register"):
-        other.assign(template=tmp_path / "template.npz")
+    with pytest.raises(CytoscaleError, match="fitted on registered values"):
+        other.assign(template=tmp_path / "template.npz", values="raw")
     other.register(anchor="consensus")
     with pytest.raises(CytoscaleError, match="another target"):
         other.assign(template=tmp_path / "template.npz")

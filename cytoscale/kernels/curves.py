@@ -1,0 +1,120 @@
+"""Quantile curves: measuring them, and the shifts that bring one onto another."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cytoscale.kernels.jit import jit
+from cytoscale.kernels.transform import Cells
+
+LEVELS = np.array([0.005, 0.02, *np.linspace(0.05, 0.95, 19), 0.98, 0.995])
+# Lengths from here on are in units of a marker's standard deviation.
+SMOOTH_OVER = 1.5
+ROUGHNESS = 0.2
+STRENGTHS = np.array([1e-4, *np.geomspace(0.01, 2, 9)])  # typical sizes that a true shift may have
+# Soft memberships average over more cells than they add up to, and shrinking too much costs more
+# than shrinking too little.
+CELL_WORTH = 4
+
+
+def orders_of(cells: Cells) -> NDArray[np.int32]:
+    """Return (markers, cells): the rows that sort each marker."""
+    return np.argsort(np.ascontiguousarray(cells.T)).astype(np.int32)
+
+
+def quantiles_of(
+    cells: Cells, weights: NDArray[np.float32], orders: NDArray[np.int32] | None = None
+) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
+    """Return quantiles (components, markers, levels) and sizes, given (cells, components)."""
+    arrays = cells, orders_of(cells) if orders is None else orders, weights
+    sizes = weights.sum(axis=0, dtype=float)
+    return _quantiles(*(np.require(a, requirements=["C", "W"]) for a in arrays), sizes), sizes
+
+
+@jit
+def _quantiles(cells: NDArray, orders: NDArray, weights: NDArray, sizes: NDArray) -> NDArray:
+    """A quantile is the first value at which its level is reached."""
+    n_components, n_levels = len(sizes), len(LEVELS)
+    quantiles = np.empty((n_components, len(orders), n_levels), np.float32)
+    for marker in range(len(orders)):
+        quantiles[:, marker] = cells[orders[marker, -1], marker]
+        reached, level = np.zeros(n_components), np.zeros(n_components, np.int64)
+        goal = LEVELS[0] * sizes
+        for cell in orders[marker]:
+            due = False
+            for k in range(n_components):
+                reached[k] += weights[cell, k]
+                due |= reached[k] >= goal[k]
+            for k in range(n_components if due else 0):
+                while reached[k] >= goal[k]:
+                    quantiles[k, marker, level[k]] = cells[cell, marker]
+                    level[k] += 1
+                    goal[k] = LEVELS[level[k]] * sizes[k] if level[k] < n_levels else np.inf
+    return quantiles
+
+
+def denoise(shifts: NDArray, target: NDArray, sizes: NDArray) -> NDArray[np.float64]:
+    """Return what is left of measured shifts once sampling noise is discounted.
+
+    `shifts` is (anchors, components, markers, levels), `target` the quantiles that they lead to,
+    and `sizes` (anchors, components) the cells behind them. A true shift is taken for a smooth
+    random function of the value, whose strength is learnt from the data. Quantiles are least
+    certain in tails and valleys, so there the shift follows the neighbouring peaks.
+    """
+    slopes = np.gradient(target, LEVELS, axis=-1)
+    bridge = np.minimum.outer(LEVELS, LEVELS) - np.outer(LEVELS, LEVELS)
+    diagonal = np.eye(len(LEVELS))
+    noise = slopes[..., None] * slopes[..., None, :] * bridge * (1 + 0.1 * diagonal)
+    gaps = np.abs(target[..., None] - target[..., None, :]) / SMOOTH_OVER
+    signal = 0.5 + 0.5 * np.exp(-0.5 * gaps**2) + ROUGHNESS * np.exp(-gaps) + 1e-3 * diagonal
+
+    # In this basis the noise is white and the signal's coefficients are independent.
+    factor = np.linalg.cholesky(noise + 0.01 * diagonal)
+    whitener = np.linalg.inv(factor)
+    powers, basis = np.linalg.eigh(whitener @ signal @ whitener.mT)
+    coefficients = (basis.mT @ whitener @ shifts[..., None])[..., 0]
+
+    cells = CELL_WORTH * sizes[:, :, None, None]
+    ratios = np.multiply.outer(STRENGTHS**2, powers * cells)
+    fits = -0.5 * (np.log1p(ratios) + coefficients**2 * cells / (1 + ratios)).sum(axis=-1)
+    likelihoods = np.exp(fits - fits.max(axis=0))
+    chances = np.ones_like(likelihoods)
+    for _ in range(10):
+        chances = likelihoods * (chances.mean(axis=(2, 3), keepdims=True) + 1e-3)
+        chances /= chances.sum(axis=0)
+    kept = (chances[..., None] * ratios / (1 + ratios)).sum(axis=0)
+    return (factor @ basis @ (kept * coefficients)[..., None])[..., 0]
+
+
+def match_peaks(anchors: list[Cells], units: NDArray, pulls: NDArray) -> NDArray[np.float64]:
+    """Return (offset, gain), each (anchors, markers), that lay the anchors' peaks on each other.
+
+    They maximise the overlap of the densities' square roots, which asks where the peaks are and
+    hardly how tall. Matching quantiles instead would carry cells across a valley.
+    """
+    levels = np.linspace(0, 1, 401)
+    ranked = (np.sort(cells[:10_000].T) for cells in anchors)
+    curves = np.array([r[:, (levels * (r.shape[1] - 1)).astype(int)] for r in ranked])
+    curves = curves / units[:, None]
+    grid = np.meshgrid(np.linspace(-2.5, 2.5, 51), np.linspace(-0.7, 0.7, 11))
+    shifts, log_scales = (axis.ravel() for axis in grid)
+    scales, cost = np.exp(log_scales), 0.05 * (np.abs(shifts) + np.abs(log_scales))
+    found = np.empty((2, len(anchors), len(units)))
+    for marker, unit in enumerate(units):
+        own = curves[:, marker]
+        typical = own[most_typical(own, pulls)]
+        centre, edges = typical.mean(), np.linspace(typical[2] - 0.5, typical[-3] + 0.5, 33)
+        roots = np.sqrt(np.diff(np.interp(edges, typical, levels)))
+        tried = centre + shifts[:, None] + (edges - centre) * scales[:, None]
+        for anchor, curve in enumerate(own):
+            overlaps = np.sqrt(np.diff(np.interp(tried, curve, levels)).clip(0)) @ roots
+            best = (overlaps - cost).argmax()
+            gain = 1 / scales[best]
+            found[:, anchor, marker] = (centre - (centre + shifts[best]) * gain) * unit, gain
+    return found
+
+
+def most_typical(curves: NDArray, pulls: NDArray) -> int:
+    """Return which anchor, of those with any pull, has the curves nearest to their median."""
+    candidates = np.flatnonzero(pulls)
+    flat = curves[candidates].reshape(len(candidates), -1)
+    return int(candidates[np.abs(flat - np.median(flat, axis=0)).mean(axis=1).argmin()])

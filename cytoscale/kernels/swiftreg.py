@@ -1,0 +1,130 @@
+"""swiftReg: move cells by their clusters' distances to a reference sample's, on its template."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cytoscale.kernels import swift
+from cytoscale.kernels.curves import LEVELS, most_typical
+from cytoscale.kernels.em import spread
+from cytoscale.kernels.mixture import Scorer, prepare, tiles
+from cytoscale.kernels.shifts import Each, Step, replay
+from cytoscale.kernels.transform import Cells, Transform
+
+TOLERANCE = 1 / 15
+FEWEST_CELLS = 10  # on either side, for ICR to move a cluster
+LEAST_WEIGHT = 0.1  # the curve stays level out to the last cluster of this weight
+FADE = 1.0  # and then falls to zero over this many arcsinh units
+
+
+class Settings(NamedTuple):
+    schedule: Sequence[str]  # "ndcr" or "icr" for each iteration
+    partial_steps: bool
+    tolerance: float
+    components: int
+    transform: Transform
+
+
+class Clusters(NamedTuple):
+    """Posterior-weighted sizes (clusters,) and centroids (clusters, markers)."""
+
+    sizes: NDArray[np.float64]
+    centroids: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, scorer: Scorer, cells: Cells) -> "Clusters":
+        sums = np.zeros((scorer.n_clusters, 1 + cells.shape[1]))
+        for tile in tiles(scorer, cells):
+            sums += tile.posteriors @ tile.features[: sums.shape[1]].T
+        return cls(sums[:, 0], scorer.centre + sums[:, 1:] / sums[:, :1].clip(1e-12))
+
+
+def fit(
+    settings: Settings,
+    anchors: Sequence[Cells],
+    pulls: NDArray[np.float64],
+    floors: NDArray[np.float32],
+    rng: np.random.Generator,
+    each: Each,
+) -> list[list[Step]]:
+    """Return each anchor's steps to the reference: the most typical anchor that has any pull."""
+    curves = np.array([np.quantile(cells, LEVELS, axis=0) for cells in anchors])
+    chosen = most_typical(curves / spread(anchors[0]), pulls)
+    template = swift.fit_cells(anchors[chosen], settings.components, settings.transform, rng)
+    reference = Clusters.of(prepare(template.mixture, template.cluster_of), anchors[chosen])
+    others = [cells for index, cells in enumerate(anchors) if index != chosen]
+    steps = each(partial(register, settings, template, reference, floors), others)
+    return [*steps[:chosen], [], *steps[chosen:]]
+
+
+def register(
+    settings: Settings,
+    template: swift.Fit,
+    reference: Clusters,
+    floors: NDArray[np.float32],
+    cells: Cells,
+) -> list[Step]:
+    """Return the steps that take these cells to the reference, reassigning them before each."""
+    scorer, steps = prepare(template.mixture, template.cluster_of), []
+    for kind, size in zip(settings.schedule, step_sizes(*settings[:2]), strict=True):
+        own = Clusters.of(scorer, cells)
+        vectors = icr(own, reference) if kind == "icr" else ndcr(own, reference, settings.tolerance)
+        shifts = (size * vectors[template.cluster_of, :, None]).astype(np.float32)
+        steps.append(Step(template.mixture, np.zeros_like(shifts), shifts))
+        cells = replay(floors, (steps[-1:], cells))
+    return steps
+
+
+def step_sizes(schedule: Sequence[str], partial_steps: bool) -> list[float]:
+    """Partial steps rise to a full one over each run of iterations of one kind."""
+    lengths = [len(list(run)) for _, run in groupby(schedule)]
+    return [1 / left if partial_steps else 1 for n in lengths for left in range(n, 0, -1)]
+
+
+def icr(own: Clusters, reference: Clusters) -> NDArray[np.float64]:
+    """Independent cluster registration: each cluster goes straight to the reference's."""
+    enough = np.minimum(own.sizes, reference.sizes) >= FEWEST_CELLS
+    return (reference.centroids - own.centroids) * enough[:, None]
+
+
+def ndcr(own: Clusters, reference: Clusters, tolerance: float) -> NDArray[np.float64]:
+    """Neighbour-dependent cluster registration: per marker, a curve through all clusters' gaps."""
+    weights = cluster_weights(np.minimum(own.sizes, reference.sizes), tolerance)
+    places = np.where(own.sizes[:, None] >= 1, own.centroids, reference.centroids)
+    gaps = reference.centroids - places
+    return np.column_stack([curve(x, y, weights, x) for x, y in zip(places.T, gaps.T, strict=True)])
+
+
+def cluster_weights(sizes: NDArray, tolerance: float = TOLERANCE) -> NDArray[np.float64]:
+    """Return the chance that a centroid of so many cells is right to within `tolerance` sd."""
+    from scipy.special import stdtr
+
+    return np.where(sizes >= 1, 1 - 2 * stdtr((sizes - 1).clip(1), -np.sqrt(sizes) * tolerance), 0)
+
+
+def curve(places: NDArray, gaps: NDArray, weights: NDArray, at: NDArray) -> NDArray[np.float64]:
+    """Return NDCR's shift at some values of one marker, given its clusters' centroids and gaps."""
+    from scipy.interpolate import PchipInterpolator
+
+    n_bins = np.clip(np.ceil(0.75 * np.sqrt(len(places))), 2, 20)
+    order = [cluster for cluster in np.argsort(places, kind="stable") if weights[cluster] > 0]
+    if not order:
+        return np.zeros(len(at))
+    places, gaps, weights = places[order], gaps[order], weights[order]
+    bins = np.floor(n_bins * (np.cumsum(weights) - weights / 2) / weights.sum())
+
+    def means(groups: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        index = np.unique(groups, return_inverse=True)[1]
+        x, y = (np.bincount(index, weights * values) for values in (places, gaps))
+        return x / np.bincount(index, weights), y / np.bincount(index, weights), index
+
+    x, _, index = means(bins)
+    x, y, _ = means(x.round(6)[index])  # bins that stand at one place are pooled
+    level = PchipInterpolator(x, y)(at.clip(x[0], x[-1])) if len(x) > 1 else y[0]
+    ends = np.concatenate([x, places[weights >= LEAST_WEIGHT]])
+    outside = np.maximum(ends.min() - at, at - ends.max())
+    return level * (1 - outside / FADE).clip(0, 1)

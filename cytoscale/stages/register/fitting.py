@@ -1,0 +1,123 @@
+"""Drawing the anchors, and fitting each round of batches."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cytoscale.errors import InputError, listing
+from cytoscale.execution import Executor
+from cytoscale.kernels import quantile, swiftreg
+from cytoscale.kernels.shifts import Each
+from cytoscale.kernels.streams import stream
+from cytoscale.kernels.transform import Cells, Transform
+from cytoscale.stages.draws import draw_cells, equal_shares
+from cytoscale.stages.register.anchors import FEWEST_CELLS, Pools, Round
+from cytoscale.stages.register.saved import Correction
+from cytoscale.stages.values import Values
+from cytoscale.store import Store
+
+POOL_CELLS = (3_000, 32_000)  # the least and the most that are drawn for a material in a batch
+ALL_CELLS = 800_000
+TARGET_CELLS = 24_000
+HELD_OUT = 8  # one cell in this many is kept for the evidence
+
+
+class Anchor(NamedTuple):
+    """Cells of one material in one batch, in random order."""
+
+    fitting: Cells
+    held_out: Cells
+
+
+Anchors = dict[str, dict[str, Anchor]]  # by material and batch
+
+
+def draw_anchors(
+    store: Store, values: Values, pools: Pools, seed: int, executor: Executor
+) -> Anchors:
+    size = int(np.clip(ALL_CELLS // max(1, sum(map(len, pools.values()))), *POOL_CELLS))
+    wanted = {
+        (material, batch): equal_shares(store.n_cells[samples], size)
+        for material, pool in pools.items()
+        for batch, samples in pool.items()
+    }
+    counts: dict[str, int] = {}
+    for shares in wanted.values():
+        counts |= {sample: max(count, counts.get(sample, 0)) for sample, count in shares.items()}
+    drawn = draw_cells(store, values, executor, counts, seed)
+
+    anchors: Anchors = {material: {} for material in pools}
+    for (material, batch), shares in wanted.items():
+        rng = stream(seed, "anchor", material, batch)
+        parts = [_shuffled(drawn[s], rng)[:count] for s, count in shares.items() if s in drawn]
+        if sum(map(len, parts)) < FEWEST_CELLS // 4:
+            raise InputError(
+                f"Hardly any cell of {listing(shares)} has a finite value in every marker. "
+                "Leave these samples out, or name the sound markers with --markers."
+            )
+        cells = _shuffled(np.concatenate(parts), rng)
+        cut = len(cells) // HELD_OUT
+        anchors[material][batch] = Anchor(cells[cut:], cells[:cut])
+    return anchors
+
+
+def method_of(settings: dict[str, Any], transform: Transform) -> Callable:
+    """Return the kernel that fits a round."""
+    if settings["method"] == "quantile":
+        return quantile.fit
+    chosen = settings["schedule"], settings["steps"] == "partial", settings["tolerance"]
+    return partial(swiftreg.fit, swiftreg.Settings(*chosen, settings["components"], transform))
+
+
+def fit_rounds(
+    fit: Callable,
+    rounds: list[Round],
+    anchors: Anchors,
+    known: dict[str, Correction],
+    saved: dict[str, Cells],
+    floors: NDArray[np.float32],
+    seed: int,
+    each: Each,
+) -> dict[str, Correction]:
+    """Return the corrections of the `known` batches and of those in the rounds."""
+    corrections, targets = dict(known), dict(saved)
+    for material, batches, founding in rounds:
+        cells, pulls = (
+            [anchors[material][batch].fitting for batch in batches],
+            np.ones(len(batches)),
+        )
+        if not founding:
+            if material not in targets:
+                targets[material] = target_of(anchors[material], corrections, seed, each)
+            cells, pulls = [*cells, targets[material]], np.append(0 * pulls, 1)
+        fitted = fit(cells, pulls, floors, stream(seed, "register", material), each)
+        for batch, steps in zip(batches, fitted, strict=False):
+            corrections[batch] = Correction(steps, np.ones(len(floors), bool), floors)
+    return corrections
+
+
+def target_of(
+    anchors: dict[str, Anchor], corrections: dict[str, Correction], seed: int, each: Each
+) -> Cells:
+    """Pool the registered cells of one material, from the batches that have a correction."""
+    done = {batch: anchor for batch, anchor in anchors.items() if batch in corrections}
+    share = TARGET_CELLS // len(done) + 1
+    cells = {batch: anchor.fitting[:share] for batch, anchor in done.items()}
+    return _shuffled(np.concatenate(correct(corrections, cells, each)), stream(seed, "target"))
+
+
+def correct(corrections: dict[str, Correction], cells: dict[str, Cells], each: Each) -> list[Cells]:
+    """Return each batch's cells, corrected."""
+    return each(_correct, [(corrections[batch], own) for batch, own in cells.items()])
+
+
+def _correct(job: tuple[Correction, Cells]) -> Cells:
+    correction, cells = job
+    return correction(cells)
+
+
+def _shuffled(cells: Cells, rng: np.random.Generator) -> Cells:
+    return cells[rng.permutation(len(cells))]
