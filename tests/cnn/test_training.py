@@ -193,7 +193,7 @@ def test_the_weights_kept_are_the_best_on_validation_data(examples):
 
 
 def test_pretrained_cell_layers_change_only_if_fine_tuned(network):
-    cells, outcomes = samples(4, [200] * 12, level_sd=0.3)
+    cells, outcomes = samples(4, [200] * 12)
     opposite, rng = examples_of(cells, 1 - outcomes), np.random.default_rng(0)
 
     frozen, tuned = (
