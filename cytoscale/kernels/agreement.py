@@ -26,7 +26,7 @@ class Agreement(NamedTuple):
     distance_after: NDArray[np.float64]
     relative_rmse: NDArray[np.float64]  # of centroids from the target's, after over before
     spread: NDArray[np.float64]  # after over before
-    new_modes: NDArray[np.float64]  # peaks gained by the marker's whole histogram
+    new_modes: NDArray[np.float64]  # peaks of the whole histogram, beyond any batch's before
 
 
 def measure(
@@ -40,7 +40,7 @@ def measure(
     pairs = list(zip(before, after, strict=True)) + ([] if target is None else [(target, target)])
     mixture = populations([cells for _, cells in pairs], COMPONENTS, rng)
     found = each(partial(_describe, mixture), pairs)
-    curves, shares, units, new_modes = map(np.array, zip(*found, strict=True))
+    curves, shares, units, modes = map(np.array, zip(*found, strict=True))
 
     say = shares + 1e-12
     if target is not None:
@@ -53,6 +53,7 @@ def measure(
     distances = averaged(np.abs(gaps).mean(axis=-1)) / units.mean(axis=0)[:, None]
     errors, widths = np.sqrt(averaged(gaps.mean(axis=-1) ** 2)), averaged(curves.std(axis=-1))
     relative_rmse, spread = ((pair[1] + 1e-9) / (pair[0] + 1e-9) for pair in (errors, widths))
+    new_modes = (modes[:, 1] - modes[:, 0].max(axis=0)).clip(0)
     return Agreement(distances[0], distances[1], relative_rmse, spread, new_modes[: len(before)])
 
 
@@ -62,7 +63,7 @@ def _describe(mixture: Mixture, pair: tuple[Cells, Cells]) -> tuple[NDArray, ...
     curves = np.array([quantiles_of(cells, memberships)[0][..., EVEN_LEVELS] for cells in pair])
     modes = np.array([[count_modes(values) for values in cells.T] for cells in pair])
     units = np.array([em.spread(cells) for cells in pair])
-    return curves, memberships.mean(axis=0, dtype=float), units, (modes[1] - modes[0]).clip(0)
+    return curves, memberships.mean(axis=0, dtype=float), units, modes
 
 
 def count_modes(values: NDArray) -> int:

@@ -8,17 +8,18 @@ from numpy.typing import NDArray
 
 from cytoscale.kernels import affine, em
 from cytoscale.kernels.curves import denoise, match_peaks, orders_of, quantiles_of
-from cytoscale.kernels.mixture import Mixture, posteriors, prepare
+from cytoscale.kernels.mixture import Mixture, log_densities, posteriors, prepare
 from cytoscale.kernels.shifts import Each, Step, replay
 from cytoscale.kernels.transform import Cells
 
 COMPONENTS = 24
-RIDGE = 0.05  # of each marker's variance; broad components reach the same cells in every batch
+RIDGE = 0.08  # of each marker's variance; broad components reach the same cells in every batch
 MIXTURE_CELLS = 30_000
 ITERATIONS = 15
 CHANNEL_ROUNDS = 3
 RESOLUTION_POWER = 16
-NARROWNESS_POWER = 8
+NARROWNESS_POWER = 4
+OUTSKIRTS_POWER = 0.7
 
 
 def fit(
@@ -51,8 +52,9 @@ def fit(
     linear = affine.fit(moved, populations(moved, mixture, rng), RIDGE * units**2, pulls, each)
     moved = take(linear, moved)
 
-    # A fresh mixture has other borders, and so mends what the first one's left.
-    curved = _match_populations(moved, populations(moved, COMPONENTS, rng), pulls, units, each)
+    curved = _match_populations(
+        moved, _favouring_outskirts(moved, mixture, rng), pulls, units, each
+    )
     return [list(steps) for steps in zip(channel_wide, linear, curved, strict=True)]
 
 
@@ -63,11 +65,28 @@ def populations(
 
     `start` is an earlier mixture, or the number of components of a new one.
     """
-    pool = np.concatenate([cells[: MIXTURE_CELLS // len(anchors) + 1] for cells in anchors])
+    pool = _pooled(anchors, MIXTURE_CELLS)
     ridge = RIDGE * em.spread(pool) ** 2
     if isinstance(start, int):
         start = em.initial(pool, start, ridge, rng)
     return em.iterate(start, partial(em.moments, cells=pool), em.Prior(ridge), ITERATIONS, 3e-3)
+
+
+def _favouring_outskirts(
+    anchors: Sequence[Cells], earlier: Mixture, rng: np.random.Generator
+) -> Mixture:
+    """Fit a fresh mixture that spends more of its components on what an earlier one fits badly."""
+    pool = _pooled(anchors, 2 * MIXTURE_CELLS)
+    pool = pool[np.argsort(log_densities(prepare(earlier), pool), kind="stable")]
+    chances = (np.linspace(0, 1, len(pool)) + 0.005) ** -OUTSKIRTS_POWER
+    drawn = rng.choice(len(pool), min(len(pool), MIXTURE_CELLS * 2 // 3), p=chances / chances.sum())
+    mixture = populations([pool[drawn]], COMPONENTS, rng)
+    shares = posteriors(prepare(mixture), pool).mean(axis=0, dtype=float)
+    return mixture._replace(weights=shares + 1e-5)
+
+
+def _pooled(anchors: Sequence[Cells], size: int) -> Cells:
+    return np.concatenate([cells[: size // len(anchors) + 1] for cells in anchors])
 
 
 def _match_channels(

@@ -13,8 +13,9 @@ from cytoscale.kernels.transform import Cells
 # `each(function, items)` maps over anchors, in parallel if the caller can.
 Each = Callable[[Callable, Sequence], list]
 
-TABLE_POINTS = 256
-LEAST_POSTERIOR = 2e-3
+TABLE_POINTS = 128
+LEAST_POSTERIOR = 5e-3
+MOST_GAIN = 6  # where zeros stay put, this keeps the dimmest cells from parting with them
 NO_SLOPES = np.zeros((0, 0, 0), np.float32)
 
 
@@ -50,13 +51,15 @@ class Move(NamedTuple):
 
 def apply(moves: Sequence[Move], cells: Cells, floors: NDArray[np.float32]) -> Cells:
     """Return moved cells. Exact zeros stay, and no marker is pushed below its floor."""
-    cells = np.array(cells, np.float32, order="C")
+    start = np.require(cells, np.float32, ["C", "W"])
+    cells = start.copy()
     for scorer, blend, arrays in moves:
         if scorer.n_clusters == 1:
             blend(cells, np.ones((1, len(cells)), np.float32), floors, *arrays)
             continue
         for tile in tiles(scorer, cells):
             blend(cells[tile.rows], tile.posteriors, floors, *arrays)
+    _limit_gain(start, cells, floors)
     return cells
 
 
@@ -160,6 +163,14 @@ def _blend_linear(
     for row in range(len(cells)):
         for marker in range(n_markers):
             cells[row, marker] = _moved(cells[row, marker], totals[row, marker], floors[marker])
+
+
+@jit
+def _limit_gain(start: NDArray, cells: NDArray, floors: NDArray) -> None:
+    for cell in range(len(cells)):
+        for marker in range(len(floors)):
+            value, most = cells[cell, marker], np.float32(MOST_GAIN) * start[cell, marker]
+            cells[cell, marker] = min(value, most) if floors[marker] == 0 and most > 0 else value
 
 
 @jit

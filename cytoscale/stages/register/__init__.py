@@ -28,6 +28,7 @@ from cytoscale.store import Block, CellArray, Draft, Store, column_input, finger
 log = logging.getLogger(__name__)
 
 METHOD_SETTINGS = {"method", "schedule", "steps", "tolerance", "components"}
+ROWS_IN_CACHE = 8192
 FEWEST_SAMPLES = 3  # of a consensus that leaves each sample its own biology
 
 
@@ -201,9 +202,12 @@ def _register_block(
     block: Block,
 ) -> Extent:
     events = np.require(values.array.read(block), requirements="W")
-    cells, valid = values.cells_of(events)
-    moved = corrections[batches[block.sample]](cells)
-    rows, columns = np.flatnonzero(valid), np.array(values.columns)
-    overwrite(events, rows, columns, values.transform.inverse(moved), moved != cells)
+    correct, columns = corrections[batches[block.sample]].prepared(), np.array(values.columns)
+    for start in range(0, len(events), ROWS_IN_CACHE):
+        part = events[start : start + ROWS_IN_CACHE]
+        cells, valid = values.cells_of(part)
+        moved = correct(cells)
+        restored = values.transform.inverse(moved)
+        overwrite(part, np.flatnonzero(valid), columns, restored, moved != cells)
     registered.write(block, events)
     return Extent.of(events)

@@ -116,7 +116,7 @@ def correct(corrections: dict[str, Correction], cells: dict[str, Cells], each: E
 
 def _correct(job: tuple[Correction, Cells]) -> Cells:
     correction, cells = job
-    return correction(cells)
+    return correction.prepared()(cells)
 
 
 def _shuffled(cells: Cells, rng: np.random.Generator) -> Cells:

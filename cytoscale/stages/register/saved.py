@@ -1,5 +1,6 @@
 """A fitted registration as plain arrays, alone in a file or inside a saved template or model."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,10 +27,16 @@ class Correction(NamedTuple):
     corrected: NDArray[np.bool_]  # (markers,); the others are left as they were
     floors: NDArray[np.float32]
 
-    def __call__(self, cells: Cells) -> Cells:
-        moved = apply([Move.of(step) for step in self.steps], cells, self.floors)
-        moved[:, ~self.corrected] = cells[:, ~self.corrected]
-        return moved
+    def prepared(self) -> Callable[[Cells], Cells]:
+        """Return the function that corrects transformed cells."""
+        moves = [Move.of(step) for step in self.steps]
+
+        def correct(cells: Cells) -> Cells:
+            moved = apply(moves, cells, self.floors)
+            moved[:, ~self.corrected] = cells[:, ~self.corrected]
+            return moved
+
+        return correct
 
 
 class Registration(NamedTuple):
