@@ -23,7 +23,7 @@ def scan(input: str | Path | pd.DataFrame, **options: Any) -> Survey:
     if found.files.empty:
         raise_problems("There is nothing to scan:", found.problems)
     log.info("scan: %s", describe(found))
-    folder = request.out.expanduser() if request.out else _folder_of(input)
+    folder = request.out or _folder_of(input)
     drafts = {path.name for path in found.write_drafts(folder)}
     if drafts:
         log.info("Drafted %s in %s.", " and ".join(sorted(drafts, reverse=True)), folder)

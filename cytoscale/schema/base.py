@@ -1,10 +1,12 @@
 """What the options of all verbs have in common."""
 
 import inspect
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 from pydantic.fields import FieldInfo
 
 from cytoscale.errors import InputError, suggestion
@@ -25,6 +27,12 @@ class Options(BaseModel):
     verb: ClassVar[str]
     # In command-line order. "store" stands for the cohort's store, which is not an option.
     positional: ClassVar[tuple[str, ...]] = ("store",)
+
+    @field_validator("*")
+    @classmethod
+    def _from_home(cls, value: Any) -> Any:
+        # Python callers, and shells given --out=~/file, leave the tilde as it is.
+        return Path(os.path.expanduser(value)) if isinstance(value, Path) else value  # noqa: PTH111
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:

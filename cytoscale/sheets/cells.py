@@ -16,6 +16,7 @@ NO = {"no", "n", "false", "f", "", "off", "-", "nein", "non", "falsch", "faux"}
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x00\x1a"))
 _TO_ASCII = {ord("−"): ord("-")} | {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
+_ERROR = re.compile(r"#(N/A|NV|DIV/0!|[A-ZÀ-Ý¡¿]{3,12}[!?])|Err:\d{3}")
 _FORMULA = re.compile(r"'*[=+\-@]")
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPING = "[{} '\u2019]"
@@ -49,6 +50,16 @@ def protected(value: object) -> object:
 def tidy(cell: str) -> str:
     """Return the cell with single spaces and composed accents."""
     return " ".join(unicodedata.normalize("NFC", cell).split())
+
+
+def bare(cell: str) -> str:
+    """Return the cell without slips of typing: full-width letters, and punctuation at its end."""
+    return cell.translate(_TO_ASCII).rstrip(".,;:!。、 ") or cell
+
+
+def is_error(cell: str) -> bool:
+    """Tell whether a spreadsheet's formula failed in this cell, as in #REF!."""
+    return bool(_ERROR.fullmatch(cell))
 
 
 def unless_missing(cell: str) -> str:

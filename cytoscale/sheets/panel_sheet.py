@@ -8,7 +8,7 @@ import pandas as pd
 from cytoscale.errors import InputError, listing, raise_problems, suggestion
 from cytoscale.sheets import cells, names
 from cytoscale.sheets.layout import ROLES
-from cytoscale.sheets.tables import Table, read_table, title
+from cytoscale.sheets.tables import Table, formula_errors, read_table, title
 from cytoscale.sheets.transforms import LOGICLE_DEFAULTS
 
 PANEL_HEADERS = {
@@ -95,8 +95,11 @@ def read_panel(panel: Table) -> tuple[list[Entry], list[str]]:
     table = read_table(panel, "panel", PANEL_HEADERS)
     if table.empty:
         raise InputError(f"There are no rows in {title(panel, 'panel')}. List the markers in it.")
-    table = table.map(lambda cell: cells.unless_missing(cells.tidy(cell)))
     problems = _rename_settings(table)
+    errors = formula_errors(table, (*PANEL_HEADERS, "role", "transform", *NUMBERS))
+    problems += [f"Row {row}: {error}" for row, error in errors]
+    table = table.drop({row for row, _ in errors})
+    table = table.map(lambda cell: cells.unless_missing(cells.tidy(cell)))
     entries = []
     for row, numbers in _numbers(table, problems).items():
         channel, marker, role, transform = (
@@ -117,7 +120,7 @@ def read_aliases(aliases: Table) -> dict[str, str]:
         summary, [f"It needs a column {n!r}." for n in ("alias", "marker") if n not in table]
     )
     meaning: dict[str, str] = {}
-    problems = []
+    problems = [f"Row {row}: {error}" for row, error in formula_errors(table, ("alias", "marker"))]
     for row, alias, marker in table[["alias", "marker"]].map(cells.tidy).itertuples():
         if not (names.folded(alias) and names.folded(marker)):
             problems.append(f"Row {row}: fill in both the alias and the marker.")

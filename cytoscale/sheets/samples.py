@@ -16,7 +16,7 @@ from cytoscale.errors import MAX_PROBLEMS_SHOWN, InputError, listing, raise_prob
 from cytoscale.sheets import cells
 from cytoscale.sheets.h5ad import h5ad_samples, is_h5ad
 from cytoscale.sheets.sources import DATA_SUFFIXES
-from cytoscale.sheets.tables import TABLE_SUFFIXES, Table, read_table, title
+from cytoscale.sheets.tables import TABLE_SUFFIXES, Table, formula_errors, read_table, title
 
 FILE_HEADERS = {"file": ("filename", "files", "fcsfile", "fcsfilename", "filepath", "path", "fcs")}
 
@@ -44,9 +44,17 @@ class Sheet:
 
     def complaints(self) -> list[str]:
         return [
-            f"Row {self.number(row)}: {problem}" if self.has_rows and row else problem
+            self._place(row, problem) + problem
             for row, problem in sorted(self.problems, key=lambda problem: self.number(problem[0]))
         ]
+
+    def _place(self, row: int, problem: str) -> str:
+        if not row:
+            return ""
+        if self.has_rows:
+            return f"Row {self.number(row)}: "
+        file = self.samples.loc[row, "file"]
+        return "" if file in problem else f"{file}: "
 
     def check(self) -> None:
         raise_problems(f"Cannot use {self.title}:", self.complaints())
@@ -157,23 +165,30 @@ def _default_names(paths: list[Path], data_sets: Iterable[str]) -> list[str]:
 def _tidy_column(sheet: Sheet, column: str) -> list[str]:
     """Give each value of a descriptive column one spelling."""
     values = [cells.unless_missing(cells.tidy(cell)) for cell in sheet.samples[column]]
+    if errors := set(filter(cells.is_error, values)):
+        sheet.notes.append(f"In {column}, {listing(sorted(errors))} is read as a blank.")
+        values = ["" if value in errors else value for value in values]
     distinct = sorted(set(values) - {""})
-    if all(map(cells.is_number, distinct)):
-        numbers = dict(zip(distinct, cells.plain_numbers(distinct), strict=True))
+    if all(map(cells.is_number, bare := list(map(cells.bare, distinct)))):
+        numbers = dict(zip(distinct, cells.plain_numbers(bare), strict=True))
         if unclear := [value for value, number in numbers.items() if number is None]:
             sheet.notes.append(f"{column} is kept as text: {cells.not_a_number(unclear[0])}")
             return values
         return [numbers.get(value) or "" for value in values]
     spellings = defaultdict(list)
     for value in values:
-        spellings[value.casefold()].append(value)
+        spellings[cells.bare(value).casefold()].append(value)
     chosen = {}
     for folded, group in spellings.items():
         if len(set(group)) > 1 and (column == "batch" or not _GENOTYPE.fullmatch(folded)):
-            chosen[folded] = cells.commonest(group)
-            others = listing(map(repr, sorted(set(group) - {chosen[folded]})))
-            sheet.notes.append(f"In {column}, {others} is read as {chosen[folded]!r}.")
-    return [chosen.get(value.casefold(), value) for value in values]
+            usual = cells.commonest(group)
+            chosen |= dict.fromkeys(group, usual)
+            others = listing(map(repr, sorted(set(group) - {usual})))
+            sheet.notes.append(f"In {column}, {others} is read as {usual!r}.")
+        # Such a mark may be a doubt or a footnote, which only the user can judge.
+        if (plain := folded.rstrip("?* ")) != folded and plain and plain in spellings:
+            sheet.notes.append(f"In {column}, {min(group)!r} is a value of its own. Check it.")
+    return [chosen.get(value, value) for value in values]
 
 
 def _check_cells(sheet: Sheet) -> None:
@@ -241,6 +256,7 @@ def read_sheet(input: Table, remembered: Container[str] = ()) -> Sheet:
         raise InputError(f"There are no samples in {sheet.title}. Add a row for each file.")
     _unfold_anndata(sheet)
     samples = sheet.samples
+    sheet.problems += formula_errors(samples, ("sample", "compensation", "data_set"))
     for column in samples.columns.difference(["file", "sample", "compensation"], sort=False):
         samples[column] = _tidy_column(sheet, column)
     if "compensation" in samples:

@@ -4,13 +4,13 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
 import pandas as pd
 from charset_normalizer import from_bytes
-from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
 
 from cytoscale.errors import InputError, listing, raise_problems
 from cytoscale.sheets import cells
@@ -62,7 +62,10 @@ def _workbook_grids(path: Path) -> Iterator[tuple[str, Grid]]:
                 continue
             can_merge = path.suffix.lower() != ".ods"
             sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=can_merge)
-            grid = [list(map(cells.text, row)) for row in sheet.to_python(skip_empty_area=False)]
+            grid = [
+                [cell.value if isinstance(cell, CellError) else cells.text(cell) for cell in row]
+                for row in sheet.to_python(skip_empty_area=False, preserve_errors=True)
+            ]
             # A batch merged down several rows is stored in the top one only.
             for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
                 for row in grid[top + 1 : bottom + 1]:
@@ -116,7 +119,7 @@ def _without_notes(rows: Rows) -> Rows:
         set_apart = any(above not in rows for above in range(max(header, number - 3), number))
         remark = _PROSE.match(first) and (lone or set_apart or first.lower() == "total")
         is_note = (first[0] == "#" and (lone or first[:2] == "# ")) or (at_foot and remark)
-        if not is_note or any(map(_DATA_FILE.search, row)):
+        if not is_note or cells.is_error(first) or any(map(_DATA_FILE.search, row)):
             kept[number] = row
             at_foot = False
     return dict(sorted(kept.items()))
@@ -193,6 +196,16 @@ def read_table(table: Table, kind: str, keys: Mapping[str, Sequence[str]]) -> pd
         if header
     }
     return pd.DataFrame(columns, index=list(records), dtype=object)
+
+
+def formula_errors(table: pd.DataFrame, columns: Iterable[str]) -> list[tuple[int, str]]:
+    """Return the failed formulas in these columns, by row. Read as blanks, they get defaults."""
+    return [
+        (row, f"the {column} is the spreadsheet error {cell}. Correct the cell or empty it.")
+        for column in columns
+        for row, cell in table.get(column, {}).items()
+        if cells.is_error(cell)
+    ]
 
 
 def _swallows_row(cell: str, width: int) -> bool:

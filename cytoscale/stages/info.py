@@ -37,6 +37,11 @@ def describe_contents(contents: xr.Dataset) -> str:
             f"{broken:,} events hold NaN or infinity. They keep their rows, and a stage skips "
             "those for which it needs that value."
         )
+    return "\n".join([*lines, describe_panel(contents)])
+
+
+def describe_panel(contents: xr.Dataset) -> str:
+    lines = []
     panel = contents["marker"].reset_coords().to_dataframe()
     modelled = panel[panel["modelled"]]
     cofactors = modelled["cofactor"].map(lambda value: f", cofactor {value:g}", "ignore")

@@ -1,15 +1,26 @@
 """The guard on every file that a stage writes outside the store."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from cytoscale.errors import InputError, listing
+from cytoscale.fcs import open_fcs
 from cytoscale.store import Store
+
+WRITTEN_BY = "CYTOSCALE_VERSION"  # the keyword that marks an exported FCS file
 
 
 def check_outputs(store: Store, paths: Iterable[Path]) -> None:
-    """Refuse to replace a file that went into the store, by whatever path it is reached."""
-    existing = {_identity(path): path for path in paths if path.exists()}
+    """Refuse to write in the store, or over its inputs (by any path) or any instrument's file."""
+    existing = {}
+    for path in paths:
+        if path.resolve().is_relative_to(store.path):
+            raise InputError(f"{path} is inside the store. Write outside it.")
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Name a file.")
+        if path.exists():
+            existing[_identity(path)] = path
     if not existing:
         return
     inputs = map(Path, [*store.sheet["file"], *store.contents.attrs["tables_read"]])
@@ -17,6 +28,24 @@ def check_outputs(store: Store, paths: Iterable[Path]) -> None:
         raise InputError(
             f"This would overwrite the study's own {listing(clashes, 3)}. Write somewhere else."
         )
+    # The store cannot know a study's files once they have moved, nor another study's namesakes.
+    if clashes := [path for path in existing.values() if _is_original_fcs(path)]:
+        raise InputError(
+            f"This would overwrite FCS data that cytoscale did not write: {listing(clashes, 3)}. "
+            "Write somewhere else."
+        )
+
+
+def _is_original_fcs(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        if not re.match(rb"FCS\d", file.read(4)):
+            return False
+    try:
+        return WRITTEN_BY not in open_fcs(path).keywords
+    except InputError:
+        return True
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

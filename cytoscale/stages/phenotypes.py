@@ -13,10 +13,18 @@ from cytoscale.kernels.phenotypes import (
     standout_marker,
     telling_markers,
 )
+from cytoscale.kernels.transform import Transform
+
+# On the instrument's scale: ten ion counts, or the first decade of a log amplifier.
+BACKGROUND = 10
 
 
 def describe_clusters(
-    cells: NDArray, labels: NDArray[np.integer], weights: NDArray, markers: Sequence[str]
+    cells: NDArray,
+    labels: NDArray[np.integer],
+    weights: NDArray,
+    markers: Sequence[str],
+    transform: Transform,
 ) -> dict[str, tuple]:
     """Return a template's variables `median`, `cutoff` and `name`.
 
@@ -24,7 +32,9 @@ def describe_clusters(
     may be over-represented: `weights` gives each cluster's true share.
     """
     profiles = cluster_profiles(cells, labels)
-    cutoffs = marker_cutoffs(profiles, weights)
+    background = transform.forward(np.full((1, len(markers)), BACKGROUND, np.float32))[0]
+    background[[scale.kind == "none" for scale in transform.scales]] = -np.inf
+    cutoffs = marker_cutoffs(profiles, weights, cells, labels, background)
     return {
         "median": (("cluster", "marker"), profiles.medians.astype(np.float32)),
         "cutoff": ("marker", cutoffs),

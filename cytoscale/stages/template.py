@@ -30,7 +30,7 @@ def run(store: Store, options: Template, executor: Executor) -> xr.Dataset:
                 "covariance": (("component", "marker", "other"), fit.mixture.covariances),
                 "cluster_of": ("component", fit.cluster_of + 1),
                 "share": ("cluster", shares),
-                **describe_clusters(*fit.examples(), shares, values.markers),
+                **describe_clusters(*fit.examples(), shares, values.markers, values.transform),
             },
             coords={"marker": values.markers, "cluster": np.arange(1, len(shares) + 1)},
             attrs={"verb": "template", "method": options.method, "values": values.provenance()},

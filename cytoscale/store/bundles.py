@@ -16,12 +16,22 @@ FORMAT_VERSION = 1
 
 def save_bundle(dataset: xr.Dataset, path: Path) -> None:
     """Write the dataset, replacing the file only once it is complete."""
+    if path.suffix != ".npz" and path.exists() and not _is_bundle(path):
+        raise InputError(f"{path} is another kind of file, so it is kept. Name a new .npz file.")
     header, arrays = _take_apart(dataset)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     with partial.open("wb") as file:
         np.savez(file, *arrays, header=json.dumps(header).encode(), allow_pickle=False)
     partial.replace(path)
+
+
+def _is_bundle(path: Path) -> bool:
+    try:
+        load_bundle(path)
+    except InputError:
+        return False
+    return True
 
 
 def load_bundle(path: Path) -> xr.Dataset:

@@ -46,6 +46,9 @@ def test_control_spellings(column):
     [
         (["Case", "case ", "case", "N/A"], ["case", "case", "case", ""]),
         (["day  1", "day 1"], ["day 1", "day 1"]),
+        (["case", "case.", "ｃａｓｅ", "case;", "case?"], [*["case"] * 4, "case?"]),  # noqa: RUF001
+        (["CD4", "CD4+", "CD4-", "."], ["CD4", "CD4+", "CD4-", "."]),
+        (["41;", "#DIV/0!", "7"], ["41", "", "7"]),
         (["none", "-", "+"], ["none", "-", "+"]),
         (["AA", "Aa", "aa"], ["AA", "Aa", "aa"]),
         (["1,5", "NA", "2"], ["1.5", "", "2"]),

@@ -9,6 +9,7 @@ from scipy import stats
 import cytoscale
 from cytoscale import CytoscaleError
 from cytoscale.cli import main
+from cytoscale.kernels.transform import Scale, Transform
 from cytoscale.simulate import PLANTED, PLANTED_RULE, Simulation
 from cytoscale.stages.phenotypes import describe_clusters
 from cytoscale.store import save_bundle
@@ -47,7 +48,9 @@ def true_template(cohort):
         "mean": (("component", "marker"), [part.mean(axis=0, dtype=float) for part in parts]),
         "covariance": (("component", "marker", "other"), [np.cov(part.T) for part in parts]),
         "cluster_of": ("component", numbers),
-        **describe_clusters(cells, labels, shares, markers),
+        **describe_clusters(
+            cells, labels, shares, markers, Transform([Scale("none", ())] * len(markers))
+        ),
     }
     return xr.Dataset(variables, {"marker": markers, "cluster": numbers}, attrs)
 

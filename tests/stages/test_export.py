@@ -70,12 +70,14 @@ def test_results_are_written_while_they_are_current(cohort, study, tmp_path, cap
     dataset = cohort.dataset.sel(sample=name, cell=slice(n_cells))
 
     def export(**options):
-        return read(cohort.export(tmp_path / "out", samples=[name], **options)["path"].item())
+        return read(cohort.export(tmp_path / "out", samples=[name], **options)["path"].iloc[0])
 
     keywords, events = export()
     assert_array_equal(events, np.c_[dataset["registered"], dataset["cluster"]])
     assert keywords[f"p{events.shape[1]}n"] == "cluster"
     assert int(keywords[f"p{events.shape[1]}r"]) > cohort.dataset["cluster"].max()
+    names = pd.read_csv(tmp_path / "out/cluster_names.csv", index_col="cluster")["name"]
+    assert names.to_dict() == cohort.result("assign")["name"].to_series().to_dict()
     assert_array_equal(export(values="raw")[1][:, :-1], dataset["intensity"])
 
     samples = cohort.samples.drop(columns="n_cells").assign(batch="one")
@@ -143,6 +145,29 @@ def test_inputs_are_never_overwritten(tmp_path, folder, format):
     with pytest.raises(InputError, match="inside the store"):
         cohort.export(cohort.path / "intensity", format=format)
     assert snapshot(tmp_path / "in") == before
+
+
+def test_moved_files_and_the_store_are_never_overwritten(tmp_path):
+    put(tmp_path / "in/a.fcs", events=200)
+    cohort = cytoscale.ingest(tmp_path / "in", tmp_path / "s")
+    (tmp_path / "in").rename(tmp_path / "moved")
+    before = snapshot(tmp_path)
+    with pytest.raises(InputError, match="cytoscale did not write"):
+        cohort.export(tmp_path / "moved")
+    for out, cause in {"moved/a.fcs": "did not write", "s/zarr.json": "inside the store"}.items():
+        with pytest.raises(InputError, match=cause):
+            cohort.template(method="gmm", components=2, out=tmp_path / out)
+    assert snapshot(tmp_path) == before
+    with pytest.raises(InputError, match="another kind of file"):
+        cohort.template(method="gmm", components=2, out=sheet(tmp_path, "marker\nCD3", "p.csv"))
+    assert (tmp_path / "p.csv").read_text() == "marker\nCD3"
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    put(tmp_path / "a.fcs", events=200)
+    cytoscale.ingest("~/a.fcs", "~/s").template(method="gmm", components=2, out="~/t.npz")
+    assert (tmp_path / "t.npz").is_file()
 
 
 def test_an_export_does_not_pose_as_a_deleted_source(tmp_path):

@@ -111,3 +111,9 @@ def test_every_intact_real_file_goes_in_and_out_with_default_options(real_data, 
             columns = [[c.name for c in source.channels].index(n) for n in spillover.channels]
             expected[:, columns] = np.linalg.solve(spillover.matrix.T, expected[:, columns].T).T
         assert_allclose(written.read(0, written.n_events), expected, 1e-6, 1e-6, err_msg=path.name)
+
+
+def test_python_callers_see_an_inferred_panel(tmp_path, caplog):
+    put(tmp_path / "a.fcs")
+    cytoscale.ingest(tmp_path / "a.fcs", tmp_path / "s")
+    assert "Modelled (arcsinh, cofactor 150): CD3, CD4." in caplog.text

@@ -2,12 +2,19 @@ import numpy as np
 import pytest
 
 from cytoscale import CytoscaleError
-from cytoscale.stages.cluster_gates import parse_rule
-from cytoscale.stages.phenotypes import describe_clusters
+from cytoscale.kernels.transform import Scale, Transform
+from cytoscale.stages import phenotypes
+from cytoscale.stages.gate_rules import parse_rule
 
 MARKERS = ["CD3", "CD4", "CD19", "rare", "unstained"]
 CENTRES = np.array([[4, 3, 0, 0, 0], [4, 0, 0, 0, 0], [0, 0, 3, 0, 0], [4, 3, 0, 3, 0]])
 SHARES = np.array([0.6, 0.3, 0.09999, 0.00001])
+
+
+def describe_clusters(cells, labels, shares, markers, cofactor=None):
+    scale = Scale("arcsinh", (cofactor,)) if cofactor else Scale("none", ())
+    transform = Transform([scale] * len(markers))
+    return phenotypes.describe_clusters(cells, labels, shares, markers, transform)
 
 
 def described(centres=CENTRES, shares=SHARES, change=lambda cells: cells):
@@ -42,6 +49,27 @@ def test_zeros_and_their_background_are_not_two_sides():
     cells = np.abs(np.random.default_rng(0).normal(size=(400, 1))) * (np.arange(400) % 2)[:, None]
     found = describe_clusters(cells, np.arange(400) % 2, np.array([0.5, 0.5]), ["CD3"])
     assert np.isnan(found["cutoff"][1]).all()
+
+
+@pytest.mark.parametrize("edges", [[2.5, 3, 3.5], [2.2, 2.6], np.arange(1.5, 4.6, 0.25)])
+def test_slices_of_one_peak_are_not_two_sides(edges):
+    cells = np.random.default_rng(0).normal(3, 0.6, (20_000, 1))
+    labels = np.digitize(cells[:, 0], edges)
+    found = describe_clusters(cells, labels, np.bincount(labels) / len(labels), ["CD45"])
+    assert np.isnan(found["cutoff"][1]).all()
+
+
+@pytest.mark.parametrize(("counts", "name"), [(6, "unmarked (more CD3)"), (20, "CD3+")])
+def test_a_few_ion_counts_are_not_positive(counts, name):
+    labels = np.arange(4000) % 2
+    cells = np.arcsinh(np.random.default_rng(0).poisson(counts * labels[:, None]) / 5)
+    assert describe_clusters(cells, labels, np.array([0.8, 0.2]), ["CD3"], 5)["name"][1][1] == name
+
+
+def test_a_cluster_on_a_cutoff_gets_no_sign_for_it():
+    for level in (1.45, 1.6):
+        found = described(np.vstack([CENTRES, [4, level, 3, 0, 0]]), np.append(SHARES, 1e-5))
+        assert found["name"][-1] == "CD3+ CD19+"
 
 
 def test_clusters_of_one_phenotype_still_get_distinct_names():

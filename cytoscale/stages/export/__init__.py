@@ -5,7 +5,7 @@ from pathlib import Path
 
 import xarray as xr
 
-from cytoscale.errors import InputError, listing
+from cytoscale.errors import listing
 from cytoscale.execution import Executor
 from cytoscale.schema import Export
 from cytoscale.stages.selection import choose_samples
@@ -17,9 +17,7 @@ WRITERS = {"fcs": "fcs_files", "csv": "csv_files", "h5ad": "h5ad_file", "tables"
 
 def run(store: Store, options: Export, executor: Executor) -> xr.Dataset:
     samples = choose_samples(store, options.samples)
-    folder = options.dir.expanduser().resolve()
-    if folder.is_relative_to(store.path):
-        raise InputError(f"{folder} is inside the store. Export to a folder outside it.")
+    folder = options.dir.resolve()
     writer = import_module(f"{__name__}.{WRITERS[options.format]}")
     paths: list[Path] = writer.write(store, options, samples, folder, executor)
     return xr.Dataset(

@@ -24,6 +24,7 @@ class CellTable:
     kind: str
     values: CellArray
     results: dict[str, CellArray]
+    cluster_names: list[str]  # from cluster 1 on
 
     @classmethod
     def of(cls, store: Store, options: Export) -> "CellTable":
@@ -34,7 +35,9 @@ class CellTable:
             for name, verb in PER_CELL_RESULTS.items()
             if verb in current
         }
-        return cls(kind, store.array("intensity" if kind == "raw" else "registered"), results)
+        names = store.load(current["assign"])["name"] if "assign" in current else []
+        values = store.array("intensity" if kind == "raw" else "registered")
+        return cls(kind, values, results, np.asarray(names).tolist())
 
     def read(self, block: Block, columns: list[int]) -> NDArray[np.float32]:
         """Return these columns of the cube, followed by the results."""

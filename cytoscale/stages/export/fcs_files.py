@@ -2,16 +2,20 @@
 
 import logging
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from cytoscale.execution import Executor
 from cytoscale.fcs import Channel, write_fcs
 from cytoscale.schema import Export
+from cytoscale.sheets import write_table
 from cytoscale.stages.export.cells import CellTable, applied_matrix, blocks_by_sample, unused_names
-from cytoscale.stages.export.paths import claim, fcs_names
+from cytoscale.stages.export.paths import claim, fcs_names, replacing
+from cytoscale.stages.outputs import WRITTEN_BY
 from cytoscale.store import Block, Store
 from cytoscale.store.origins import Origin
 
@@ -29,17 +33,27 @@ def write(
 ) -> list[Path]:
     table, names = CellTable.of(store, options), fcs_names(store)
     paths = claim(store, folder, [names[sample] for sample in samples])
+    legend = _write_names(store, table.cluster_names, folder)
     source = store.load("register") if table.kind == "registered" else store.contents
     # The whole cohort's top, so that every file which needs a wider axis gets the same one.
     tops = np.nan_to_num(np.fmax.reduce(source["highest"].to_numpy())).tolist()
-    ranges = {"delta_y": 1, "population": 2}
-    if "cluster" in table.results:
-        ranges["cluster"] = store.load(store.require("assign", options.name)).sizes["cluster"] + 1
+    ranges = {"delta_y": 1, "population": 2, "cluster": len(table.cluster_names) + 1}
     if broken := int(store.contents["n_broken"].sel(sample=samples).sum()):
         log.warning("%d events hold NaN or infinity, which FCS files get as 0.", broken)
     origins = [store.origins[sample] for sample in samples]
     jobs = list(map(_Job, paths, origins, blocks_by_sample(store, samples)))
     executor.map("Exporting", partial(_write_file, table, tops, ranges), jobs)
+    return paths + legend
+
+
+def _write_names(store: Store, names: list[str], folder: Path) -> list[Path]:
+    """Write what the `cluster` channel's numbers stand for, if there is that channel."""
+    paths = claim(store, folder, ["cluster_names.csv"] if names else [])
+    for path in paths:
+        with replacing(path) as partial_path:
+            write_table(
+                pd.DataFrame(enumerate(names, 1), columns=["cluster", "name"]), partial_path
+            )
     return paths
 
 
@@ -53,4 +67,5 @@ def _write_file(table: CellTable, tops: list[float], ranges: dict[str, int], job
     channels += [Channel(n, "", ranges[r]) for n, r in zip(names, table.results, strict=True)]
     events = (table.read(block, origin.columns) for block in blocks)
     n_events = sum(block.n_cells for block in blocks)
-    write_fcs(path, events, n_events, channels, origin.keywords, applied_matrix(origin))
+    keywords = origin.keywords | {WRITTEN_BY: version("cytoscale")}
+    write_fcs(path, events, n_events, channels, keywords, applied_matrix(origin))

@@ -38,7 +38,9 @@ def write(
     with replacing(path) as partial_path, h5py.File(partial_path, "w") as file:
         file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
         write_elem(file, "var", store.panel.dropna(axis=1, how="all"))
-        write_elem(file, "uns", {EXPORT_KEY: {"values": table.kind, "files": files}})
+        about = {"values": table.kind, "files": files}
+        names = {"cluster_names": table.cluster_names} if table.cluster_names else {}
+        write_elem(file, "uns", {EXPORT_KEY: about, **names})
         write_elem(file, "layers", {})
         _write_cells(file, store, table, sheet, write_elem)
     return [path]

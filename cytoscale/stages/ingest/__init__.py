@@ -13,7 +13,7 @@ from cytoscale.fcs import Channel
 from cytoscale.schema import Ingest
 from cytoscale.sheets import Panel, harmonise, read_study
 from cytoscale.sheets.h5ad import exported_panel
-from cytoscale.stages.info import describe_contents
+from cytoscale.stages.info import describe_contents, describe_panel
 from cytoscale.stages.ingest.cube import describe_cube, fill_cube
 from cytoscale.stages.ingest.roster import joint_sheet, kept_samples, origins_of, remembered
 from cytoscale.store import Draft, Store, fingerprint
@@ -50,6 +50,9 @@ def run(store: Store, options: Ingest, executor: Executor) -> xr.Dataset:
         if dropped := [name for name in store.origins if name not in origins]:
             log.warning("Dropping %s, which this input does not list.", listing(dropped))
         contents = describe_cube(sheet, panel, counts).assign_attrs(tables, tables_read=tables_read)
+        # The summary shows the panel, but by default Python shows nothing below a warning.
+        if not tables["panel"] and not log.isEnabledFor(logging.INFO):
+            log.warning("No panel was given, so it is inferred.\n%s", describe_panel(contents))
         fill_cube(store, draft, executor, study, origins, contents)
         for name in [*map(str, contents.coords), "n_cells"]:
             draft.add_variable(name, contents[name])
