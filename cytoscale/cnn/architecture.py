@@ -45,8 +45,6 @@ class Architecture:
     pretrained: bool  # the cell layers are already folded
     frozen: bool
     augmented: bool
-    marker_sparsity: float
-    filter_sparsity: float
 
     @classmethod
     def of(cls, recipe: Recipe, examples: Examples, pretrained: bool = False) -> "Architecture":
@@ -61,8 +59,6 @@ class Architecture:
             pretrained,
             frozen=pretrained and not recipe.fine_tuning,
             augmented=recipe.gain_margin > 0,
-            marker_sparsity=0 if pretrained else recipe.marker_sparsity,
-            filter_sparsity=recipe.filter_sparsity,
         )
 
     @property

@@ -13,6 +13,9 @@ from cytoscale.cnn.network import Context, Kind, Network, outputs, tally
 from cytoscale.cnn.recipe import Recipe
 
 MOST_VALIDATION_VALUES = 30_000_000
+# Penalties come in between these shares of the steps. Any earlier, they can tie the filters to
+# the wrong markers before a rare population has been found.
+PENALTY_RAMP = (0.15, 0.45)
 
 
 class Fit(NamedTuple):
@@ -45,6 +48,7 @@ def fit(
     covariates = _standardised(examples.covariates, units.covariates)
     targets = _standardised(examples.targets, units.targets)
     optimiser, rates = _optimiser(shape, recipe, units, pretrained, rng)
+    sparsity = np.array([0 if pretrained else recipe.marker_sparsity, recipe.filter_sparsity])
     held = _Held.of(validation, recipe, rng) if validation else None
 
     feed, running, checked = bags.batches(examples, recipe, rng), None, []
@@ -52,8 +56,9 @@ def fit(
         losses = []
         for done, (rows, cells) in zip(span, feed, strict=False):
             gains = rng.standard_normal(cells.shape[:2], np.float32) * gain_sd[:, None]
-            attended = examples.samples[rows] >= 0
-            batch = Batch(centre, scale, gains, attended, covariates[rows], targets[rows])
+            known = examples.samples[rows] >= 0, covariates[rows], targets[rows]
+            penalties = sparsity * np.interp(done / recipe.steps, PENALTY_RAMP, [0, 1])
+            batch = Batch(centre, scale, gains, *known, penalties.astype(np.float32))
             loss, gradient, statistics = step(shape, optimiser.weights, cells, batch)
             # A rate that ends at zero also lets the running statistics catch up with the weights.
             share = (1 + np.cos(np.pi * done / recipe.steps)) / 2 if recipe.anneal else 1

@@ -19,12 +19,12 @@ class Recipe:
     selectivity: float = 2.0
     standardise: bool = True
     batch_size: int = 30
-    bag_size: int = 2500
+    bag_size: int = 2000
     # Otherwise each sample has one bag, drawn once with replacement.
     fresh_bags: bool = True
     # Simulated changes of gain, as a multiple of those found: an unseen batch may lie further out.
     gain_margin: float = 1.5
-    learning_rate: float = 0.03
+    learning_rate: float = 0.02
     # Otherwise the rate is constant, and the weights kept are those best on validation data.
     anneal: bool = True
     weight_decay: float = 0.05

@@ -19,6 +19,8 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 # A task has one thread, so that the workers bound the cores in use and cannot change a sum.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+# Keeps a step's scratch memory, which the system would otherwise map anew each time.
+os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
 
 import tensorflow as tf
 
@@ -32,6 +34,7 @@ class Batch(NamedTuple):
     attended: NDArray[np.bool_]  # (examples, visits)
     covariates: NDArray[np.float32]  # (examples, covariates), standardised
     targets: NDArray[np.float32]  # (examples,), standardised if continuous
+    sparsity: NDArray[np.float32]  # the penalties' weights, on the first layer and after the pool
 
 
 class Step(NamedTuple):
@@ -56,8 +59,8 @@ def _compiled(shape: Architecture) -> Callable:
             tape.watch(vector)
             layers, forward = shape.unpack(vector, tf.reshape), _Forward(shape, batch)
             loss = _loss(shape, forward(layers, bags), batch.targets)
-            penalised = loss + shape.marker_sparsity * _spread(layers[0].kernel)
-            penalised += shape.filter_sparsity * _spread(layers[shape.depth].kernel)
+            spreads = [_spread(layers[index].kernel) for index in (0, shape.depth)]
+            penalised = loss + tf.reduce_sum(batch.sparsity * spreads)
         return loss, tape.gradient(penalised, vector), forward.statistics
 
     return differentiate

@@ -93,6 +93,7 @@ def one_step(shape, vector, cells, examples, centre=0.0, scale=1.0, covariates=N
         examples.samples >= 0,
         np.float32(examples.covariates if covariates is None else covariates),
         np.float32(examples.targets if targets is None else targets),
+        np.zeros(2, np.float32),
     )
     return step(shape, vector, laid_out, batch)
 
