@@ -1,53 +1,76 @@
-"""The population behind a prediction: one rule for the cohort, with cutoffs for each batch."""
+"""The populations behind a prediction: the cells that raise the score, and those that lower it."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cytoscale.cnn.delta_y import expected_delta_y
-from cytoscale.cnn.network import Ensemble, scores
-from cytoscale.cnn.rules import Rule, find_rule
-from cytoscale.cnn.tree import Node, fit_tree
-from cytoscale.kernels.cutoffs import levels_near, marker_levels, match_levels
+from cytoscale.cnn.delta_y import REPLACED_SHARE, expected_delta_y
+from cytoscale.cnn.network import Context, Ensemble, scores
+from cytoscale.cnn.rules import find_rule
+from cytoscale.cnn.tree import Binned, Rule
+from cytoscale.kernels.transform import Cells
+
+# Each direction, and the sign of its cells' ΔY.
+DIRECTIONS = {"rising": 1, "falling": -1}
 
 
-class Population(NamedTuple):
-    """The tree and the rule on the cohort's common scale, and the rule on each batch's."""
+class Host(NamedTuple):
+    """One sample to put any cell into, so that ΔY depends on the cell's markers alone."""
 
-    tree: list[Node]
-    rule: Rule
-    rule_of_batch: dict[str, Rule]
+    ensemble: Ensemble
+    pools: NDArray[np.float64]  # (members, filters)
+    context: Context
 
-
-def typical_negative(ensemble: Ensemble, pools: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Return the median pool, (members, filters), of the samples that score low."""
-    score = scores(ensemble, pools)
-    return np.median(pools[score <= (score.min() + score.max()) / 2], axis=0)
+    def delta_y(self, cells: Cells, share: float = REPLACED_SHARE) -> NDArray[np.float32]:
+        return expected_delta_y(self.ensemble, cells, self.pools, share, self.context)
 
 
-def find_population(
-    ensemble: Ensemble, pools: NDArray[np.float64], draws: Mapping[str, NDArray[np.float32]]
-) -> Population:
-    """Find the cells that raise the score. No outcome is needed.
+class Evidence(NamedTuple):
+    """An ensemble's view of some samples, and cells drawn from them, on the common scale."""
 
-    `pools` is (samples, members, filters); `draws` holds each batch's (cells, markers).
-    """
-    common = marker_levels(np.concatenate(list(draws.values())))
-    levels = {batch: levels_near(draw, common) for batch, draw in draws.items()}
-    matched = [match_levels(draw, levels[batch], common) for batch, draw in draws.items()]
-    cells = np.concatenate(matched, dtype=np.float32)
-    # In its own sample, a cell can hardly raise a score that is already near 1. With one host
-    # sample for all cells, ΔY depends on their markers alone.
-    delta_y = expected_delta_y(ensemble, cells, typical_negative(ensemble, pools))
-    tree = fit_tree(cells, delta_y)
-    rule = find_rule(tree, cells, delta_y, common.mean(axis=0))
-    return Population(tree, rule, {batch: _moved(rule, common, levels[batch]) for batch in draws})
+    ensemble: Ensemble
+    pools: NDArray[np.float64]  # (samples, members, filters)
+    context: Context
+    batch: NDArray[np.int64]  # (samples,)
+    cells: Cells
+    binned: Binned
+    owner: NDArray[np.int64]  # (cells,): each one's sample
 
+    def of(self, members: Sequence[int], samples: NDArray[np.bool_]) -> "Evidence":
+        """Return what some members see in some samples."""
+        context, rows = self.context.take(samples), samples[self.owner]
+        return Evidence(
+            [self.ensemble[member] for member in members],
+            self.pools[samples][:, members],
+            context._replace(series=context.series[:, members]),
+            self.batch[samples],
+            self.cells[rows],
+            self.binned.take(rows),
+            (samples.cumsum() - 1)[self.owner[rows]],
+        )
 
-def _moved(rule: Rule, source: NDArray[np.float64], target: NDArray[np.float64]) -> Rule:
-    columns = [term.marker for term in rule]
-    cutoffs = np.array([term.cutoff for term in rule])
-    moved = match_levels(cutoffs, source[:, columns], target[:, columns]).tolist()
-    return tuple(term._replace(cutoff=cutoff) for term, cutoff in zip(rule, moved, strict=True))
+    def host(self, sign: int) -> Host:
+        """Return the typical sample among those whose score has room to move this way.
+
+        In a sample that already scores near 1, no cell can raise the score.
+        """
+        score = sign * scores(self.ensemble, self.pools, self.context)
+        rows = np.flatnonzero(score <= (score.min() + score.max()) / 2)
+        middle = rows[np.argsort(score[rows], kind="stable")[len(rows) // 2]]
+        return Host(self.ensemble, np.median(self.pools[rows], axis=0), self.context.take(middle))
+
+    def standing(self) -> NDArray[np.float64]:
+        """Return for each cell how far its sample's score lies above its batch's mean."""
+        score = scores(self.ensemble, self.pools, self.context)
+        # Measured from the first, equal scores give exactly zero and not rounding noise.
+        score -= score[0]
+        means = np.bincount(self.batch, score) / np.bincount(self.batch).clip(1)
+        return (score - means[self.batch])[self.owner]
+
+    def rule(self, sign: int) -> Rule:
+        """Return the rule of the cells that move the score this way. No outcome is needed."""
+        delta_y = self.host(sign).delta_y(self.cells)
+        found = find_rule(self.binned.codes, sign * delta_y, sign * self.standing())
+        return self.binned.in_values(found)

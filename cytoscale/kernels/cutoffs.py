@@ -1,4 +1,4 @@
-"""Where each marker's dim and bright cells lie, and values that follow them between batches.
+"""Where each marker's dim and bright cells lie, and the cutoff between them.
 
 Levels are (2, markers): the dim level of each marker, then the bright one.
 """
@@ -53,12 +53,35 @@ def levels_near(cells: NDArray[np.float32], reference: NDArray[np.float64]) -> N
     return levels.clip(reference - gap, reference + gap)
 
 
-def match_levels(
-    values: NDArray[np.floating], source: NDArray[np.float64], target: NDArray[np.float64]
-) -> NDArray[np.float64]:
-    """Move (..., markers) values by the rising linear map from `source` to `target` levels."""
-    source_span, target_span = source[1] - source[0], target[1] - target[0]
-    # A marker that is constant on either side has no scale to match, and is only shifted.
-    usable = (source_span > 0) & (target_span > 0)
-    stretch = np.divide(target_span, source_span, out=np.ones_like(source_span), where=usable)
-    return target[0] + (values - source[0]) * stretch
+def silhouette_cutoff(values: NDArray[np.floating]) -> float:
+    """Return the cutoff of one marker with the highest mean silhouette, as MetaCyto seeks it.
+
+    Candidates lie above 0 and leave out sparse tails. With none, as for a constant, it is NaN.
+    """
+    ordered = np.sort(values).astype(np.float64)
+    counts, edges = np.histogram(ordered, 99)
+    dense = np.flatnonzero(counts > max(4, counts.mean() / 10))
+    if not len(dense):
+        return np.nan
+    candidates = np.linspace(edges[dense[0]], edges[dense[-1] + 1], 100)
+    candidates = candidates[
+        (candidates > 0) & (candidates >= ordered[0]) & (candidates < ordered[-1])
+    ]
+    if not len(candidates):
+        return np.nan
+    n, ranks, totals = len(ordered), np.arange(len(ordered)), np.append(0, ordered.cumsum())
+    n_dim = np.searchsorted(ordered, candidates, side="right")[:, None]
+
+    def distances(start: NDArray | int, stop: NDArray | int) -> NDArray[np.float64]:
+        """Sum each value's distances to ordered[start:stop]."""
+        pivot = ranks.clip(start, stop)
+        return (
+            ordered * (2 * pivot - start - stop) + totals[start] + totals[stop] - 2 * totals[pivot]
+        )
+
+    is_dim, to_dim, to_bright = ranks < n_dim, distances(0, n_dim), distances(n_dim, n)
+    n_own = np.where(is_dim, n_dim, n - n_dim)
+    own = np.where(is_dim, to_dim, to_bright) / np.maximum(n_own - 1, 1)
+    other = np.where(is_dim, to_bright, to_dim) / (n - n_own)
+    silhouettes = ((n_own > 1) * (other - own) / np.maximum(own, other)).mean(axis=1)
+    return float(candidates[silhouettes.argmax()])

@@ -1,0 +1,44 @@
+"""`explain`: each cell's effect on its sample's score, and the populations responsible."""
+
+import xarray as xr
+
+from cytoscale.execution import Executor
+from cytoscale.schema import Explain
+from cytoscale.stages.explain import cells, importance, inside, trials
+from cytoscale.stages.explain.drawn import draw
+from cytoscale.stages.explain.findings import findings_dataset
+from cytoscale.stages.explain.named import named_rules
+from cytoscale.stages.explain.setting import aimed, sheet_inputs, survey
+from cytoscale.stages.explain.summary import describe, tables
+from cytoscale.stages.fitted import load_fitted
+from cytoscale.store import Draft, Store, column_input, result_id
+
+__all__ = ["describe", "run", "tables"]
+
+
+def run(store: Store, options: Explain, executor: Executor) -> xr.Dataset:
+    fitted, values, settings, inputs = load_fitted(store, "train", options.model, options)
+    model, inputs = aimed(fitted, options), [*inputs, *sheet_inputs(fitted)]
+    if looks_inside := options.inside or options.populations or options.factors:
+        named = named_rules(options.populations, values.markers)
+        factors = inside.choose_factors(store, model, options.factors)
+        inputs += map(column_input, factors)
+
+    def compute(draft: Draft) -> xr.Dataset:
+        setting = survey(store, model, values, executor, options.seed)
+        plan, shuffled = trials.plan(setting), importance.choose_samples(setting)
+        drawn = draw(setting, shuffled, options)
+        found = trials.search(setting, drawn, plan)
+        counts = cells.explain_cells(setting, drawn, found, draft, options)
+        parts = [
+            findings_dataset(setting, drawn, found, counts, options),
+            trials.confirm(setting, drawn, plan, found, counts),
+            importance.measure(setting, drawn.bags, options.repeats),
+        ]
+        if looks_inside:
+            parts.append(inside.look(setting, drawn, found[0], named, factors))
+        result = xr.merge(parts, compat="identical", join="exact", combine_attrs="no_conflicts")
+        blanks = {"count": 0, "batch_of": "", "confirms": False}
+        return result.reindex(sample=store.sheet.index, fill_value=blanks)
+
+    return store.produce(result_id("explain", options.name), settings, inputs, compute)

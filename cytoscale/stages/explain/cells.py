@@ -1,0 +1,105 @@
+"""The pass over every cell: its ΔY, and whether it lies in each population."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from cytoscale.cnn.delta_y import REPLACED_SHARE, exact_delta_y
+from cytoscale.cnn.network import Context, Ensemble, Tally, tally
+from cytoscale.cnn.rules import population
+from cytoscale.cnn.tree import Rule
+from cytoscale.kernels.streams import stream
+from cytoscale.schema import Explain
+from cytoscale.stages.explain.drawn import Drawn
+from cytoscale.stages.explain.setting import Setting
+from cytoscale.stages.explain.trials import Found
+from cytoscale.stages.values import Values
+from cytoscale.store import Block, CellArray, Draft
+
+
+class _Sample(NamedTuple):
+    replacement: tuple[NDArray, NDArray, float, Context]  # as `exact_delta_y` takes it
+    rules: list[list[Rule]]  # by trial and direction; empty where a trial has no use for them
+
+
+class _Job(NamedTuple):
+    """All that a worker needs to explain any block."""
+
+    values: Values
+    ensemble: Ensemble
+    samples: dict[str, _Sample]
+    delta_y: CellArray
+    populations: list[CellArray]  # by direction
+
+
+def explain_cells(
+    setting: Setting, drawn: Drawn, found: list[Found], draft: Draft, options: Explain
+) -> xr.Dataset:
+    """Write the arrays. Return each sample's `usable` cells, and those `inside` each rule."""
+    moved = {
+        batch: [[drawn.in_batch(rule, batch) for rule in each.rules] for each in found]
+        for batch in drawn.corrections
+    }
+    samples, replacements = {}, _replacements(setting, found[0], options.delta_y)
+    for row, (name, batch) in enumerate(setting.samples["batch"].items()):
+        whole, *members = moved[batch]
+        tried = (
+            own if each.trial.confirming[row] else [(), ()]
+            for own, each in zip(members, found[1:], strict=True)
+        )
+        samples[name] = _Sample(replacements[row], [whole, *tried])
+    arrays = [draft.cell_array(name, "int8") for name in ("population", "falling_population")]
+    job = _Job(
+        setting.values, setting.ensemble, samples, draft.cell_array("delta_y", "float32"), arrays
+    )
+    counts = setting.executor.per_sample(
+        "Explaining", partial(_explain_block, job), setting.store.blocks(samples)
+    )
+    usable, inside = zip(*(counts[name] for name in samples), strict=True)
+    return xr.Dataset(
+        {
+            "usable": ("sample", np.array(usable)),
+            "inside": (("sample", "trial", "direction"), np.array(inside)),
+        }
+    )
+
+
+def _explain_block(job: _Job, block: Block) -> tuple[int, NDArray[np.int64]]:
+    (cells, valid), sample = job.values.read(block), job.samples[block.sample]
+    job.delta_y.write(block, exact_delta_y(job.ensemble, cells, *sample.replacement), valid)
+    chosen = np.array([[population(rule, cells) for rule in rules] for rules in sample.rules])
+    for array, members in zip(job.populations, chosen[0], strict=True):
+        array.write(block, members.astype(np.int8), valid)
+    return len(cells), np.array([[np.count_nonzero(each) for each in pair] for pair in chosen])
+
+
+def _replacements(setting: Setting, whole: Found, form: str) -> list[tuple]:
+    """Return for each sample the host of its cells' copies, and what they leave of it."""
+    kept = [(pools, REPLACED_SHARE) for pools in setting.pools]
+    if form == "sampled":
+        work = partial(_tally_kept, setting.values, setting.ensemble, setting.seed)
+        parts = setting.executor.per_sample(
+            "Replacing cells", work, setting.store.blocks(setting.samples.index), _join
+        )
+        kept = [
+            (part.pools, 1 - part.n_cells / n)
+            for part, n in (parts[name] for name in setting.samples.index)
+        ]
+    elif setting.ensemble[0].pooling == "max":
+        # A sample's own cells cannot raise its maximum, so their ΔY there would all be zero.
+        host = whole.host
+        return [(host.pools, host.pools, REPLACED_SHARE, host.context)] * len(kept)
+    return [(setting.pools[row], *each, setting.context.take(row)) for row, each in enumerate(kept)]
+
+
+def _tally_kept(values: Values, ensemble: Ensemble, seed: int, block: Block) -> tuple[Tally, int]:
+    cells = values.read(block)[0]
+    order = stream(seed, "replaced", block.sample, block.start).permutation(len(cells))
+    return tally(ensemble, cells[order >= REPLACED_SHARE * len(cells)]), len(cells)
+
+
+def _join(first: tuple[Tally, int], second: tuple[Tally, int]) -> tuple[Tally, int]:
+    return first[0].join(second[0]), first[1] + second[1]

@@ -1,0 +1,134 @@
+"""Finding rules, and trying them on samples that neither trained the network nor chose the rule."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from cytoscale.cnn.population import DIRECTIONS, Evidence, Host
+from cytoscale.cnn.rules import in_words, overlap
+from cytoscale.cnn.tree import Rule
+from cytoscale.stages.explain.drawn import Drawn
+from cytoscale.stages.explain.setting import Setting
+from cytoscale.stats.anova import combined_p
+
+# With fewer unseen subjects than this, the folds make the stronger test.
+ENOUGH_UNSEEN = 20
+# A fold speaks for the model's population only if its own matches that this well, as F1.
+LEAST_OVERLAP = 0.5
+# Shared between the directions.
+ALPHA = 0.05
+
+
+class Trial(NamedTuple):
+    """Members whose rules come from the `choosing` samples, and are tried on the `confirming`."""
+
+    members: list[int]
+    choosing: NDArray[np.bool_]
+    confirming: NDArray[np.bool_]
+
+
+class Plan(NamedTuple):
+    basis: str  # "unseen", "folds", or "" with a `reason`
+    reason: str
+    trials: list[Trial]  # the whole ensemble's, then each member's if there are several
+
+
+class Found(NamedTuple):
+    trial: Trial
+    rules: list[Rule]  # by direction, on the common scale
+    host: Host  # the one for rising cells
+
+
+def plan(setting: Setting) -> Plan:
+    eligible, subjects = setting.samples["eligible"].to_numpy(), setting.samples["subject"]
+    members, nobody = list(range(len(setting.ensemble))), np.zeros(len(eligible), bool)
+
+    def trial(members: list[int], confirming: NDArray[np.bool_]) -> Trial:
+        return Trial(members, eligible & ~setting.kin(confirming), confirming)
+
+    def held_out(members: list[int]) -> NDArray[np.bool_]:
+        unseen = setting.labelled & ~setting.kin(setting.seen[:, members].any(axis=1))
+        # Others must be left to choose the rule, even in a store that the model never saw.
+        few = subjects[eligible].nunique() < 1.5 * subjects[unseen].nunique()
+        unseen = setting.at_most(subjects[eligible].nunique() // 2, unseen) if few else unseen
+        any_shares = np.random.default_rng(0).random(len(unseen))
+        return nobody if np.isnan(setting.test(any_shares, unseen).p) else unseen
+
+    alone = [[member] for member in members] if len(members) > 1 else []
+    unseen, folds = held_out(members), [held_out(member) for member in alone]
+    if subjects[unseen].nunique() < ENOUGH_UNSEEN and any(f.sum() > unseen.sum() for f in folds):
+        return Plan("folds", "", [trial(members, nobody), *map(trial, alone, folds)])
+    whole = trial(members, unseen)
+    trials = [whole, *(Trial(member, whole.choosing, nobody) for member in alone)]
+    return Plan("unseen", "", trials) if unseen.any() else Plan("", _why_not(setting), trials)
+
+
+def _why_not(setting: Setting) -> str:
+    if not setting.labelled.any():
+        return f"no sample has a known {setting.model.attrs['outcome']}"
+    if setting.seen[setting.labelled].all():
+        return "every sample with an outcome trained every network"
+    return "too few unseen samples have outcomes that differ within a batch"
+
+
+def search(setting: Setting, drawn: Drawn, plan: Plan) -> list[Found]:
+    return setting.executor.map("Seeking rules", partial(_search, drawn.evidence), plan.trials)
+
+
+def _search(evidence: Evidence, trial: Trial) -> Found:
+    own = evidence.of(trial.members, trial.choosing)
+    return Found(trial, [own.rule(sign) for sign in DIRECTIONS.values()], own.host(1))
+
+
+def confirm(
+    setting: Setting, drawn: Drawn, plan: Plan, found: list[Found], counts: xr.Dataset
+) -> xr.Dataset:
+    """Return each trial's rules, their likeness to the whole ensemble's, and the tests."""
+    cells, markers = drawn.evidence.cells, setting.values.markers
+    shares = (
+        (counts["inside"] / counts["usable"]).transpose("trial", "direction", "sample").to_numpy()
+    )
+    confirming = np.array([each.trial.confirming for each in found])
+    likeness = np.array(
+        [
+            [overlap(*pair, cells) for pair in zip(each.rules, found[0].rules, strict=True)]
+            for each in found
+        ]
+    )
+    effects = [
+        [setting.test(s, among) for s in own] for own, among in zip(shares, confirming, strict=True)
+    ]
+    slope, _, p, n = np.moveaxis(np.array(effects), 2, 0)
+    used, as_predicted = confirming.any(axis=1), slope * list(DIRECTIONS.values()) > 0
+
+    overall, agrees = p[0], as_predicted[0]
+    if plan.basis == "folds":
+        speaks = (likeness >= LEAST_OVERLAP) & ~np.isnan(p)
+        # A two-sided 0 the wrong way is a one-sided 1.
+        pairs = zip(np.where(speaks, p, 0)[used].T, (as_predicted & speaks)[used].T, strict=True)
+        overall, agrees = np.array([combined_p(*pair) for pair in pairs]), np.ones(2, bool)
+    tried = xr.DataArray(
+        np.where(confirming[:, None], shares, np.nan), dims=("trial", "direction", "sample")
+    )
+    by_trial = ("trial", "direction")
+    return xr.Dataset(
+        {
+            "p": ("direction", overall),
+            "confirmed": ("direction", agrees & (overall < ALPHA / len(DIRECTIONS))),
+            "confirms": ("sample", confirming.any(axis=0)),
+            "confirming_share": tried.mean("trial"),
+            "trial_rule": (
+                by_trial,
+                [[in_words(r, markers) for r in each.rules] for each in found],
+            ),
+            "trial_overlap": (by_trial, likeness),
+            "trial_subjects": ("trial", n[:, 0].astype(int)),
+            "trial_effect": (by_trial, slope),
+            "trial_p": (by_trial, p),
+        },
+        coords={"trial": ["ensemble", *(f"network {index}" for index in range(1, len(found)))]},
+        attrs={"confirmation": plan.basis, "unconfirmed_because": plan.reason},
+    )
