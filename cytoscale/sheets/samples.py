@@ -178,7 +178,7 @@ def _tidy_column(sheet: Sheet, column: str) -> list[str]:
     spellings = defaultdict(list)
     for value in values:
         spellings[cells.bare(value).casefold()].append(value)
-    chosen = {}
+    chosen: dict[str, str] = {}
     for folded, group in spellings.items():
         if len(set(group)) > 1 and (column == "batch" or not _GENOTYPE.fullmatch(folded)):
             usual = cells.commonest(group)

@@ -107,8 +107,20 @@ class Store:
         return load_bundle(self.file(f"{result}.npz"))
 
     def find(self, verb: str, name: str | None = None) -> str | None:
-        """Return the id of a verb's result of this name, else of its unnamed one, if any."""
-        return next((id_ for id_ in (result_id(verb, name), verb) if id_ in self.records), None)
+        """Return the id of a verb's result of this name, else of its unnamed one, if any.
+
+        The unnamed one does not stand in if it rests on a result that has a rival of this name.
+        """
+        if (named := result_id(verb, name)) in self.records:
+            return named
+        return verb if verb in self.records and not self._is_rivalled(verb, name) else None
+
+    def _is_rivalled(self, result: str, name: str | None) -> bool:
+        return any(
+            result_id(earlier, name) in self.records or self._is_rivalled(earlier, name)
+            for earlier in self.records[result].inputs
+            if earlier in self.records
+        )
 
     def check_name(self, name: str | None) -> None:
         """Refuse a name that no result has, rather than quietly read the unnamed ones."""
@@ -124,8 +136,9 @@ class Store:
         result = self.find(verb, name)
         cure = f", or {otherwise}." if otherwise else "."
         if result is None:
+            wanted = result_id(verb, name) if verb in self.records else verb
             raise StoreError(
-                f"{self.path} has no {verb} result yet. Run {command(verb)} first{cure}"
+                f"{self.path} has no {wanted} result yet. Run {command(wanted)} first{cure}"
             )
         if reason := self.why_stale(result):
             raise StoreError(

@@ -100,3 +100,14 @@ def test_cells_that_fit_no_component_are_counted_and_their_sample_named(cohort, 
     named = phenotypes["name"].str.contains("CD19+", regex=False)
     assert named.any()
     assert named.equals(phenotypes["template_median"] > phenotypes["cutoff"])
+
+
+def test_a_named_template_is_not_read_through_anothers_clusters(cohort):
+    cohort.template(method="gmm", components=3, cells=2000, passes=0)
+    cohort.assign()
+    assert set(cohort.compare("status", name="x")["population"]) == {"1", "2", "3"}
+    cohort.template(method="gmm", components=2, cells=2000, passes=0, name="x")
+    with pytest.raises(CytoscaleError, match="Run `cytoscale assign --name x` first"):
+        cohort.compare("status", name="x")
+    cohort.assign(name="x")
+    assert set(cohort.compare("status", name="x")["population"]) == {"1", "2"}
