@@ -1,0 +1,54 @@
+"""Run a peer on transformed cells. This needs cytonormpy and cycombinepy, but not cytoscale.
+
+registration_peers.py CELLS.npz OUT.npy PEER, where PEER is cycombine, or cytonorm and a number of
+clusters, such as cytonorm10. CELLS.npz has `cells`, and `sample`, `size`, `batch` and `control`
+for each of its runs of rows.
+"""
+
+import sys
+
+import anndata
+import numpy as np
+import pandas as pd
+
+
+def cytonorm(data: anndata.AnnData, clusters: int) -> np.ndarray:
+    import cytonormpy
+
+    model = cytonormpy.CytoNorm()
+    data.layers["compensated"] = data.X
+    if clusters > 1:
+        model.add_clusterer(cytonormpy.FlowSOM(n_clusters=clusters))
+    model.run_anndata_setup(data, channels=list(data.var_names))
+    if clusters > 1:
+        model.run_clustering(test_cluster_cv=False)
+    model.calculate_quantiles()
+    model.calculate_splines()
+    model.normalize_data()
+    return data.layers["cyto_normalized"]
+
+
+def cycombine(data: anndata.AnnData) -> np.ndarray:
+    import cycombinepy
+
+    cycombinepy.batch_correct(data, markers=list(data.var_names))
+    return data.layers["cycombine_corrected"]
+
+
+def main(source: str, out: str, peer: str) -> None:
+    given = np.load(source)
+    columns = {
+        "file_name": given["sample"],
+        "batch": np.unique(given["batch"], return_inverse=True)[1] + 1,
+        "reference": np.where(given["control"], "ref", "other"),
+    }
+    obs = pd.DataFrame({name: values.repeat(given["size"]) for name, values in columns.items()})
+    data = anndata.AnnData(given["cells"], obs.rename(index=str))
+    data.var_names = [f"CD{index + 1}" for index in range(data.n_vars)]
+    clusters = peer.removeprefix("cytonorm")
+    moved = cycombine(data) if peer == "cycombine" else cytonorm(data, int(clusters))
+    np.save(out, np.asarray(moved, np.float32))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

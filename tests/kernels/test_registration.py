@@ -1,0 +1,140 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.stats import wasserstein_distance
+
+from cytoscale.kernels import agreement, curves, quantile, swiftreg
+from cytoscale.kernels.shifts import replay
+from cytoscale.kernels.transform import Scale, Transform
+
+CENTRES = np.array(
+    [[0.3, 0.3, 3, 0.3], [3.5, 0.3, 0.3, 0.3], [3.5, 3, 0.3, 0.3], [3.5, 0.3, 0.3, 3]]
+)
+SHARES = [0.4, 0.3, 0.15, 0.15]
+NO_FLOOR = np.full(4, -np.inf, np.float32)
+
+
+def each(work, items):
+    return [work(item) for item in items]
+
+
+def sample(seed, shares=SHARES, centres=CENTRES, size=6000):
+    rng = np.random.default_rng(seed)
+    labels = rng.choice(len(centres), size, p=shares)
+    return (centres[labels] + rng.normal(0, 0.4, (size, 4))).astype(np.float32), labels
+
+
+def swift(*schedule):
+    settings = swiftreg.Settings(schedule, False, 1 / 15, 8, Transform([Scale("none")] * 4))
+    return lambda *arguments: swiftreg.fit(settings, *arguments)
+
+
+METHODS = {"quantile": quantile.fit, "swiftreg": swift("ndcr", "ndcr", "icr", "icr")}
+
+
+def register(method, anchor, cells=None):
+    """Register an anchor to an undistorted sample, and return it or other cells, moved."""
+    pulls, rng = np.array([0.0, 1.0]), np.random.default_rng(0)
+    steps, _ = method([anchor, sample(99)[0]], pulls, NO_FLOOR, rng, each)
+    return replay(NO_FLOOR, (steps, anchor if cells is None else cells))
+
+
+def centroids(cells, labels):
+    return np.array([cells[labels == label].mean(axis=0) for label in np.unique(labels)])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_channel_wide_and_population_specific_shifts_are_undone(method):
+    centres = CENTRES * [1.15, 0.8, 1, 1.1] + [0.3, 0, -0.4, 0]
+    centres[2, 2] += 0.5
+    cells, labels = sample(2, centres=centres)
+    moved = register(METHODS[method], sample(1, centres=centres)[0], cells)
+    assert_allclose(centroids(moved, labels), CENTRES, atol=0.08)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    "shares", [[0.8, 0.1, 0.05, 0.05], [0.1, 0.2, 0.6, 0.1], [0.5, 0.3, 0.2, 0]]
+)
+def test_a_changed_or_missing_population_moves_nothing(method, shares):
+    cells, labels = sample(1, shares)
+    assert_allclose(centroids(register(METHODS[method], cells) - cells, labels), 0, atol=0.08)
+
+
+def test_quantile_undoes_a_bent_axis_and_spillover():
+    cells = sample(2)[0]
+
+    def distorted(x):
+        return (x + 0.06 * x**2 + 0.15 * np.roll(x, 1, axis=1)).astype(np.float32)
+
+    moved = register(quantile.fit, distorted(sample(1)[0]), distorted(cells))
+    assert np.abs(moved - cells).mean() < 0.15 * np.abs(distorted(cells) - cells).mean()
+
+
+def test_quantile_leaves_alike_batches_almost_untouched():
+    cells = sample(1, size=1000)[0]
+    assert np.abs(register(quantile.fit, cells) - cells).mean() < 0.015
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_shifts_stay_bounded_far_outside_the_anchor(method):
+    far = np.random.default_rng(0).choice([-60, 60], (50, 4)).astype(np.float32)
+    moved = register(METHODS[method], sample(1)[0] * 1.2, far)
+    assert np.abs(moved - far).max() < 1.5
+
+
+@given(st.integers(0, 2**32), st.integers(1, 300))
+def test_weighted_quantiles_agree_with_numpy(seed, size):
+    rng = np.random.default_rng(seed)
+    cells, weights = rng.random((2, size, 3), np.float32)
+    found, _ = curves.quantiles_of(cells, weights)
+    for k in range(3):
+        exact = weights[:, k].astype(float)
+        expected = np.quantile(cells, curves.LEVELS, 0, method="inverted_cdf", weights=exact)
+        assert_allclose(found[k], expected.T)
+
+
+def test_cluster_weights_grow_with_size():
+    weights = swiftreg.cluster_weights(np.array([0, 1, 10, 100, 1000, 10_000]))
+    assert_allclose(weights, [0, 0.0424, 0.1623, 0.4935, 0.9647, 1], atol=1e-4)
+
+
+def test_partial_steps_rise_within_each_stage():
+    sizes = swiftreg.step_sizes(["ndcr"] * 4 + ["icr"] * 2, True)
+    assert_allclose(sizes, [1 / 4, 1 / 3, 1 / 2, 1, 1 / 2, 1])
+
+
+def test_the_ndcr_curve_joins_bin_means_then_levels_and_fades():
+    places, gaps = np.array([0.0, 1, 4, 5]), np.array([0.1, 0.3, 0.5, 0.7])
+    shifts = swiftreg.curve(places, gaps, np.ones(4), np.array([-1, -0.5, 0, 2.5, 5, 5.25, 7]))
+    assert_allclose(shifts, [0, 0.1, 0.2, 0.4, 0.6, 0.45, 0], atol=1e-9)
+
+
+def test_icr_moves_one_cluster_alone_where_ndcr_follows_its_neighbours():
+    centres = CENTRES.copy()
+    centres[2, 2] += 0.6
+    cells, labels = sample(1, centres=centres)
+    icr, ndcr = (centroids(register(swift(kind), cells), labels) for kind in ("icr", "ndcr"))
+    assert abs(icr[2, 2] - CENTRES[2, 2]) < 0.05 < 0.15 < ndcr[2, 2] - CENTRES[2, 2]
+
+
+def test_distance_is_wasserstein_in_units_of_spread():
+    rng = np.random.default_rng(0)
+    target, cells = rng.normal(0, 2, (2, 4000, 2)).astype(np.float32)
+    before = cells + np.float32([1, 0])
+    found = agreement.measure([before], [cells], target, rng, each)
+    expected = wasserstein_distance(before[:, 0], target[:, 0]) / 2
+    assert_allclose(found.distance_before[0], [expected, 0], atol=0.05)
+    assert found.distance_after.max() < 0.05
+    assert found.relative_rmse[0, 0] < 0.1
+
+
+def test_squeezing_and_a_split_peak_are_noticed():
+    rng = np.random.default_rng(0)
+    cells = rng.normal(5, 1, (4000, 2)).astype(np.float32)
+    after = np.c_[cells[:, 0] / 2, cells[:, 1] + (cells[:, 1] > 5)].astype(np.float32)
+    found = agreement.measure([cells] * 2, [after] * 2, None, rng, each)
+    assert_allclose(found.spread[:, 0], 0.5, atol=0.01)
+    assert found.new_modes.tolist() == [[0, 1]] * 2

@@ -1,0 +1,254 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import cytoscale
+from cytoscale.errors import InputError
+from cytoscale.fcs import Channel, write_fcs
+from cytoscale.kernels import quantile
+from cytoscale.kernels.streams import stream
+from cytoscale.stages import register
+from cytoscale.stages.register import anchors
+
+MARKERS = ["CD3", "CD4", "CD19", "CD57"]
+CENTRES = np.array([[4, 4, 1, 1], [4, 1, 1, 1], [1, 1, 4, 1], [4, 1, 1, 4.5]])  # the last is rare
+OFFSETS = dict(zip("ABCDE", stream(0, "offsets").normal(0, 0.35, (5, 4)), strict=True))
+QUICK = {"method": "gmm", "components": 3, "cells": 1000, "passes": 0}
+SWIFTREG = {"method": "swiftreg", "components": 6}
+
+
+def cells_of(name, subject, status="", size=1500):
+    """Return a sample's cells without their batch effect, and their populations."""
+    rng = stream(0, name)
+    shares = stream(0, subject).dirichlet([12, 10, 8])
+    labels = rng.choice(3, size, p=shares)
+    labels[: size // 100 * (status == "case")] = 3
+    return CENTRES[labels] + rng.normal(0, 0.35, (size, 4)), labels
+
+
+def design(controls, per_batch=4):
+    """Return a sheet. `controls` gives each batch's control materials, one letter each."""
+    rows = [
+        (f"{batch}{i}", f"{batch}{i}", batch, "no", ["healthy", "case"][i % 2])
+        for batch in controls
+        for i in range(per_batch)
+    ]
+    rows += [(b + kind, kind, b, "yes", "") for b, kinds in controls.items() for kind in kinds]
+    return pd.DataFrame(rows, columns=["sample", "subject", "batch", "control", "status"])
+
+
+@pytest.fixture
+def make(tmp_path):
+    def ingest(sheet, store="s", edit=lambda row, cells: cells, **options):
+        files = [tmp_path / f"{name}.fcs" for name in sheet["sample"]]
+        for row, file in zip(sheet.itertuples(), files, strict=True):
+            cells = edit(row, cells_of(row.sample, row.subject, row.status)[0] + OFFSETS[row.batch])
+            if not file.exists():
+                channels = [Channel(marker, marker, 262_144) for marker in MARKERS]
+                write_fcs(file, [5 * np.sinh(cells, dtype="f4")], len(cells), channels, {})
+        panel = tmp_path / "panel.csv"
+        panel.write_text(
+            "channel,marker,transform,cofactor\n" + "".join(f"{m},{m},arcsinh,5\n" for m in MARKERS)
+        )
+        sheet = sheet.assign(file=list(map(str, files)))
+        return cytoscale.ingest(sheet, tmp_path / store, panel=panel, **options)
+
+    return ingest
+
+
+def errors(cohort, population=None):
+    """Return each study sample's mean departure from its true values, per marker."""
+    cube, found = cohort.cube.compute(), {}
+    for row in cohort.samples.query("~control").itertuples():
+        truth, labels = cells_of(row.Index, row.subject, row.status)
+        chosen = labels >= 0 if population is None else labels == population
+        if chosen.any():
+            found[row.Index] = (cube.sel(sample=row.Index).to_numpy() - truth)[chosen].mean(axis=0)
+    return pd.DataFrame(found).T
+
+
+def assert_aligned(*cohorts, within=0.08):
+    found = pd.concat(map(errors, cohorts))
+    assert_allclose(found - found.mean(), 0, atol=within)
+
+
+@pytest.mark.parametrize("method", [{}, SWIFTREG])
+@pytest.mark.parametrize(
+    ("controls", "expected"),
+    [
+        ({"A": "x", "B": "x", "C": "x"}, ["control x"] * 3),
+        ({"A": "", "B": "", "C": ""}, ["consensus"] * 3),
+        ({"A": "x", "B": "x", "C": ""}, ["control x", "control x", "consensus"]),
+        ({"A": "x", "B": "xy", "C": "y"}, ["control x", "control x", "control y"]),
+        ({"A": "x", "B": "x", "C": "y", "D": "y"}, ["control x"] * 2 + ["consensus", "control y"]),
+    ],
+)
+def test_every_arrangement_of_anchors_aligns_the_batches(make, method, controls, expected):
+    cohort = make(design(controls))
+    result = cohort.register(**method)
+    assert result["anchor"].values.tolist() == expected
+    assert_aligned(cohort)
+    assert result["distance_after"].mean() < 0.5 * result["distance_before"].mean()
+
+
+@pytest.mark.parametrize("anchor", ["controls", "consensus"])
+def test_a_rare_population_of_cases_keeps_its_size_and_position(make, anchor):
+    cohort = make(design(dict.fromkeys("ABC", "x")))
+    result = cohort.register(anchor=anchor, reference="A")
+    assert_allclose(errors(cohort, population=3) - OFFSETS["A"], 0, atol=0.2)
+    bright = (cohort.cube.sel(marker="CD57") > 3.2 + OFFSETS["A"][3]).sum("cell").to_series()
+    assert_array_equal(bright, 15 * (cohort.samples["status"] == "case"))
+    assert result["corrected"].all()
+
+
+def test_the_reference_keeps_its_bits(make):
+    cohort = make(design(dict.fromkeys("AB", "x")))
+    cohort.register(reference="B")
+    data = cohort.dataset.compute()
+    assert_array_equal(
+        (data["registered"] == data["intensity"]).all(["cell", "marker"]), data["batch"] == "B"
+    )
+
+
+def test_per_sample_mode_removes_each_samples_own_shift(make, monkeypatch):
+    monkeypatch.setattr(anchors, "MOST_AT_ONCE", 3)
+    cohort = make(design({"A": ""}, 5), edit=lambda row, cells: cells + 0.2 * row.Index)
+    with pytest.raises(InputError, match="one batch"):
+        cohort.register()
+    cohort.register(anchor="sample")
+    assert_aligned(cohort, within=0.1)
+
+
+def test_subjects_in_every_batch_stand_for_it(make):
+    sheet = design({"A": "", "B": ""}).assign(subject=list("pqrspqtu"), status="")
+    cohort = make(sheet, edit=lambda row, cells: cells + (row.subject in "tu"))
+    assert set(cohort.register()["anchor"].values) == {"shared subjects"}
+    found = errors(cohort)
+    assert_allclose(found.loc[["B0", "B2"]] - found.loc["A0"], [[0] * 4, [1] * 4], atol=0.15)
+
+
+@pytest.mark.parametrize("method", [{}, SWIFTREG])
+def test_a_later_batch_joins_and_earlier_values_keep_their_bits(make, tmp_path, method):
+    cohort = make(design(dict.fromkeys("AB", "x")))
+    first = cohort.register(**method, out=tmp_path / "saved.npz")
+    earlier = cohort.dataset["registered"].compute()
+    cohort = make(design({"A": "x", "B": "x", "C": "x", "D": ""}), replace=True)
+    second = cohort.register(target=tmp_path / "saved.npz")
+    assert_array_equal(cohort.dataset["registered"].sel(sample=earlier["sample"]), earlier)
+    assert (second.target, second.method) == (first.target, first.method)
+    assert_aligned(cohort)
+
+
+def test_a_saved_template_brings_another_store_to_its_target(make, tmp_path):
+    cohort, file = make(design({"A": "", "B": ""})), tmp_path / "template.npz"
+    cohort.register()
+    cohort.template(**QUICK, out=file)
+    other = make(design({"C": ""}), "other")
+    other.assign(template=file)
+    assert_aligned(cohort, other)
+
+    with pytest.raises(InputError, match=r"under 3 samples(?s:.*)--target"):
+        make(design({"D": ""}, 1), "lone").assign(template=file)
+
+
+def test_a_later_batch_is_checked_against_the_targets_groups(make, tmp_path):
+    make(design({"A": "", "B": ""}, 6)).register(out=tmp_path / "saved.npz")
+    later = make(design({"C": ""}, 20).assign(status="case"), "later")
+    with pytest.raises(InputError, match="20 of 20 in C, but 6 of 12 in the target"):
+        later.register(target=tmp_path / "saved.npz")
+
+
+def test_a_confounded_design_is_refused_with_a_way_through(make, caplog):
+    sheet = design({"A": "", "B": ""}).assign(arm=list("ttttpppp"))
+    cohort = make(sheet)
+    with pytest.raises(InputError, match=r"--ignore 'arm'(?s:.*)4 of 4 in B, but 0 of 4 in A"):
+        cohort.register()
+    cohort.register(check=True)
+    assert "--ignore" in caplog.text
+    assert "registered" not in cohort.dataset
+    cohort.register(ignore=["Arm"])
+    assert_aligned(cohort)
+
+
+def test_columns_that_are_not_groups_refuse_nothing_and_steer_nothing(make):
+    sheet = design({"A": "", "B": ""})
+    extra = {
+        "centre": ["Leeds"] * 4 + ["Lyon"] * 4,
+        "cytometer_name": list("ffffaaaa"),
+        "acquired": ["2024-03-01"] * 4 + ["2024-04-12"] * 4,
+        "mouse id": list("11223344"),
+        "age": range(30, 38),
+        "status": ["case", "healthy"] * 4,
+    }
+    plain, annotated = make(sheet), make(sheet.assign(**extra), "annotated")
+    assert plain.register().equals(annotated.register())
+
+
+@pytest.mark.parametrize(
+    ("cases", "size", "refused"),
+    [([8, 2], 10, True), ([6, 4], 10, False), ([12] + [6] * 9, 12, True), ([1, 2, 3, 4], 5, False)],
+)
+def test_only_a_real_imbalance_is_refused(cases, size, refused):
+    members = pd.Series(cases)
+    assert register.balance._too_uneven(members, 0 * members + size) == refused
+
+
+def test_a_marker_made_worse_is_left_as_it_was(make, monkeypatch):
+    def spoilt(*arguments, fit=quantile.fit):
+        steps = fit(*arguments)
+        steps[0][-1].shifts[:, 1] += 2
+        return steps
+
+    monkeypatch.setattr(quantile, "fit", spoilt)
+    cohort = make(design(dict.fromkeys("AB", "x")))
+    result = cohort.register()
+    same = (cohort.dataset["registered"] == cohort.dataset["intensity"]).all(["sample", "cell"])
+    assert same.values.tolist() == [False, True, False, False]
+    assert "made them worse: CD4." in register.describe(result)
+    assert set(register.tables(result)["registration"].query("~corrected")["marker"]) == {"CD4"}
+
+
+def test_a_marker_that_the_control_lacks_is_named(make):
+    def lift(row, cells):
+        return cells + [0, 0, 0, 3] * ((cells[:, [2]] > 3) & (row.control == "no"))
+
+    result = make(design(dict.fromkeys("AB", "x")), edit=lift).register(check=True)
+    assert "dim ones: CD57." in register.describe(result)
+
+
+@pytest.mark.parametrize("method", [{}, SWIFTREG])
+def test_zeros_tiny_batches_and_blank_channels_do_no_harm(make, caplog, method):
+    def odd(row, cells):
+        return ((cells - 1).clip(0) * [1, 1, 1, 0])[: 50 if row.batch == "C" else None]
+
+    cohort = make(design({"A": "x", "B": "x", "C": ""}, 2), edit=odd)
+    cohort.register(**method)
+    raw, registered = (cohort.dataset[name].to_numpy() for name in ("intensity", "registered"))
+    assert_array_equal(np.isfinite(registered), np.isfinite(raw))
+    assert (registered[raw == 0] == 0).all()
+    assert np.nanmin(registered) == 0
+    assert "left uncorrected: C" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"anchor": "controls"}, "No control is shared"),
+        ({"reference": "b"}, "Did you mean 'B'"),
+        ({"ignore": ["staus"]}, "Did you mean 'status'"),
+        ({"schedule": ["icr", "ndr"]}, "'ndcr' or 'icr'"),
+    ],
+)
+def test_mistakes_name_their_cure(make, options, words):
+    with pytest.raises(InputError, match=words):
+        make(design({"A": "x", "B": "y"}, 2)).register(**options)
+
+
+@pytest.mark.parametrize("name", ["pd1_melanoma", "wnv_mouse"])
+def test_balanced_public_cohorts_register_by_default(real_data, tmp_path, name):
+    data = real_data / "cohorts" / name
+    result = cytoscale.ingest(
+        data / "samples.csv", tmp_path / "s", panel=data / "panel.csv"
+    ).register()
+    assert result["distance_after"].mean() < 0.4 * result["distance_before"].mean()
