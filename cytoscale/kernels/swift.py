@@ -133,7 +133,7 @@ def _start(
     spreads = em.spread(sample.cells)
     units = np.maximum(spreads, np.median(spreads) / 2)  # so that a blank marker is not inflated
     parts = []
-    for cells, _ in _pieces(sample, resolution, rng, n_cells // n_components):
+    for cells, _ in _pieces(sample, resolution, rng, max(n_cells // 100, FEWEST_CELLS)):
         share = len(cells) / n_cells
         part = em.initial(cells, round(share * n_components) or 1, resolution.noise**2, rng, units)
         parts.append(part._replace(weights=part.weights * share))

@@ -5,7 +5,7 @@ import pytest
 import cytoscale
 from cytoscale import CytoscaleError
 from cytoscale.fcs import open_fcs, write_fcs
-from cytoscale.simulate import Simulation
+from cytoscale.simulate import POPULATIONS, Simulation
 
 
 def test_clusters_follow_the_simulated_populations(cohort, simulation):
@@ -64,3 +64,10 @@ def test_a_tiny_cohort_gives_a_usable_template(tmp_path, cells):
     cohort = cytoscale.ingest(sheet, tmp_path / "store")
     cohort.template()
     assert cohort.assign()["size"].sum() == pytest.approx(cells)
+
+
+@pytest.mark.parametrize("components", [1, 60])
+def test_the_clusters_do_not_depend_on_how_many_components_start(tmp_path, components):
+    sheet = Simulation(samples=3, cells=3000, batches=1, controls=False).write(tmp_path)
+    template = cytoscale.ingest(sheet, tmp_path / "store").template(components=components)
+    assert template.sizes["cluster"] == len(POPULATIONS)
