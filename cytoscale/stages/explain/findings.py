@@ -32,6 +32,7 @@ def findings_dataset(
         "count": count,
         "share": count / counts["usable"],
         "batch_of": ("sample", samples["batch"].to_numpy(str)),
+        "subject_of": ("sample", samples["subject"].to_numpy(float)),
         "outcome": ("sample", samples["outcome"].to_numpy()),
         **_rules(drawn, whole, markers),
         **_tree(drawn, whole, markers, options.depth),
