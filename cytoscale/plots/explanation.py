@@ -96,6 +96,8 @@ def _confirming(own: xr.Dataset) -> pd.DataFrame:
             "Explain a model on samples that have outcomes and did not train it."
         )
     rows = own[["confirming_share", "outcome", "batch_of", "subject_of"]].to_dataframe().dropna()
+    if rows.empty:
+        raise InputError(f"No held-out sample tested {rule_of(own)}. Look at `stability` instead.")
     return rows.assign(share=100 * rows["confirming_share"])
 
 
@@ -173,17 +175,17 @@ def composition(result: xr.Dataset, direction: str = "rising", *, ax: Axes | Non
 
 def tsne(result: xr.Dataset, *, figure: FigureBase | None = None) -> FigureBase:
     """Draw the t-SNE map coloured by ΔY, and by each marker from dim to bright."""
-    points = needing(result, "tsne", "--tsne")["tsne"].to_numpy()
+    x, y = needing(result, "tsne", "--tsne")["tsne"].to_numpy().T
     cells, delta_y = result["drawn_common_value"].to_pandas(), result["drawn_delta_y"].to_numpy()
     figure, (first, *others) = panels(figure, 1 + cells.shape[1], 7, 1.9)
-    dots: dict[str, Any] = {"s": min(8, 20_000 / len(points)), "lw": 0, "rasterized": True}
+    dots: dict[str, Any] = {"s": min(8, 20_000 / len(x)), "lw": 0, "rasterized": True}
     order = np.argsort(np.abs(delta_y))
-    colours = {"c": delta_y[order], "cmap": style.DIVERGING, "norm": CenteredNorm()}
-    figure.colorbar(first.scatter(*points[order].T, **colours, **dots), ax=first, shrink=0.8)
+    colours: dict[str, Any] = {"c": delta_y[order], "cmap": style.DIVERGING, "norm": CenteredNorm()}
+    figure.colorbar(first.scatter(x[order], y[order], **colours, **dots), ax=first, shrink=0.8)
     first.set_facecolor(style.MUTED)
     for ax, (_, values) in zip(others, cells.items(), strict=True):
         low, high = values.quantile([0.01, 0.999])
-        ax.scatter(*points.T, c=values, cmap=style.SEQUENTIAL, vmin=low, vmax=high, **dots)
+        ax.scatter(x, y, c=values, cmap=style.SEQUENTIAL, vmin=low, vmax=high, **dots)
     for ax, title in zip([first, *others], ["ΔY", *cells], strict=True):
         ax.set(xticks=[], yticks=[])
         ax.spines[:].set_visible(False)

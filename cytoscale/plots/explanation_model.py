@@ -83,7 +83,7 @@ def marker_correlations(
 
 def heterogeneity(result: xr.Dataset, *, figure: FigureBase | None = None) -> FigureBase:
     """Plot each layer's level by batch, and last the Kruskal–Wallis tests between batches."""
-    levels = needing(result, "layer_level", "--inside")["layer_level"].to_pandas().dropna()
+    levels = needing(result, "layer_level", "--inside")["layer_level"].dropna("sample").to_pandas()
     batches, codes = np.unique(result["batch_of"].sel(sample=levels.index), return_inverse=True)
     figure, (*axes, last) = panels(figure, levels.shape[1] + 1, 3, 3.4)
     jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(codes))
@@ -145,12 +145,12 @@ def cell_pca(
     cells, owners = (result[name].to_numpy()[rows] for name in ("drawn_value", "drawn_batch"))
     # A column of zeros gives even a single marker a second component.
     centred = np.pad(cells - cells.mean(axis=0), [(0, 0), (0, 1)])
-    points, ax = (
-        centred @ np.linalg.eigh(centred.T @ centred)[1][:, [-1, -2]],
-        style.axes(ax, 5.5, 4.2),
-    )
+    x, y = (centred @ np.linalg.eigh(centred.T @ centred)[1][:, [-1, -2]]).T
+    ax = style.axes(ax, 5.5, 4.2)
     dots = [
-        ax.scatter(*points[owners == batch].T, 5, lw=0, alpha=0.5, **style.category(index))
+        ax.scatter(
+            x[owners == batch], y[owners == batch], 5, lw=0, alpha=0.5, **style.category(index)
+        )
         for index, batch in enumerate(batches)
     ]
     names = [literal(batch, 20) for batch in batches[:MOST_IN_LEGEND]]

@@ -45,12 +45,12 @@ def explain_cells(
     }
     samples, replacements = {}, _replacements(setting, found[0], options.delta_y)
     for row, (name, batch) in enumerate(setting.samples["batch"].items()):
-        whole, *members = moved[batch]
-        tried = (
-            own if each.trial.confirming[row] else [(), ()]
-            for own, each in zip(members, found[1:], strict=True)
-        )
-        samples[name] = _Sample(replacements[row], [whole, *tried])
+        # The ensemble's rules are wanted everywhere, and a member's only where they are tried.
+        wanted = [True, *(each.trial.confirming[row] for each in found[1:])]
+        rules: list = [
+            own if want else [(), ()] for own, want in zip(moved[batch], wanted, strict=True)
+        ]
+        samples[name] = _Sample(replacements[row], rules)
     arrays = [draft.cell_array(name, "int8") for name in ("population", "falling_population")]
     job = _Job(
         setting.values, setting.ensemble, samples, draft.cell_array("delta_y", "float32"), arrays

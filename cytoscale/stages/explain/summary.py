@@ -15,6 +15,7 @@ TABLES = {
     "population_trials": [
         "trial_rule",
         "trial_overlap",
+        "trial_counts",
         "trial_subjects",
         "trial_effect",
         "trial_p",
@@ -85,7 +86,8 @@ def verdict(own: xr.Dataset) -> str:
     word, p = "Confirmed" if own["confirmed"] else "Not confirmed", own["p"].item()
     subjects = own["trial_subjects"].to_numpy()
     if own.attrs["confirmation"] == "folds":
-        return f"{word} across {np.count_nonzero(subjects)} networks' held-out folds: p = {p:.2g}."
+        agreeing = f"{int(own['trial_counts'].sum())} of {np.count_nonzero(subjects)}"
+        return f"{word} on held-out folds, of which {agreeing} found it: p = {p:.2g}."
     if np.isnan(p):
         return f"{word}: its share does not vary among {subjects[0]} unseen subjects."
     unit = (

@@ -50,7 +50,7 @@ def plan(setting: Setting) -> Plan:
         return Trial(members, eligible & ~setting.kin(confirming), confirming)
 
     def held_out(members: list[int]) -> NDArray[np.bool_]:
-        unseen = setting.labelled & ~setting.kin(setting.seen[:, members].any(axis=1))
+        unseen = setting.labelled & ~setting.kin(setting.seen[:, members].sum(axis=1) > 0)
         # Others must be left to choose the rule, even in a store that the model never saw.
         few = subjects[eligible].nunique() < 1.5 * subjects[unseen].nunique()
         unseen = setting.at_most(subjects[eligible].nunique() // 2, unseen) if few else unseen
@@ -87,48 +87,37 @@ def confirm(
     setting: Setting, drawn: Drawn, plan: Plan, found: list[Found], counts: xr.Dataset
 ) -> xr.Dataset:
     """Return each trial's rules, their likeness to the whole ensemble's, and the tests."""
-    cells, markers = drawn.evidence.cells, setting.values.markers
-    shares = (
-        (counts["inside"] / counts["usable"]).transpose("trial", "direction", "sample").to_numpy()
-    )
+    shares = (counts["inside"] / counts["usable"]).transpose("trial", "direction", "sample")
     confirming = np.array([each.trial.confirming for each in found])
-    likeness = np.array(
-        [
-            [overlap(*pair, cells) for pair in zip(each.rules, found[0].rules, strict=True)]
-            for each in found
-        ]
-    )
-    effects = [
-        [setting.test(s, among) for s in own] for own, among in zip(shares, confirming, strict=True)
-    ]
-    slope, _, p, n = np.moveaxis(np.array(effects), 2, 0)
+    likeness, effects = np.zeros(shares.shape[:2]), np.zeros((*shares.shape[:2], 4))
+    for at in np.ndindex(likeness.shape):
+        rules = found[at[0]].rules[at[1]], found[0].rules[at[1]]
+        likeness[at] = overlap(*rules, drawn.evidence.cells)
+        effects[at] = setting.test(shares.to_numpy()[at], confirming[at[0]])
+    slope, _, p, n = np.moveaxis(effects, 2, 0)
     used, as_predicted = confirming.any(axis=1), slope * list(DIRECTIONS.values()) > 0
+    speaks = np.reshape(used, (-1, 1)) & (likeness >= LEAST_OVERLAP) & ~np.isnan(p)
 
     overall, agrees = p[0], as_predicted[0]
     if plan.basis == "folds":
-        speaks = (likeness >= LEAST_OVERLAP) & ~np.isnan(p)
-        # A two-sided 0 the wrong way is a one-sided 1.
+        # A fold that does not speak counts as the worst result: 0, the wrong way.
         pairs = zip(np.where(speaks, p, 0)[used].T, (as_predicted & speaks)[used].T, strict=True)
         overall, agrees = np.array([combined_p(*pair) for pair in pairs]), np.ones(2, bool)
-    tried = xr.DataArray(
-        np.where(confirming[:, None], shares, np.nan), dims=("trial", "direction", "sample")
-    )
+    words = [[in_words(rule, setting.values.markers) for rule in each.rules] for each in found]
     by_trial = ("trial", "direction")
     return xr.Dataset(
         {
             "p": ("direction", overall),
             "confirmed": ("direction", agrees & (overall < ALPHA / len(DIRECTIONS))),
             "confirms": ("sample", confirming.any(axis=0)),
-            "confirming_share": tried.mean("trial"),
-            "trial_rule": (
-                by_trial,
-                [[in_words(r, markers) for r in each.rules] for each in found],
-            ),
+            "confirming_share": shares.where(speaks[..., None] & confirming[:, None]).mean("trial"),
+            "trial_rule": (by_trial, words),
             "trial_overlap": (by_trial, likeness),
+            "trial_counts": (by_trial, speaks),
             "trial_subjects": ("trial", n[:, 0].astype(int)),
             "trial_effect": (by_trial, slope),
             "trial_p": (by_trial, p),
         },
-        coords={"trial": ["ensemble", *(f"network {index}" for index in range(1, len(found)))]},
+        coords={"trial": ["ensemble", *(f"member {index}" for index in range(len(found) - 1))]},
         attrs={"confirmation": plan.basis, "unconfirmed_because": plan.reason},
     )
