@@ -50,7 +50,7 @@ def fit(
     knots = np.stack([means - reach, means + reach], axis=-1)
     tilt = np.einsum("aki,akij->akj", reach, slopes)
     shifts = np.stack([gaps - tilt, gaps + tilt], axis=-1)
-    return [Step(*parts) for parts in zip(mixtures, knots, shifts, slopes, strict=True)]
+    return [Step(m, knots[a], shifts[a], slopes[a], fades=True) for a, m in enumerate(mixtures)]
 
 
 def say_and_trust(sizes: NDArray, pulls: NDArray, half_trust: float) -> tuple[NDArray, NDArray]:

@@ -9,11 +9,13 @@ from cytoscale.kernels.transform import Cells
 LEVELS = np.array([0.005, 0.02, *np.linspace(0.05, 0.95, 19), 0.98, 0.995])
 # Lengths from here on are in units of a marker's standard deviation.
 SMOOTH_OVER = 1.5
-ROUGHNESS = 0.2
+ROUGHNESS = 0.05
 STRENGTHS = np.array([1e-4, *np.geomspace(0.01, 2, 9)])  # typical sizes that a true shift may have
 # Soft memberships average over more cells than they add up to, and shrinking too much costs more
 # than shrinking too little.
 CELL_WORTH = 4
+# The outermost slopes are measured from one side only, and their shifts go to all cells beyond.
+TAIL_STEEPNESS = 4
 
 
 def orders_of(cells: Cells) -> NDArray[np.int32]:
@@ -26,8 +28,9 @@ def quantiles_of(
 ) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
     """Return quantiles (components, markers, levels) and sizes, given (cells, components)."""
     arrays = cells, orders_of(cells) if orders is None else orders, weights
+    values, rows, shares = (np.require(array, requirements=["C", "W"]) for array in arrays)
     sizes = weights.sum(axis=0, dtype=float)
-    return _quantiles(*(np.require(a, requirements=["C", "W"]) for a in arrays), sizes), sizes
+    return _quantiles(values, rows, shares, sizes), sizes
 
 
 @jit
@@ -61,6 +64,7 @@ def denoise(shifts: NDArray, target: NDArray, sizes: NDArray) -> NDArray[np.floa
     certain in tails and valleys, so there the shift follows the neighbouring peaks.
     """
     slopes = np.gradient(target, LEVELS, axis=-1)
+    slopes[..., [0, -1]] *= TAIL_STEEPNESS
     bridge = np.minimum.outer(LEVELS, LEVELS) - np.outer(LEVELS, LEVELS)
     diagonal = np.eye(len(LEVELS))
     noise = slopes[..., None] * slopes[..., None, :] * bridge * (1 + 0.1 * diagonal)

@@ -42,14 +42,14 @@ def fit(
     lines = zip(anchors, *match_peaks(list(anchors), units, pulls), strict=True)
     moved = [np.where(x == 0, 0, offset + gain * x).astype("f4") for x, offset, gain in lines]
     orders = each(orders_of, anchors)
-    mixture: Mixture | int = COMPONENTS
+    mixture = populations(moved, COMPONENTS, rng)
     for _ in range(CHANNEL_ROUNDS):
-        mixture = populations(moved, mixture, rng)
         memberships = each(partial(posteriors, prepare(mixture)), moved)
         channel_wide = _match_channels(anchors, orders, memberships, pulls, units, each)
         moved = take(channel_wide, anchors)
+        mixture = populations(moved, mixture, rng)
 
-    linear = affine.fit(moved, populations(moved, mixture, rng), RIDGE * units**2, pulls, each)
+    linear = affine.fit(moved, mixture, RIDGE * units**2, pulls, each)
     moved = take(linear, moved)
 
     curved = _match_populations(
@@ -157,4 +157,4 @@ def _match(
     _, trust = affine.say_and_trust(sizes, pulls, affine.HALF_TRUST if sizes.shape[1] > 1 else 0)
     support = np.minimum(sizes, sizes[pulls > 0].sum(axis=0))
     shifts = denoise(target - scaled, target, support) * trust[..., None, None] * units[:, None]
-    return [Step(mixture, *pair) for pair in zip(quantiles, shifts, strict=True)]
+    return [Step(mixture, x, y, fades=True) for x, y in zip(quantiles, shifts, strict=True)]

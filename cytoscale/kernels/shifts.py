@@ -30,6 +30,7 @@ class Step(NamedTuple):
     knots: NDArray[np.float32]  # (components, markers, knots), rising
     shifts: NDArray[np.float32]  # the same shape
     slopes: NDArray[np.float32] = NO_SLOPES  # (components, from marker, to marker)
+    fades: bool = False  # whether cells that fit no component are spared
 
 
 class Move(NamedTuple):
@@ -38,26 +39,29 @@ class Move(NamedTuple):
     scorer: Scorer
     blend: Callable[..., None]  # moves cells, given their posteriors, the floors and `arrays`
     arrays: tuple[NDArray[np.float32], ...]
+    reach: float  # the squared distance from every component at which a shift starts to fade
 
     @classmethod
     def of(cls, step: Step) -> "Move":
-        knots, shifts, slopes = (np.array(array, np.float32, order="C") for array in step[1:])
+        knots, shifts, slopes = (np.array(array, np.float32, order="C") for array in step[1:4])
+        scorer, reach = prepare(step.mixture), knots.shape[1] + 15.0 if step.fades else np.inf
         if slopes.size:
             ends = (knots[..., 0].copy(), knots[..., -1].copy(), shifts[..., 0].copy())
-            return cls(prepare(step.mixture), _blend_linear, (*ends, slopes))
+            return cls(scorer, _blend_linear, (*ends, slopes), reach)
         points = TABLE_POINTS if knots.shape[2] > 1 else 1
-        return cls(prepare(step.mixture), _blend_tables, _tabulate(knots, shifts, points))
+        return cls(scorer, _blend_tables, _tabulate(knots, shifts, points), reach)
 
 
 def apply(moves: Sequence[Move], cells: Cells, floors: NDArray[np.float32]) -> Cells:
     """Return moved cells. Exact zeros stay, and no marker is pushed below its floor."""
     start = np.require(cells, np.float32, ["C", "W"])
     cells = start.copy()
-    for scorer, blend, arrays in moves:
+    for scorer, blend, arrays, reach in moves:
         if scorer.n_clusters == 1:
             blend(cells, np.ones((1, len(cells)), np.float32), floors, *arrays)
             continue
         for tile in tiles(scorer, cells):
+            _fade(tile.posteriors, tile.distance, reach)
             blend(cells[tile.rows], tile.posteriors, floors, *arrays)
     _limit_gain(start, cells, floors)
     return cells
@@ -163,6 +167,14 @@ def _blend_linear(
     for row in range(len(cells)):
         for marker in range(n_markers):
             cells[row, marker] = _moved(cells[row, marker], totals[row, marker], floors[marker])
+
+
+@jit
+def _fade(posteriors: NDArray, distances: NDArray, reach: float) -> None:
+    for cell in range(len(distances)):
+        if distances[cell] > reach:
+            for k in range(len(posteriors)):
+                posteriors[k, cell] *= max(2 - distances[cell] / reach, 0)
 
 
 @jit

@@ -1,6 +1,7 @@
 """Figures of batch effects and their correction, from the results of `register` and `assign`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -120,7 +121,7 @@ def movement(
     start, end, goal = start[seen], end[seen], goal[seen]
     ax = style.axes(ax, 5.2, 5)
     ax.axline((0, 0), slope=1, color=style.INK, lw=0.6)
-    arrows = {"angles": "xy", "scale_units": "xy", "scale": 1, "width": 0.003}
+    arrows: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1, "width": 0.003}
     ax.quiver(start, goal, end - start, 0 * goal, color=style.MUTED, **arrows)
     ax.scatter(start, goal, 14, style.VERMILION, label="before")
     ax.scatter(end, goal, 14, style.BLUE, marker="s", label="after")

@@ -92,7 +92,7 @@ def gate_comparison(
         dots = cells[inside][:: inside.sum() // MOST_DOTS + 1]
         ax.plot(*dots.T, ".", ms=1.5, color=style.MUTED, zorder=0)
         for group in range(min(len(names), len(style.CATEGORICAL))):
-            counts = np.histogram2d(*cells[codes == group].reshape(-1, 2).T, edges)[0]
+            counts = np.histogramdd(cells[codes == group].reshape(-1, 2), edges)[0]
             middles = [(e[1:] + e[:-1]) / 2 for e in edges]
             levels, colour = max(counts.max(), 1) * np.array([0.04, 0.3]), style.CATEGORICAL[group]
             ax.contour(*middles, counts.T, levels, colors=colour, linewidths=0.9)
@@ -101,8 +101,8 @@ def gate_comparison(
         x, y = map(literal, gate)
         ax.set(title=title, xlabel=x, ylabel=y, xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
     for group, name in enumerate(names):
-        pair = (share[codes == group] for share in shares)
-        last.scatter(*pair, s=16, label=literal(name, 20), **style.category(group))
+        old, new = (share[codes == group] for share in shares)
+        last.scatter(old, new, s=16, label=literal(name, 20), **style.category(group))
     last.axline((0, 0), slope=1, color=style.INK, lw=0.6)
     last.set(xlabel="% in the gate before", ylabel="% in the gate after")
     if len(names) <= 12:

@@ -73,6 +73,15 @@ def test_quantile_undoes_a_bent_axis_and_spillover():
     assert np.abs(moved - cells).mean() < 0.15 * np.abs(distorted(cells) - cells).mean()
 
 
+def test_cells_unlike_any_population_take_only_the_channel_wide_step():
+    centres = CENTRES.copy()
+    centres[2, 2] += 0.6
+    anchors, pulls = [sample(1, centres=centres)[0], sample(99)[0]], np.array([0.0, 1.0])
+    steps, _ = quantile.fit(anchors, pulls, NO_FLOOR, np.random.default_rng(0), each)
+    novel = np.float32([[3.5, 9, 0.9, 0.3]])
+    assert_allclose(replay(NO_FLOOR, (steps, novel)), replay(NO_FLOOR, (steps[:1], novel)))
+
+
 def test_quantile_leaves_alike_batches_almost_untouched():
     cells = sample(1, size=1000)[0]
     assert np.abs(register(quantile.fit, cells) - cells).mean() < 0.015

@@ -79,12 +79,12 @@ def _too_uneven(members: pd.Series, sizes: pd.Series) -> bool:
         return True
     by_chance, odds = (n_batches - 1) / (total - 1), removed / (1 - removed)
     p = fdtrc(n_batches - 1, total - n_batches, odds * (total - n_batches) / (n_batches - 1))
-    if removed - by_chance > MOST_REMOVED * (1 - by_chance) and p < CHANCE:
+    if removed - by_chance > MOST_REMOVED * (1 - by_chance) and p < CHANCE / (n_batches - 1):
         return True
     gaps = members / sizes - (members.sum() - members) / (total - sizes)
     return any(
         _tail(int(members[batch]), int(sizes[batch]), int(members.sum()), int(total), gap > 0)
-        < CHANCE / n_batches
+        < CHANCE / 2 / n_batches
         for batch, gap in gaps[gaps.abs() > WIDEST_GAP].items()
     )
 

@@ -63,7 +63,7 @@ class Registration(NamedTuple):
 
         corrections = {
             batch: [
-                [[place(array) for array in (*step.mixture, *step[1:])] for step in steps],
+                [[*map(place, (*step.mixture, *step[1:4])), step.fades] for step in steps],
                 place(corrected),
                 place(floors),
             ]
@@ -82,9 +82,10 @@ class Registration(NamedTuple):
             start, *shape = place
             return numbers[start : start + np.prod(shape, dtype=int)].reshape(shape)
 
-        def step(places: list[list[int]]) -> Step:
-            arrays = [array(place) for place in places]
-            return Step(Mixture(*(part.astype(float) for part in arrays[:3])), *arrays[3:])
+        def step(places: list) -> Step:
+            *gaussians, knots, shifts, slopes = map(array, places[:-1])
+            mixture = Mixture(*(part.astype(float) for part in gaussians))
+            return Step(mixture, knots, shifts, slopes, places[-1])
 
         corrections = {
             batch: Correction([step(places) for places in steps], array(kept) > 0, array(floors))
