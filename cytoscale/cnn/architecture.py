@@ -68,7 +68,7 @@ class Architecture:
     @property
     def layers(self) -> list[tuple[int, int, bool]]:
         """Inputs, outputs and whether normalised: for the cell layers, any LSTM, and the head."""
-        lstm = (self.cell_widths[-1] + MEMORY_UNITS, 4 * MEMORY_UNITS, False)
+        lstm = (2 * self.cell_widths[-1] + MEMORY_UNITS, 4 * MEMORY_UNITS, False)
         return [
             *((*widths, not self.pretrained) for widths in pairwise(self.cell_widths)),
             *[lstm] * (self.visits > 1),

@@ -91,7 +91,8 @@ class Network:
     kind: Kind = "binary"
     # Of several classes, the one whose probability is the score. `dataclasses.replace` changes it.
     positive: int = -1
-    # An LSTM over visits, from pool and state to its input, forget, candidate and output gates.
+    # An LSTM over visits: from the pool, its change since the last visit and the state, to the
+    # input, forget, candidate and output gates.
     recurrent: Layer | None = None
 
     @property
@@ -140,11 +141,14 @@ class Network:
     def _state(self, pools: NDArray, context: Context) -> NDArray[np.float64]:
         assert self.recurrent
         state = memory = np.zeros((len(self.recurrent.bias) // 4, pools.shape[1]))
+        previous = np.full(pools.shape, np.nan)
         for visit, stored in enumerate(context.series[:, 0].transpose(1, 2, 0)):
             read = self._read(np.where(context.visit == visit, pools, stored))
-            enter, keep, candidate, show = np.split(self.recurrent.of(np.vstack([read, state])), 4)
+            gates = self.recurrent.of(np.vstack([read, np.nan_to_num(read - previous), state]))
+            enter, keep, candidate, show = np.split(gates, 4)
             updated = expit(keep) * memory + expit(enter) * np.tanh(candidate)
             missed = np.isnan(read[0])
+            previous = np.where(missed, previous, read)
             memory = np.where(missed, memory, updated)
             state = np.where(missed, state, expit(show) * np.tanh(updated))
         return state

@@ -101,8 +101,10 @@ class _Forward:
         return tf.math.log(pools + POOL_FLOOR) if self.shape.pooling == "log-mean" else pools
 
     def remembered(self, lstm: Weights, pools: tf.Tensor) -> tf.Tensor:
-        mean, inverse_sd = self.moments(pools)
-        series = tf.reshape((pools - mean) * inverse_sd, (-1, *self.batch.attended.shape))
+        # Subjects differ more than their visits do, so changes are normalised in their own right.
+        read = tf.concat([pools, self.changes(pools)], axis=0)
+        mean, inverse_sd = self.moments(read)
+        series = tf.reshape((read - mean) * inverse_sd, (-1, *self.batch.attended.shape))
         state = memory = tf.zeros((MEMORY_UNITS, series.shape[1]))
         for visit in range(self.shape.visits):
             gates = self.mapped(lstm, tf.concat([series[:, :, visit], state], axis=0))
@@ -112,6 +114,15 @@ class _Forward:
             memory = tf.where(attended, updated, memory)
             state = tf.where(attended, tf.sigmoid(show) * tf.tanh(updated), state)
         return state
+
+    def changes(self, pools: tf.Tensor) -> tf.Tensor:
+        """Return each pool less that of the subject's previous visit; zero at its first."""
+        series = tf.unstack(tf.reshape(pools, (-1, *self.batch.attended.shape)), axis=2)
+        previous, has_come, changes = series[0], False, []
+        for pool, attended in zip(series, tf.unstack(self.batch.attended, axis=1), strict=True):
+            changes.append(tf.where(has_come, pool - previous, 0.0))
+            previous, has_come = tf.where(attended, pool, previous), attended | has_come
+        return tf.reshape(tf.stack(changes, axis=2), pools.shape)
 
     def mapped(self, layer: Weights, values: tf.Tensor) -> tf.Tensor:
         product = layer.kernel @ values

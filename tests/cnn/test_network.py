@@ -67,7 +67,7 @@ def test_delta_y_of_a_visit_matches_scoring_the_changed_sample(pooling, kind):
     rng = np.random.default_rng(0)
     (plain, _), cells = drawn(2, 4 * 30)
     output = Layer(rng.normal(size=(3 + 1, 3 if kind == "classes" else 1)), np.zeros(1))
-    lstm = Layer(rng.normal(0, 0.3, (plain.n_filters + 3, 12)), rng.normal(size=12))
+    lstm = Layer(rng.normal(0, 0.3, (2 * plain.n_filters + 3, 12)), rng.normal(size=12))
     ensemble = [replace(plain, head_layers=(output,), pooling=pooling, kind=kind, recurrent=lstm)]
     before, host, after, strangers = np.split(cells, 4)
 

@@ -259,7 +259,7 @@ def test_a_model_with_visits_and_covariates_is_explained_visit_by_visit(tmp_path
     columns = {"subject": np.arange(N) // 2, "day": np.arange(N) % 2, "age": np.arange(N) // 2}
     cohort = small_cohort(tmp_path, **columns)
     # One unit with open gates, whose memory adds up the visits.
-    lstm = Layer(np.array([[0, 0, 0.3, 0], [0, 0, 0, 0.0]]), np.array([9, 9, 0.8, 9]))
+    lstm = Layer(np.array([[0, 0, 0.3, 0], [0] * 4, [0] * 4]), np.array([9, 9, 0.8, 9]))
     network = replace(A_NOT_B, recurrent=lstm, head_layers=head([[5], [0.01]], [0]))
     about = {
         "visits": {"column": "day", "order": ["0", "1"]},
