@@ -32,7 +32,7 @@ class Scales(NamedTuple):
 def measure(examples: Examples, recipe: Recipe, rng: np.random.Generator) -> Scales:
     """Measure the markers on some of the samples, with equal weights."""
     if not recipe.standardise:
-        return Scales(*np.float32([[0], [1], [0]]).repeat(examples.n_markers, axis=1))
+        return Scales(*np.array([[0], [1], [0]], np.float32).repeat(examples.n_markers, axis=1))
     some = examples.take(rng.permutation(len(examples))[:MEASURED_SAMPLES])
     draws = [examples.read(sample, MEASURED_CELLS, rng) for sample in some.last]
     means = np.stack([draw.mean(axis=0, dtype=np.float64) for draw in draws])
@@ -40,7 +40,8 @@ def measure(examples: Examples, recipe: Recipe, rng: np.random.Generator) -> Sca
     scale = np.sqrt(variances.mean(axis=0) + means.var(axis=0))
     scale[scale == 0] = 1
     gain_sd = recipe.gain_margin * _bright_spread(draws, some.strata) / scale
-    return Scales(*np.float32([means.mean(axis=0), scale, np.minimum(gain_sd, STRONGEST_GAIN)]))
+    gain_sd = np.minimum(gain_sd, STRONGEST_GAIN)
+    return Scales(*np.array([means.mean(axis=0), scale, gain_sd], np.float32))
 
 
 def _bright_spread(draws: list[NDArray[np.float32]], strata: NDArray[np.int64]) -> NDArray:

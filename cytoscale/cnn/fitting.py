@@ -16,6 +16,9 @@ MOST_VALIDATION_VALUES = 30_000_000
 # Penalties come in between these shares of the steps. Any earlier, they can tie the filters to
 # the wrong markers before a rare population has been found.
 PENALTY_RAMP = (0.15, 0.45)
+# Until then the output may not shrink further. A network that has found nothing yet would silence
+# it, and with it the gradient of every other weight.
+LEAST_OUTPUT_GAIN = 0.5
 
 
 class Fit(NamedTuple):
@@ -51,6 +54,8 @@ def fit(
     sparsity = np.array([0 if pretrained else recipe.marker_sparsity, recipe.filter_sparsity])
     held = _Held.of(validation, recipe, rng) if validation else None
 
+    output_gain = shape.unpack(optimiser.weights)[-1].gamma
+
     feed, running, checked = bags.batches(examples, recipe, rng), None, []
     for span in np.array_split(np.arange(recipe.steps), min(recipe.checks, recipe.steps)):
         losses = []
@@ -63,6 +68,8 @@ def fit(
             # A rate that ends at zero also lets the running statistics catch up with the weights.
             share = (1 + np.cos(np.pi * done / recipe.steps)) / 2 if recipe.anneal else 1
             optimiser.step(gradient, share * rates)
+            if recipe.anneal and done < PENALTY_RAMP[1] * recipe.steps:
+                np.maximum(output_gain, LEAST_OUTPUT_GAIN, out=output_gain)
             running = [
                 recipe.momentum * old + (1 - recipe.momentum) * new
                 for old, new in zip(running or statistics, statistics, strict=True)

@@ -42,7 +42,8 @@ def roc(model: xr.Dataset, ax: Axes | None = None) -> Axes:
     ax.plot([0, 1], [0, 1], color=style.MUTED, linewidth=0.8)
     for is_case, scores, look in _predictors(model, ax):
         false, true, _ = roc_curve(is_case, scores)
-        ax.plot(false, true, **look | {"label": f"{look['label']} ({auc(false, true):.2f})"})
+        look["label"] += f" ({auc(false, true):.2f})"
+        ax.plot(false, true, **look)
     ax.set(xlabel="1 − specificity", ylabel="Sensitivity")
     ax.legend(title="AUROC", loc="lower right", fontsize=style.SMALL)
     return ax
@@ -55,8 +56,8 @@ def precision_recall(model: xr.Dataset, ax: Axes | None = None) -> Axes:
     ax = style.axes(ax, 5, 5)
     for is_case, scores, look in _predictors(model, ax):
         precision, recall, _ = precision_recall_curve(is_case, scores)
-        label = f"{look['label']} ({average_precision_score(is_case, scores):.2f})"
-        ax.step(recall, precision, where="post", **look | {"label": label})
+        look["label"] += f" ({average_precision_score(is_case, scores):.2f})"
+        ax.step(recall, precision, where="post", **look)
     ax.axhline(is_case.mean(), color=style.MUTED, linewidth=0.8)
     ax.set(xlabel="Recall", ylabel="Precision")
     ax.legend(title="AUPRC", loc="lower left", fontsize=style.SMALL)

@@ -17,8 +17,8 @@ def describe(result: xr.Dataset) -> str:
 
 def _trained(result: xr.Dataset) -> str:
     about, members = result.attrs, result.sizes["member"]
-    counts = np.bincount(result["label"].astype(int)) if about["classes"] else []
-    classes = ", ".join(f"{n} {name}" for n, name in zip(counts, about["classes"], strict=True))
+    labels = result["label"].to_numpy()
+    classes = ", ".join(f"{(labels == i).sum()} {name}" for i, name in enumerate(about["classes"]))
     meaning = f"High scores stand for {about['positive']!r}." if classes else "Scores estimate it."
     return (
         f"Trained {members} network{'s' * (members > 1)} on {about['values']['kind']} values of "
