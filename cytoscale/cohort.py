@@ -27,7 +27,8 @@ def perform(location: str | Path, options: schema.Computing) -> xr.Dataset:
         check_outputs(store, [out])
     module = stage(options.verb)
     with connect(options.workers, options.scheduler) as executor:
-        if saved := getattr(options, "template", None) or getattr(options, "model", None):
+        files = (getattr(options, name, None) for name in ("template", "model", "pretrained"))
+        if saved := next(filter(None, files), None):
             store = stage("fitted").register_for(store, saved, options, executor)
         result = module.run(store, options, executor)
     note = " (already done)" if result.attrs.pop("reused", False) else ""

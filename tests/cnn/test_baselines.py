@@ -16,7 +16,8 @@ from tests.cnn.test_training import samples
 
 @pytest.mark.parametrize("method", ["cytodx", "cellcnn", "flowsom"])
 def test_a_baseline_finds_what_no_single_marker_shows(method, monkeypatch):
-    pytest.importorskip(f"cytoscale.baselines.{method}", exc_type=ImportError)
+    if method == "flowsom":
+        pytest.importorskip("flowsom")
     monkeypatch.setattr(cellcnn, "RUNS", 3)
     examples, rows = examples_of(*samples(0, [200] * 32)), np.arange(32)
     train, wanted = examples.take(rows < 20), examples.take(rows >= 20)
