@@ -38,9 +38,10 @@ class Evidence(NamedTuple):
     binned: Binned
     owner: NDArray[np.int64]  # (cells,): each one's sample
 
-    def of(self, members: Sequence[int], samples: NDArray[np.bool_]) -> "Evidence":
+    def of(self, members: Sequence[int], samples: NDArray[np.bool_], most_cells: int) -> "Evidence":
         """Return what some members see in some samples."""
-        context, rows = self.context.take(samples), samples[self.owner]
+        context, rows = self.context.take(samples), np.flatnonzero(samples[self.owner])
+        rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), most_cells)).astype(int)]
         return Evidence(
             [self.ensemble[member] for member in members],
             self.pools[samples][:, members],

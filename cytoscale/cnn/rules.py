@@ -66,7 +66,7 @@ class _Search:
 
     def merit(self, rule: Rule) -> float:
         rows = np.flatnonzero(inside(rule, self.codes))
-        return float(self._merits(self.targets[:, rows].sum(axis=1), np.array(len(rows))))
+        return float(self._merits(self.targets.take(rows, axis=1).sum(axis=1), np.array(len(rows))))
 
     def tuned(self, rule: Rule) -> Rule:
         """Move each cutoff in turn to its best place."""
@@ -109,9 +109,9 @@ class _Search:
     def _with_best_of(self, rule: Rule, sides: Sequence[tuple[int, bool]]) -> Rule:
         """Add a term on one of these sides of these markers."""
         rows = np.flatnonzero(inside(rule, self.codes))
-        weights, candidates = [*self.targets[:, rows], None], []
+        weights, candidates = [*self.targets.take(rows, axis=1), None], []
         for marker, above in sides:
-            codes = self.codes[rows, marker].astype(np.intp)
+            codes = self.codes[:, marker].take(rows).astype(np.intp)
             below = np.array([np.bincount(codes, each, BINS) for each in weights]).cumsum(axis=1)
             sums = (below[:, -1:] - below if above else below)[:, :-1]
             merits = self._merits(sums[:2], sums[2])

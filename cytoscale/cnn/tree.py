@@ -49,8 +49,8 @@ class Binned(NamedTuple):
             )
         return cls(codes, low[:, None] + width[:, None] * np.arange(1, BINS))
 
-    def take(self, rows: NDArray[np.bool_]) -> "Binned":
-        return Binned(self.codes.T.compress(rows, axis=1).T, self.edges)
+    def take(self, rows: NDArray[np.intp]) -> "Binned":
+        return Binned(self.codes.T.take(rows, axis=1).T, self.edges)
 
     def in_values(self, rule: Rule) -> Rule:
         """Turn a rule on codes into the same rule on values."""
@@ -85,7 +85,7 @@ def fit_tree(codes: NDArray[np.uint8], delta_y: NDArray[np.floating], depth: int
         if len(path) == depth or len(rows) < 2 * least or np.ptp(own) == 0:
             return [node]
         own -= node.mean
-        gains = np.array([_gains(column[rows], own, least) for column in codes.T])
+        gains = np.array([_gains(column.take(rows), own, least) for column in codes.T])
         if not gains.any():
             return [node]
         marker = int(gains.max(axis=1).argmax())

@@ -315,3 +315,18 @@ def test_the_hipc_populations_are_those_that_the_markers_allow():
 
     assert len(named_rules(None, full.split())) == 24
     assert list(named_rules(None, ["CD3e", "CD8a", "CD16"])) == ["T", "CD8 T"]
+
+
+@pytest.mark.parametrize("n_cells", [1, 3000])
+def test_one_sample_with_one_usable_cell_of_one_marker(tmp_path, monkeypatch, n_cells):
+    monkeypatch.setattr("cytoscale.stages.explain.drawn.DRAWN_CELLS", 10)
+    cells = np.full((n_cells, 1), np.nan)
+    cells[0] = 3
+    cohort = ingest_arrays(tmp_path, {"only": cells}, "A")
+    model = save_model([gate_network([1])] * 2, cohort, tmp_path / "model.npz")
+
+    result = cohort.explain(model=model, inside=True, delta_y="sampled", cutoffs="silhouette")
+
+    assert "no population" in explain.describe(result)
+    assert cohort.dataset["delta_y"][0, 0] == 0
+    assert len(explain.tables(result)["marker_importance"]) == 5

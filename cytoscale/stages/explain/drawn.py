@@ -1,6 +1,7 @@
 """The one draw of cells that rules, cutoffs, importance and figures all come from."""
 
 from collections import Counter
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -41,36 +42,37 @@ class Drawn(NamedTuple):
 
 
 def draw(setting: Setting, shuffled: list[str], options: Explain) -> Drawn:
-    store, samples, seed = setting.store, setting.samples, setting.seed
-    shares, larger = (
-        equal_shares(store.n_cells[ids], DRAWN_CELLS) for ids in (samples.index, shuffled)
-    )
-    parts = draw_cells(store, setting.values, setting.executor, shares | larger, seed)
-    # A draw can miss every usable cell of a sample that has few.
-    nothing = np.zeros((0, len(setting.values.markers)), np.float32)
-    parts = {
-        name: stream(seed, "order", name).permutation(parts.get(name, nothing)) for name in shares
-    }
-    cells = np.concatenate([parts[name][:share] for name, share in shares.items()])
-    owner = np.repeat(range(len(shares)), [len(parts[name][:n]) for name, n in shares.items()])
+    samples, n_cells = setting.samples, setting.store.n_cells
+    shares = equal_shares(n_cells[samples.index], DRAWN_CELLS)
+    parts = _in_random_order(setting, shares | equal_shares(n_cells[shuffled], DRAWN_CELLS))
+    pooled = [parts[name][:share] for name, share in shares.items()]
+    cells, owner = np.concatenate(pooled), np.repeat(range(len(pooled)), list(map(len, pooled)))
 
     batch, names = pd.factorize(samples["batch"], sort=True)
-    order = stream(seed, "order").permutation(len(cells))
-    rows_of = {
-        names[code]: order[at]
-        for code, at in pd.Series(order).groupby(batch[owner[order]]).indices.items()
-    }
-    draws = {name: cells[rows] for name, rows in rows_of.items()}
+    order = stream(setting.seed, "order").permutation(len(cells))
+    places = pd.Series(order).groupby(batch[owner[order]]).indices
+    draws = {name: cells[order[places[code]]] for code, name in enumerate(names)}
     corrections = match_batches(draws, setting.values.transform)
-    for name, rows in rows_of.items():
-        cells[rows] = corrections[name].to_common(draws[name])
-    own = {name: _own_cutoffs(each, options.cutoffs) for name, each in draws.items()}
+    for code, name in enumerate(names):
+        cells[order[places[code]]] = corrections[name].to_common(draws[name])
 
-    evidence = Evidence(
-        setting.ensemble, setting.pools, setting.context, batch, cells, Binned.of(cells), owner
+    return Drawn(
+        Evidence(
+            setting.ensemble, setting.pools, setting.context, batch, cells, Binned.of(cells), owner
+        ),
+        order[samples["eligible"].to_numpy()[owner[order]]][: options.cells],
+        {name: parts[name] for name in shuffled},
+        corrections,
+        {name: _own_cutoffs(each, options.cutoffs) for name, each in draws.items()},
     )
-    shown = order[samples["eligible"].to_numpy()[owner[order]]][: options.cells]
-    return Drawn(evidence, shown, {name: parts[name] for name in shuffled}, corrections, own)
+
+
+def _in_random_order(setting: Setting, counts: dict[str, int]) -> dict[str, Cells]:
+    take = partial(draw_cells, setting.store, setting.values, setting.executor, seed=setting.seed)
+    parts = take(counts)
+    # A draw can miss every usable cell of a sample that has very few.
+    parts |= take({name: setting.store.n_cells[name] for name in counts if name not in parts})
+    return {name: stream(setting.seed, "order", name).permutation(parts[name]) for name in counts}
 
 
 def _own_cutoffs(cells: Cells, method: str) -> NDArray[np.float64]:

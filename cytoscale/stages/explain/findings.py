@@ -79,10 +79,9 @@ def _rules(drawn: Drawn, whole: Found, markers: list[str]) -> dict[str, Any]:
 
 def _tree(drawn: Drawn, whole: Found, markers: list[str], depth: int | None) -> dict[str, Any]:
     """Return each node with the last step of its path. The root has none."""
-    rows = np.flatnonzero(whole.trial.choosing[drawn.evidence.owner])
-    rows, binned = rows[:: 1 + len(rows) // TREE_CELLS], drawn.evidence.binned
-    delta_y = whole.host.delta_y(drawn.evidence.cells[rows])
-    tree = fit_tree(np.asfortranarray(binned.codes[rows]), delta_y, DEEPEST)
+    own = drawn.evidence.of(whole.trial.members, whole.trial.choosing, TREE_CELLS)
+    binned, delta_y = own.binned, whole.host.delta_y(own.cells)
+    tree = fit_tree(binned.codes, delta_y, DEEPEST)
     fit = fit_by_depth(tree, delta_y)
     depth = depth or elbow(fit)
     nodes, ends = [node for node in tree if len(node.path) <= depth], leaves(tree, depth)

@@ -9,13 +9,14 @@ import xarray as xr
 from cytoscale.errors import listing
 
 MARKERS_NAMED = 5
+WEAK_FOLD = 15  # subjects
 # Each table's variables. Those of `--inside` are there only if it was asked for.
 TABLES = {
     "population_shares": ["count", "share", "confirming_share"],
     "population_trials": [
         "trial_rule",
         "trial_overlap",
-        "trial_counts",
+        "trial_used",
         "trial_subjects",
         "trial_effect",
         "trial_p",
@@ -58,6 +59,12 @@ def describe(result: xr.Dataset) -> str:
             f"Nothing could be confirmed: {about['unconfirmed_because']}. "
             "The rules only say what the model responds to."
         )
+    smallest = min(filter(None, result["trial_subjects"].to_numpy()), default=0)
+    if about["confirmation"] == "folds" and smallest < WEAK_FOLD and not result["confirmed"].any():
+        lines.append(
+            f"Folds of as few as {smallest} subjects make a weak test. "
+            "For a stronger one, hold out more with `train --test`, or add samples."
+        )
     lines += [_importance(result), _checks(result)]
     if "layer" in result.dims:
         lines += _inside(result)
@@ -86,7 +93,7 @@ def verdict(own: xr.Dataset) -> str:
     word, p = "Confirmed" if own["confirmed"] else "Not confirmed", own["p"].item()
     subjects = own["trial_subjects"].to_numpy()
     if own.attrs["confirmation"] == "folds":
-        agreeing = f"{int(own['trial_counts'].sum())} of {np.count_nonzero(subjects)}"
+        agreeing = f"{int(own['trial_used'].sum())} of {np.count_nonzero(subjects)}"
         return f"{word} on held-out folds, of which {agreeing} found it: p = {p:.2g}."
     if np.isnan(p):
         return f"{word}: its share does not vary among {subjects[0]} unseen subjects."

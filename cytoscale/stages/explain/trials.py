@@ -20,6 +20,8 @@ ENOUGH_UNSEEN = 20
 LEAST_OVERLAP = 0.5
 # Shared between the directions.
 ALPHA = 0.05
+# A member's rule is only a check, and makes do with fewer cells.
+MEMBER_CELLS = 150_000
 
 
 class Trial(NamedTuple):
@@ -79,7 +81,10 @@ def search(setting: Setting, drawn: Drawn, plan: Plan) -> list[Found]:
 
 
 def _search(evidence: Evidence, trial: Trial) -> Found:
-    own = evidence.of(trial.members, trial.choosing)
+    is_whole = len(trial.members) == len(evidence.ensemble)
+    own = evidence.of(
+        trial.members, trial.choosing, len(evidence.cells) if is_whole else MEMBER_CELLS
+    )
     return Found(trial, [own.rule(sign) for sign in DIRECTIONS.values()], own.host(1))
 
 
@@ -96,7 +101,7 @@ def confirm(
         effects[at] = setting.test(shares.to_numpy()[at], confirming[at[0]])
     slope, _, p, n = np.moveaxis(effects, 2, 0)
     used, as_predicted = confirming.any(axis=1), slope * list(DIRECTIONS.values()) > 0
-    speaks = np.reshape(used, (-1, 1)) & (likeness >= LEAST_OVERLAP) & ~np.isnan(p)
+    speaks = (likeness >= LEAST_OVERLAP) & ~np.isnan(p)
 
     overall, agrees = p[0], as_predicted[0]
     if plan.basis == "folds":
@@ -113,7 +118,7 @@ def confirm(
             "confirming_share": shares.where(speaks[..., None] & confirming[:, None]).mean("trial"),
             "trial_rule": (by_trial, words),
             "trial_overlap": (by_trial, likeness),
-            "trial_counts": (by_trial, speaks),
+            "trial_used": (by_trial, speaks),
             "trial_subjects": ("trial", n[:, 0].astype(int)),
             "trial_effect": (by_trial, slope),
             "trial_p": (by_trial, p),
