@@ -15,6 +15,7 @@ Each = Callable[[Callable, Sequence], list]
 
 TABLE_POINTS = 128
 LEAST_POSTERIOR = 5e-3
+REACH = 40.0  # squared distance from a component that its cells keep within; more in wide panels
 MOST_GAIN = 6  # where zeros stay put, this keeps the dimmest cells from parting with them
 NO_SLOPES = np.zeros((0, 0, 0), np.float32)
 
@@ -44,7 +45,10 @@ class Move(NamedTuple):
     @classmethod
     def of(cls, step: Step) -> "Move":
         knots, shifts, slopes = (np.array(array, np.float32, order="C") for array in step[1:4])
-        scorer, reach = prepare(step.mixture), knots.shape[1] + 15.0 if step.fades else np.inf
+        scorer, reach = (
+            prepare(step.mixture),
+            max(knots.shape[1] + 15, REACH) if step.fades else np.inf,
+        )
         if slopes.size:
             ends = (knots[..., 0].copy(), knots[..., -1].copy(), shifts[..., 0].copy())
             return cls(scorer, _blend_linear, (*ends, slopes), reach)
