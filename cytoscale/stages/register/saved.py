@@ -63,7 +63,7 @@ class Registration(NamedTuple):
 
         corrections = {
             batch: [
-                [[*map(place, (*step.mixture, *step[1:4])), step.fades] for step in steps],
+                [[*map(place, step.mixture), *map(place, step[1:4]), step.fades] for step in steps],
                 place(corrected),
                 place(floors),
             ]
