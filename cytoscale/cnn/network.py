@@ -16,7 +16,7 @@ from scipy.special import expit, logsumexp, softmax
 # Added to the mean activation before its logarithm: rarer responses than this hardly count.
 POOL_FLOOR = 1e-3
 # Few enough for a layer's input and output to stay in cache.
-CELLS_PER_SLICE = 2048
+CELLS_PER_SLICE = 5120
 
 # With "log-mean" the pool is the mean, and the head takes its logarithm.
 Pooling = Literal["log-mean", "mean", "max"]

@@ -18,7 +18,7 @@ def drawn(seed, n_cells, **widths):
     return ensemble, rng.normal(1, 2, (n_cells, 3)).astype(np.float32)
 
 
-@given(seeds, st.integers(1, 5000), st.floats(0, 1), st.integers(1, 3), st.integers(0, 2))
+@given(seeds, st.integers(1, 12_000), st.floats(0, 1), st.integers(1, 3), st.integers(0, 2))
 def test_scores_from_block_sums_match_a_naive_pass(seed, n_cells, where, depth, head_depth):
     ensemble, cells = drawn(seed, n_cells, cell_widths=[5] * depth, head_widths=[4] * head_depth)
     blocks = np.split(cells, [int(where * n_cells)])
@@ -44,9 +44,9 @@ def test_exact_delta_y_matches_brute_force_replacement(seed, n_cells, share):
 
 
 def test_expected_delta_y_is_the_effect_of_a_twentieth_of_copies():
-    ensemble, cells = drawn(1, 19 * 250)
-    rows = [0, 2047, 2048, len(cells) - 1]
-    diluted = [naive_score(ensemble, np.vstack([cells, [cells[row]] * 250])) for row in rows]
+    ensemble, cells = drawn(1, 19 * 300)
+    rows = [0, 5119, 5120, len(cells) - 1]
+    diluted = [naive_score(ensemble, np.vstack([cells, [cells[row]] * 300])) for row in rows]
 
     found = expected_delta_y(ensemble, cells, tally(ensemble, cells).pools)
 
