@@ -44,7 +44,7 @@ class Architecture:
     visits: int
     pretrained: bool  # the cell layers are already folded
     frozen: bool
-    augmented: bool
+    fresh_bags: bool
 
     @classmethod
     def of(cls, recipe: Recipe, examples: Examples, pretrained: bool = False) -> "Architecture":
@@ -58,7 +58,7 @@ class Architecture:
             visits,
             pretrained,
             frozen=pretrained and not recipe.fine_tuning,
-            augmented=recipe.gain_margin > 0,
+            fresh_bags=recipe.fresh_bags,
         )
 
     @property

@@ -20,6 +20,9 @@ MEASURED_SAMPLES, MEASURED_CELLS = 200, 2000
 STRONGEST_GAIN = 1.0
 ALIGNMENT = 64  # bytes; TensorFlow can then read a batch where it lies
 
+# Fresh bags are one array, (markers, bags, cells). Fixed ones stay apart, each (markers, cells).
+Bags = NDArray[np.float32] | list[NDArray[np.float32]]
+
 
 class Scales(NamedTuple):
     """Per marker: its mean and standard deviation, and how much its gain varies in that unit."""
@@ -70,25 +73,24 @@ def pool_of(
 
 def batches(
     examples: Examples, recipe: Recipe, rng: np.random.Generator
-) -> Iterator[tuple[NDArray[np.int64], NDArray[np.float32]]]:
-    """Yield each step's examples and their bags, (markers, examples × visits, cells), for ever.
+) -> Iterator[tuple[NDArray[np.int64], Bags]]:
+    """Yield each step's examples and their bags, one for each visit, for ever.
 
-    Every step overwrites the same array. A missed visit gets the bag of the subject's last one.
+    Fresh bags overwrite those of the step before. A missed visit gets a bag of the last one.
     """
     size = min(recipe.batch_size, len(examples))
     samples = np.where(examples.samples < 0, examples.last[:, None], examples.samples)
-    bags = _aligned((examples.n_markers, size * samples.shape[1], recipe.bag_size))
+    bags = aligned((examples.n_markers, size * samples.shape[1], recipe.bag_size))
     most, held = _capacity(examples, recipe)
     for turn in _rounds(len(examples), held, rng):
-        pools: dict[int, NDArray[np.float32]] = {}
+        pools: dict[int, NDArray[np.float32]] = {}  # frees the last turn's first
         for sample in np.unique(samples[turn]):
             pools[sample] = pool_of(examples, sample, most, recipe, rng)
         for step, rows in enumerate(_rounds(len(turn), size, rng)):
             if step == STEPS_PER_TURN and held < len(examples):
                 break
-            for place, sample in enumerate(samples[turn[rows]].ravel()):
-                _fill(bags[:, place], pools[sample], rng)
-            yield turn[rows], bags
+            chosen = [pools[sample] for sample in samples[turn[rows]].ravel()]
+            yield turn[rows], _filled(bags, chosen, rng) if recipe.fresh_bags else chosen
 
 
 def _capacity(examples: Examples, recipe: Recipe) -> tuple[int, int]:
@@ -105,14 +107,17 @@ def _rounds(n_items: int, size: int, rng: np.random.Generator) -> Iterator[NDArr
         yield from rng.permutation(n_items)[: n_items - n_items % size].reshape(-1, size)
 
 
-def _fill(bag: NDArray[np.float32], pool: NDArray[np.float32], rng: np.random.Generator) -> None:
-    start = rng.integers(pool.shape[1])
-    run = pool[:, start : start + bag.shape[1]]
-    bag[:, : run.shape[1]] = run
-    bag[:, run.shape[1] :] = pool[:, : bag.shape[1] - run.shape[1]]
+def _filled(bags: NDArray, pools: list[NDArray], rng: np.random.Generator) -> NDArray[np.float32]:
+    """Copy a run of each pool from a random place, wrapping round at its end."""
+    for bag, pool in zip(bags.swapaxes(0, 1), pools, strict=True):
+        start = rng.integers(pool.shape[1])
+        run = pool[:, start : start + bag.shape[1]]
+        bag[:, : run.shape[1]] = run
+        bag[:, run.shape[1] :] = pool[:, : bag.shape[1] - run.shape[1]]
+    return bags
 
 
-def _aligned(shape: tuple[int, ...]) -> NDArray[np.float32]:
+def aligned(shape: tuple[int, ...]) -> NDArray[np.float32]:
     size = int(np.prod(shape))
     space = np.empty(size + ALIGNMENT, np.float32)
     start = -space.ctypes.data % ALIGNMENT // space.itemsize

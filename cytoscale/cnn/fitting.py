@@ -60,10 +60,12 @@ def fit(
     for span in np.array_split(np.arange(recipe.steps), min(recipe.checks, recipe.steps)):
         losses = []
         for done, (rows, cells) in zip(span, feed, strict=False):
-            gains = rng.standard_normal(cells.shape[:2], np.float32) * gain_sd[:, None]
+            noise = rng.standard_normal((len(scale), len(rows) * shape.visits), np.float32)
             known = examples.samples[rows] >= 0, covariates[rows], targets[rows]
             penalties = sparsity * np.interp(done / recipe.steps, PENALTY_RAMP, [0, 1])
-            batch = Batch(centre, scale, gains, *known, penalties.astype(np.float32))
+            batch = Batch(
+                centre, scale, noise * gain_sd[:, None], *known, penalties.astype(np.float32)
+            )
             loss, gradient, statistics = step(shape, optimiser.weights, cells, batch)
             # A rate that ends at zero also lets the running statistics catch up with the weights.
             share = (1 + np.cos(np.pi * done / recipe.steps)) / 2 if recipe.anneal else 1

@@ -101,10 +101,11 @@ class Network:
 
     def activations(self, cells: NDArray[np.float32]) -> NDArray[np.float32]:
         """Return the last cell layer's response, (filters, cells), to (cells, markers)."""
-        response = cells.T
+        # NumPy compares with a row of zeros several times as fast as with one number.
+        response, zeros = cells.T, np.zeros(len(cells), np.float32)
         for layer in self.cell_layers:
             response = layer.of(response)
-            np.maximum(response, 0, out=response)
+            np.maximum(response, zeros, out=response)
         return response
 
     def cell_values(self, cells: NDArray[np.float32]) -> list[LayerValues]:

@@ -20,7 +20,7 @@ class Recipe:
     standardise: bool = True
     batch_size: int = 30
     bag_size: int = 2000
-    # Otherwise each sample has one bag, drawn once with replacement.
+    # Otherwise each sample has one bag, drawn once with replacement and never augmented.
     fresh_bags: bool = True
     # Simulated changes of gain, as a multiple of those found: an unseen batch may lie further out.
     gain_margin: float = 1.5

@@ -7,12 +7,13 @@ A step keeps no state, so all threads and fits share one compilation of it. Valu
 import os
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cytoscale.cnn.architecture import MEMORY_UNITS, NORM_EPSILON, Architecture, Weights
+from cytoscale.cnn.bags import Bags, aligned
 from cytoscale.cnn.network import POOL_FLOOR
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -43,25 +44,43 @@ class Step(NamedTuple):
     statistics: list[NDArray[np.float32]]  # each normalisation's mean and variance, (2, units)
 
 
-def step(shape: Architecture, vector: NDArray, bags: NDArray[np.float32], batch: Batch) -> Step:
-    """Differentiate the loss on bags (markers, examples × visits, cells) from `bags.batches`."""
-    # Copying the bags would take longer than the step.
-    shared = tf.experimental.dlpack.from_dlpack(bags.__dlpack__())
-    loss, gradient, statistics = _compiled(shape)(vector, shared, batch)
-    return Step(float(loss), gradient.numpy(), [moments.numpy() for moments in statistics])
+def step(shape: Architecture, vector: NDArray, bags: Bags, batch: Batch) -> Step:
+    """Differentiate the loss on one step's bags, as `bags.batches` yields them."""
+    if not isinstance(bags, list):
+        return _run(shape, vector, bags, batch)[0]
+    # Fixed bags are long and meet few filters, so gathering them would cost more than the first
+    # layer. That is multiplied out here, where they lie, and a filter at a time, which is quickest.
+    kernel = shape.unpack(vector)[0].kernel / batch.scale
+    products = aligned((len(kernel), len(bags), bags[0].shape[1]))
+    for place, bag in enumerate(bags):
+        np.matmul(kernel[:, None], bag, out=products[:, place, None])
+    found, by_product = _run(shape, vector, products, batch)
+    slopes = np.asarray(memoryview(by_product))
+    by_kernel = np.sum([bag @ slopes[:, place, :, None] for place, bag in enumerate(bags)], axis=0)
+    shape.unpack(found.gradient)[0].kernel[:] += by_kernel[:, :, 0] / batch.scale
+    return found
+
+
+def _run(shape: Architecture, vector: NDArray, cells: NDArray, batch: Batch) -> tuple[Step, Any]:
+    shared = tf.experimental.dlpack.from_dlpack(cells.__dlpack__())
+    loss, gradients, statistics = _compiled(shape)(vector, shared, batch)
+    found = Step(float(loss), gradients[0].numpy(), [moments.numpy() for moments in statistics])
+    return found, gradients[-1]
 
 
 @cache
 def _compiled(shape: Architecture) -> Callable:
     @tf.function(jit_compile=True, autograph=False)
     def differentiate(vector: tf.Tensor, bags: tf.Tensor, batch: Batch) -> tuple:
+        sources = [vector] if shape.fresh_bags else [vector, bags]
         with tf.GradientTape() as tape:
-            tape.watch(vector)
+            tape.watch(sources)
             layers, forward = shape.unpack(vector, tf.reshape), _Forward(shape, batch)
             loss = _loss(shape, forward(layers, bags), batch.targets)
             spreads = [_spread(layers[index].kernel) for index in (0, shape.depth)]
             penalised = loss + tf.reduce_sum(batch.sparsity * spreads)
-        return loss, tape.gradient(penalised, vector), forward.statistics
+        gradients = tape.gradient(penalised, sources, unconnected_gradients="zero")
+        return loss, gradients, forward.statistics
 
     return differentiate
 
@@ -85,16 +104,20 @@ class _Forward:
         return self.mapped(head[-1], values)
 
     def pooled(self, layers: list[Weights], bags: tf.Tensor) -> tf.Tensor:
+        """Pool fresh bags, or fixed ones that `step` has multiplied by the first kernel."""
         centre, scale, gains = self.batch[:3]
-        if self.shape.augmented:
+        if self.shape.fresh_bags:
             # On a compressed scale, gain shifts bright values alike and leaves zero alone.
             unit = scale[:, None, None]
             bags += gains[:, :, None] * unit * tf.tanh(bags / unit)
         # Standardising the kernel spares a pass over the cells.
         kernel = layers[0].kernel / scale
-        first = layers[0]._replace(kernel=kernel, bias=layers[0].bias - kernel @ centre[:, None])
+        first = layers[0]._replace(bias=layers[0].bias - kernel @ centre[:, None])
         values = tf.reshape(bags, (bags.shape[0], -1))
-        for layer in first, *layers[1:]:
+        values = tf.nn.relu(
+            self.biased(first, kernel @ values if self.shape.fresh_bags else values)
+        )
+        for layer in layers[1:]:
             values = tf.nn.relu(self.mapped(layer, values))
         pool = tf.reduce_max if self.shape.pooling == "max" else tf.reduce_mean
         pools = pool(tf.reshape(values, (-1, *bags.shape[1:])), axis=2)
@@ -125,7 +148,10 @@ class _Forward:
         return tf.reshape(tf.stack(changes, axis=2), pools.shape)
 
     def mapped(self, layer: Weights, values: tf.Tensor) -> tf.Tensor:
-        product = layer.kernel @ values
+        return self.biased(layer, layer.kernel @ values)
+
+    def biased(self, layer: Weights, product: tf.Tensor) -> tf.Tensor:
+        """Finish a layer, given the product of its kernel and its input."""
         if not layer.gamma.shape[1]:
             return product + layer.bias
         mean, inverse_sd = self.moments(product, layer.bias)

@@ -14,7 +14,7 @@ from tests.cnn.networks import examples_of
 
 # Markers on very different scales, and one that is constant.
 UNITS, ORIGINS = np.array([1, 800, 0]), np.array([0, 2000, 5])
-BRIEF = Recipe(steps=100, cell_widths=(8, 6), bag_size=200)
+BRIEF = Recipe(steps=300, cell_widths=(8, 6), bag_size=200)
 
 
 def samples(seed, sizes, level_sd=0.0, case_shift=0.0):
@@ -61,7 +61,7 @@ def test_the_papers_bag_is_drawn_once_with_replacement():
     recipe = replace(paper_recipe(2, 0), bag_size=100)
     feed = bags.batches(numbered([100, 100]), recipe, np.random.default_rng(0))
 
-    first, second = (np.sort(cells.ravel()) for _, cells in islice(feed, 2))
+    first, second = (np.sort(np.ravel(cells)) for _, cells in islice(feed, 2))
 
     np.testing.assert_array_equal(first, second)
     assert 100 < len(set(first)) < 150
@@ -85,7 +85,7 @@ def one_step(shape, vector, cells, examples, centre=0.0, scale=1.0, covariates=N
     from cytoscale.cnn.training import Batch, step
 
     n_markers = cells.shape[2]
-    laid_out = bags._aligned((n_markers, *cells.shape[:2]))
+    laid_out = bags.aligned((n_markers, *cells.shape[:2]))
     laid_out[:] = cells.transpose(2, 0, 1)
     batch = Batch(
         *(np.full(n_markers, each, np.float32) for each in (centre, scale)),
@@ -95,7 +95,7 @@ def one_step(shape, vector, cells, examples, centre=0.0, scale=1.0, covariates=N
         np.float32(examples.targets if targets is None else targets),
         np.zeros(2, np.float32),
     )
-    return step(shape, vector, laid_out, batch)
+    return step(shape, vector, laid_out if shape.fresh_bags else list(cells.swapaxes(1, 2)), batch)
 
 
 def test_the_papers_model_learns_step_for_step_like_its_keras_version():

@@ -219,12 +219,16 @@ def test_visits_show_a_change_that_no_single_one_does(tmp_path):
 def test_a_pretrained_model_lends_its_cell_layers_but_not_to_its_own_samples(trained, tmp_path):
     source = trained.path.parent / "model.npz"
 
-    model = ingest(tmp_path, seed=1, ill=1 - IS_CASE).train("ill", pretrained=source, folds=4)
+    model = ingest(tmp_path, seed=1, ill=1 - IS_CASE).train(
+        "ill", pretrained=source, folds=4, epochs=100
+    )
 
     np.testing.assert_allclose(model["weights_1"], trained.result("train")["weights_1"], atol=1e-6)
     assert model["estimate"][0, 0] > 0.95
     with pytest.raises(InputError, match="has already seen s00"):
         trained.train("status", pretrained=source)
+    with pytest.raises(InputError, match="Leave out --width"):
+        trained.train("status", pretrained=source, width=3)
 
 
 def test_curves_leave_the_model_alone_and_keep_the_telling_marker(trained):
@@ -275,7 +279,6 @@ def test_values_that_an_outcome_may_have_steered_are_not_used(cohort):
         ({"test": "status=case"}, "cannot be split by subject"),
         ({"test": "s44"}, "No sample of s44 has an outcome"),
         ({"fine_tune": True}, "--pretrained"),
-        ({"pretrained": "model.npz", "width": 3}, "Leave out --width"),
     ],
 )
 def test_unusable_options_are_refused_with_the_cure(trained, options, message):
