@@ -171,6 +171,60 @@ def test_a_confounded_design_is_refused_with_a_way_through(make, caplog):
     assert_aligned(cohort)
 
 
+@pytest.mark.parametrize(
+    ("column", "values", "words"),
+    [
+        ("age", [30, 31, 32, 33, 34, 35, 60, 61, 62, 63, 64, 65], "62.5 in B, but 32.5 in A"),
+        ("arm", list("AAAAAABBBBBB"), "6 of 6 in A, but 0 of 6 in B"),
+        ("study day", [0] * 6 + [28] * 6, "6 of 6 in A"),
+        ("biopsy_site", ["skin"] * 6 + ["node"] * 6, "6 of 6 in B"),
+    ],
+)
+def test_any_kind_of_biology_that_follows_the_batch_is_refused(make, column, values, words):
+    with pytest.raises(InputError, match=words):
+        make(design({"A": "", "B": ""}, 6).assign(**{column: values})).register()
+
+
+def test_a_later_batch_is_checked_against_the_targets_numbers(make, tmp_path):
+    file = tmp_path / "saved.npz"
+    make(design({"A": "", "B": ""}, 6).assign(age=[30, 33, 34, 37, 38, 41] * 2)).register(out=file)
+    with pytest.raises(InputError, match=r"71\.5 in C, but 35\.5 in the target"):
+        make(design({"C": ""}).assign(age=range(70, 74)), "old").register(target=file)
+    make(design({"C": ""}).assign(age=[31, 35, 36, 40]), "alike").register(target=file)
+
+
+def test_numbers_that_are_dealt_at_random_are_seldom_refused():
+    rng, batches = stream(0, "ages"), np.repeat(list("ABCD"), 8)
+    found = [register.balance._trend(pd.Series(rng.normal(size=32), batches)) for _ in range(100)]
+    assert sum(map(bool, found)) <= 3
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda cells: cells * [1, 0, 1, 1], "flat in CD4."),
+        (lambda cells: cells * [1, 0.2, 1, 1], "flat in CD4."),
+        (lambda cells: cells[:50], "controls Bx. One needs 200 cells"),
+    ],
+)
+def test_a_failed_control_is_named_and_passed_over(make, caplog, spoil, words):
+    sheet = design(dict.fromkeys("ABC", "x"))
+    cohort = make(sheet, edit=lambda row, cells: spoil(cells) if row.sample == "Bx" else cells)
+    assert cohort.register()["anchor"].values.tolist() == ["control x", "consensus", "control x"]
+    assert words in caplog.text
+    assert_aligned(cohort)
+
+
+def test_a_registration_that_is_saved_again_forgets_no_batch(make, tmp_path):
+    cohort, file = make(design(dict.fromkeys("AB", "x"))), tmp_path / "saved.npz"
+    cohort.register(out=file)
+    earlier = cohort.dataset["registered"].compute()
+    later = design({"A": "x"}).assign(sample=lambda sheet: "later" + sheet["sample"])
+    make(later, "later").register(target=file, out=file)
+    cohort.register(target=file)
+    assert_array_equal(cohort.dataset["registered"], earlier)
+
+
 def test_columns_that_are_not_groups_refuse_nothing_and_steer_nothing(make):
     sheet = design({"A": "", "B": ""})
     extra = {
@@ -178,7 +232,8 @@ def test_columns_that_are_not_groups_refuse_nothing_and_steer_nothing(make):
         "cytometer_name": list("ffffaaaa"),
         "acquired": ["2024-03-01"] * 4 + ["2024-04-12"] * 4,
         "mouse id": list("11223344"),
-        "age": range(30, 38),
+        "age": [30, 52, 41, 67, 35, 60, 44, 58],
+        "run order": range(8),
         "status": ["case", "healthy"] * 4,
     }
     plain, annotated = make(sheet), make(sheet.assign(**extra), "annotated")

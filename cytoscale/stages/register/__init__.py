@@ -49,9 +49,22 @@ def run(store: Store, options: Register, executor: Executor, unasked: bool = Fal
     members = members_of(store, batches)
     known = saved.known(members)
     pools = anchors.find_pools(store, batches, options.anchor, founding=not options.target)
-    rounds = anchors.plan_rounds(batches, pools, options, saved.targets, set(known))
-    if options.anchor != "sample":
-        _check_consensus(store, options, pools, rounds, saved, unasked)
+    by_controls = options.anchor in (None, "controls")
+    if by_controls and (unused := anchors.unused_controls(store, pools, saved.targets)):
+        log.warning(
+            "Not using the controls %s. One needs %d cells, and a `subject` that a control of "
+            "another batch has too.",
+            listing(unused),
+            anchors.FEWEST_CELLS,
+        )
+
+    def plan() -> list[Round]:
+        rounds = anchors.plan_rounds(batches, pools, options, saved.targets, set(known))
+        if options.anchor != "sample":
+            _check_consensus(store, options, pools, rounds, saved, unasked)
+        return rounds
+
+    planned = plan()
 
     def fit() -> xr.Dataset:
         each, seed = partial(executor.map, ""), options.seed
@@ -59,6 +72,8 @@ def run(store: Store, options: Register, executor: Executor, unasked: bool = Fal
         floors = np.where(lowest >= 0, 0, -np.inf).astype(np.float32)
         unmoved = Correction([], np.ones(len(floors), bool), floors)
         drawn = fitting.draw_anchors(store, values, pools, seed, executor)
+        failed = by_controls and _drop_failed(pools, drawn, saved, values.markers)
+        rounds = plan() if failed else planned
         fixed = known | ({options.reference: unmoved} if options.reference else {})
         method = fitting.method_of(settings, values.transform)
         found = fitting.fit_rounds(method, rounds, drawn, fixed, saved.targets, floors, seed, each)
@@ -83,7 +98,7 @@ def run(store: Store, options: Register, executor: Executor, unasked: bool = Fal
                 xr.Dataset({"": ("n", np.concatenate([*targets.values()], None))})
             ),
         }
-        registration = Registration(about, corrections, targets, members).packed()
+        registration = Registration(about, corrections, targets, members).keeping(saved).packed()
         summary = {"method": settings["method"], "reference": options.reference or ""}
         summary |= {"target": about["target"], "applied": not options.check}
         return result.assign(registration).assign_attrs(summary | registration.attrs)
@@ -162,6 +177,23 @@ def _check_consensus(
         cure = f"Add samples or a control of the target's, or run {command} to accept that."
         raise_problems(problem, [cure] if unasked else [])
         log.warning("%s", problem)
+
+
+def _drop_failed(
+    pools: Pools, drawn: fitting.Anchors, saved: Registration, markers: list[str]
+) -> bool:
+    """Take controls whose staining failed out of the pools and draws, and say if any did."""
+    failed = fitting.failed_controls(drawn, saved.targets)
+    for (material, batch), flat in failed.items():
+        log.warning(
+            "Not using the control %s: unlike its other aliquots and its batch, it is flat in %s.",
+            listing(pools[material][batch]),
+            listing(np.array(markers)[flat]),
+        )
+        del pools[material][batch], drawn[material][batch]
+        if not pools[material]:
+            del pools[material], drawn[material]
+    return bool(failed)
 
 
 def _anchored_by(

@@ -61,6 +61,17 @@ def find_pools(store: Store, batches: pd.Series, anchor: str | None, founding: b
     return pools
 
 
+def unused_controls(store: Store, pools: Pools, saved: Collection[str]) -> list[str]:
+    """Return the controls that are too small, or whose material is nowhere else."""
+    linking = [pools[material] for material in _linking(pools, saved)]
+    used = {sample for pool in linking for samples in pool.values() for sample in samples}
+    return sorted(set(store.sheet.index[store.sheet["control"]]) - used)
+
+
+def _linking(pools: Pools, saved: Collection[str]) -> list[str]:
+    return [m for m, pool in pools.items() if is_control(m) and (len(pool) > 1 or m in saved)]
+
+
 def plan_rounds(
     batches: pd.Series, pools: Pools, options: Register, saved: Collection[str], done: set[str]
 ) -> list[Round]:
@@ -127,8 +138,7 @@ def _check_request(
             f"{suggestion(options.reference, measurable)} "
             f"Name one of {listing(sorted(measurable))}."
         )
-    linking = [m for m, pool in pools.items() if is_control(m) and (len(pool) > 1 or m in saved)]
-    if options.anchor == "controls" and not linking:
+    if options.anchor == "controls" and not _linking(pools, saved):
         raise InputError(
             "No control is shared by two batches, or with the target. Mark aliquots of one "
             "material with `control` and one `subject`, or choose --anchor consensus."

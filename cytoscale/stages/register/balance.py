@@ -19,6 +19,12 @@ NOT_GROUPS = re.compile(
     r"|cent(re|er)|site|lab|laboratory|facility|hospital|clinic|institut(e|ion)|study|dataset"
     r"|instrument|cytometer|machine|device|operator|technician|user|date|notes?|comments?)"
     r"[ _.-]*(name|no|nr|num|number|code|day|week|month|year|time|order|#)?[ _.]*$|^date\b"
+    r"|(^|[^a-z])(order|index|row|events|cells|viability)$"
+)
+# These look like the above, but are a visit or a tissue.
+GROUPS_AFTER_ALL = re.compile(
+    r"study[ _.-]*(day|week|month|year|time)"
+    r"|(tumou?r|biopsy|tissue|body|anatomic(al)?|disease|injection|infection)[ _.-]*site"
 )
 DATE = r"\d{4}[-/.]\d\d?([-/.]\d\d?.*)?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,})[-/. ]\d{2,4}.*|(19|20)\d{6}"
 MOST_NUMBERS, MOST_LABELS = 8, 20  # distinct values of a column that holds groups
@@ -27,23 +33,24 @@ WIDEST_GAP = 0.45  # between a group's share of one batch and of all others
 CHANCE = 0.01
 
 
-def group_columns(store: Store, samples: list[str]) -> Iterator[pd.Series]:
-    """Yield the filled-in values of each column that may hold biological groups."""
+def group_columns(store: Store, samples: list[str]) -> Iterator[tuple[pd.Series, bool]]:
+    """Yield the filled-in values of each column that may hold biology, and if it is continuous."""
     for name, column in store.sheet.items():
-        if name in IDENTIFIERS | {"control"} or NOT_GROUPS.search(name):
+        technical = NOT_GROUPS.search(name) and not GROUPS_AFTER_ALL.search(name)
+        if name in IDENTIFIERS | {"control"} or technical:
             continue
         values = store.column(name)[samples].loc[lambda text: text != ""]
-        most = MOST_NUMBERS if column.dtype.kind == "f" else MOST_LABELS
-        repeats_batch = (values == store.batches()[values.index]).all()
-        few = values.nunique() <= min(most, max(2, len(values) / 2))
-        if few and not repeats_batch and not values.str.fullmatch(DATE).all():
-            yield values
+        numeric = column.dtype.kind == "f"
+        most = min(MOST_NUMBERS if numeric else MOST_LABELS, max(2, len(values) / 2))
+        few = values.nunique() <= most
+        if (few or numeric) and not values.str.fullmatch(DATE).all():
+            yield values, not few
 
 
 def group_counts(store: Store) -> Counts:
     """Count the study's samples by group, for checking a later batch against them."""
     samples = list(store.sheet.index[~store.sheet["control"]])
-    return {str(v.name): v.value_counts().to_dict() for v in group_columns(store, samples)}
+    return {str(v.name): v.value_counts().to_dict() for v, _ in group_columns(store, samples)}
 
 
 def imbalances(
@@ -54,17 +61,61 @@ def imbalances(
     `earlier` counts the samples of a saved target, which stand as one more batch.
     """
     found = {}
-    for values in group_columns(store, list(batches.index)):
+    for values, continuous in group_columns(store, list(batches.index)):
         name = str(values.name)
-        table = pd.crosstab(batches[values.index], values)
-        if set(earlier.get(name, {})) & set(values):
-            table = pd.concat([table, pd.DataFrame(earlier[name], ["the target"])]).fillna(0)
-        if name not in ignored and min(table.shape) > 1:
-            table = table.astype(int)
-            uneven = [group for group in table if _too_uneven(table[group], table.sum(axis=1))]
-            if uneven:
-                found[name] = _in_words(name, uneven[0], table)
+        counted = pd.Series(earlier.get(name, {}), dtype=int)
+        theirs = pd.Series(counted.index.repeat(counted), dtype=object).set_axis(
+            ["the target"] * counted.sum()
+        )
+        both = pd.concat([values.set_axis(batches[values.index]), theirs])
+        # A later batch can be too small to show that a column is continuous.
+        numeric = store.sheet[name].dtype.kind == "f"
+        if continuous or (numeric and both.nunique() > MOST_NUMBERS):
+            problem = _trend(pd.to_numeric(both, errors="coerce").dropna())
+        else:
+            # Labels that the target has never seen may only be spelt otherwise.
+            problem = _uneven_group(both if set(theirs) & set(values) else both[: len(values)])
+        if problem and name not in ignored:
+            found[name] = f"{name} {problem}."
     return found
+
+
+def _trend(numbers: pd.Series) -> str:
+    """Describe numbers, indexed by batch, if their ranks follow it. The test is Kruskal's."""
+    from scipy.special import chdtrc
+
+    ranks = numbers.rank() - (len(numbers) + 1) / 2
+    means, sizes = ranks.groupby(level=0).mean(), ranks.groupby(level=0).size()
+    total, n_batches = len(ranks), len(sizes)
+    if n_batches < 2 or not ranks.any():
+        return ""
+    between = sizes * means**2 / ranks.var()
+    overall = _removes_much(between.sum() / (total - 1), total, n_batches)
+    overall &= chdtrc(n_batches - 1, between.sum()) < CHANCE
+    # Of two groups, this is the gap between a group's share of one batch and of the rest.
+    apart = 2 * means.abs() / (total - sizes) > WIDEST_GAP
+    apart &= chdtrc(1, between * total / (total - sizes)) < CHANCE / (n_batches - 1)
+    if not (overall or apart.any()):
+        return ""
+    most, least = (f"{numbers[[b]].median():g} in {b}" for b in (means.idxmax(), means.idxmin()))
+    return f"has a median of {most}, but {least}"
+
+
+def _uneven_group(labels: pd.Series) -> str:
+    """Describe the first group among labels, indexed by batch, that is too unevenly spread."""
+    table = pd.crosstab(labels.index.to_numpy(), labels.to_numpy())
+    sizes = table.sum(axis=1)
+    for group in table if min(table.shape) > 1 else []:
+        if _too_uneven(table[group], sizes):
+            ends = table.index[np.argsort((table[group] / sizes).to_numpy())[[-1, 0]]]
+            most, least = (f"{table.loc[end, group]} of {sizes[end]} in {end}" for end in ends)
+            return f"is {group!r} for {most}, but {least}"
+    return ""
+
+
+def _removes_much(removed: float, total: int, n_batches: int) -> bool:
+    by_chance = (n_batches - 1) / (total - 1)
+    return removed - by_chance > MOST_REMOVED * (1 - by_chance)
 
 
 def _too_uneven(members: pd.Series, sizes: pd.Series) -> bool:
@@ -77,9 +128,9 @@ def _too_uneven(members: pd.Series, sizes: pd.Series) -> bool:
     removed = (sizes * (members / sizes - share) ** 2).sum() / (total * share * (1 - share))
     if removed > 0.95:
         return True
-    by_chance, odds = (n_batches - 1) / (total - 1), removed / (1 - removed)
+    odds = removed / (1 - removed)
     p = fdtrc(n_batches - 1, total - n_batches, odds * (total - n_batches) / (n_batches - 1))
-    if removed - by_chance > MOST_REMOVED * (1 - by_chance) and p < CHANCE / (n_batches - 1):
+    if _removes_much(removed, total, n_batches) and p < CHANCE / (n_batches - 1):
         return True
     gaps = members / sizes - (members.sum() - members) / (total - sizes)
     return any(
@@ -94,10 +145,3 @@ def _tail(found: int, drawn: int, members: int, total: int, upper: bool) -> floa
     counts = range(found, drawn + 1) if upper else range(found + 1)
     ways = sum(comb(members, k) * comb(total - members, drawn - k) for k in counts)
     return ways / comb(total, drawn)
-
-
-def _in_words(name: str, group: str, table: pd.DataFrame) -> str:
-    sizes = table.sum(axis=1)
-    ends = table.index[np.argsort((table[group] / sizes).to_numpy())[[-1, 0]]]
-    most, least = (f"{table.loc[end, group]} of {sizes[end]} in {end}" for end in ends)
-    return f"{name} is {group!r} for {most}, but {least}."

@@ -14,7 +14,7 @@ from cytoscale.kernels.shifts import Each
 from cytoscale.kernels.streams import stream
 from cytoscale.kernels.transform import Cells, Transform
 from cytoscale.stages.draws import draw_cells, equal_shares
-from cytoscale.stages.register.anchors import FEWEST_CELLS, Pools, Round
+from cytoscale.stages.register.anchors import CONSENSUS, FEWEST_CELLS, Pools, Round, is_control
 from cytoscale.stages.register.saved import Correction
 from cytoscale.stages.values import Values
 from cytoscale.store import Store
@@ -23,6 +23,7 @@ POOL_CELLS = (3_000, 32_000)  # the least and the most that are drawn for a mate
 ALL_CELLS = 800_000
 TARGET_CELLS = 24_000
 HELD_OUT = 8  # one cell in this many is kept for the evidence
+FLAT = 1 / 3  # of a marker's usual sd, below which a control has lost its stain
 
 
 class Anchor(NamedTuple):
@@ -62,6 +63,30 @@ def draw_anchors(
         cut = len(cells) // HELD_OUT
         anchors[material][batch] = Anchor(cells[cut:], cells[:cut])
     return anchors
+
+
+def failed_controls(anchors: Anchors, saved: dict[str, Cells]) -> dict[tuple[str, str], NDArray]:
+    """Return, by material and batch, the markers that are flat in that aliquot alone.
+
+    The batch's other samples would take the shift that lifts the aliquot to the rest.
+    """
+
+    def widths(material: str) -> tuple[dict[str, NDArray], NDArray]:
+        own = {b: a.held_out.std(axis=0) + 1e-6 for b, a in anchors[material].items()}
+        others = [saved[material].std(axis=0)] if material in saved else []
+        return own, np.quantile([*own.values(), *others], 0.5, axis=0, method="higher")
+
+    if CONSENSUS not in anchors:
+        return {}
+    failed, (study, usual_study) = {}, widths(CONSENSUS)
+    for material in filter(is_control, anchors):
+        own, usual = widths(material)
+        expressed = (usual > usual_study / 2) & (usual > 1e-3)
+        for batch in sorted(set(own) & set(study)):
+            expected = usual * np.minimum(1, study[batch] / usual_study)
+            if (flat := expressed & (own[batch] < FLAT * expected)).any():
+                failed[material, batch] = flat
+    return failed
 
 
 def method_of(settings: dict[str, Any], transform: Transform) -> Callable:

@@ -94,6 +94,20 @@ class Registration(NamedTuple):
         targets = {material: array(place) for material, place in layout["targets"].items()}
         return cls(layout["about"], corrections, targets, layout["members"])
 
+    def keeping(self, earlier: "Registration") -> "Registration":
+        """Add the batches of an earlier registration that are absent, so that none is forgotten."""
+        corrections, members = dict(self.corrections), dict(self.members)
+        present = {checksum for own in members.values() for checksum in own}
+        for batch, checksums in earlier.members.items():
+            if absent := [checksum for checksum in checksums if checksum not in present]:
+                name = batch
+                if corrections.get(name) is not earlier.corrections[batch]:
+                    while name in members:
+                        name += "'"
+                corrections[name] = earlier.corrections[batch]
+                members[name] = members.get(name, []) + absent
+        return self._replace(corrections=corrections, members=members)
+
     def known(self, members: dict[str, list[str]]) -> dict[str, Correction]:
         """Return the corrections of the batches that were fitted already, found by their files."""
         origin = {checksum: batch for batch, own in self.members.items() for checksum in own}
