@@ -7,6 +7,7 @@ A score is the probability of the positive class, or a continuous outcome in its
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from scipy.special import expit, logsumexp, softmax
 # Added to the mean activation before its logarithm: rarer responses than this hardly count.
 POOL_FLOOR = 1e-3
 # Few enough for a layer's input and output to stay in cache.
-CELLS_PER_SLICE = 5120
+VALUES_PER_SLICE = 81_920
 
 # With "log-mean" the pool is the mean, and the head takes its logarithm.
 Pooling = Literal["log-mean", "mean", "max"]
@@ -103,10 +104,19 @@ class Network:
         """Return the last cell layer's response, (filters, cells), to (cells, markers)."""
         # NumPy compares with a row of zeros several times as fast as with one number.
         response, zeros = cells.T, np.zeros(len(cells), np.float32)
-        for layer in self.cell_layers:
+        for layer in self._padded:
             response = layer.of(response)
             np.maximum(response, zeros, out=response)
-        return response
+        return response[: self.n_filters]
+
+    @cached_property
+    def _padded(self) -> list[Layer]:
+        """The cell layers with silent units up to a multiple of four, which BLAS does quickest."""
+        layers, added = [], 0
+        for weights, bias in self.cell_layers:
+            inputs, added = (0, added), -len(bias) % 4
+            layers.append(Layer(np.pad(weights, [inputs, (0, added)]), np.pad(bias, (0, added))))
+        return layers
 
     def cell_values(self, cells: NDArray[np.float32]) -> list[LayerValues]:
         """Return each cell layer's values, (units, cells), for (cells, markers)."""
@@ -167,8 +177,9 @@ def _rectified(layers: Sequence[Layer], values: NDArray) -> list[LayerValues]:
     return found
 
 
-def slices(n_cells: int) -> Iterator[slice]:
-    return (slice(start, start + CELLS_PER_SLICE) for start in range(0, n_cells, CELLS_PER_SLICE))
+def slices(n_cells: int, n_filters: int = 16) -> Iterator[slice]:
+    step = VALUES_PER_SLICE // max(n_filters, 8)
+    return (slice(start, start + step) for start in range(0, n_cells, step))
 
 
 class Tally(NamedTuple):
@@ -193,7 +204,7 @@ def tally(ensemble: Ensemble, cells: NDArray[np.float32]) -> Tally:
     is_max = ensemble[0].pooling == "max"
     gather = np.maximum if is_max else np.add
     total = np.zeros((len(ensemble), ensemble[0].n_filters))
-    for rows in slices(len(cells)):
+    for rows in slices(len(cells), ensemble[0].n_filters):
         for network, own in zip(ensemble, total, strict=True):
             gather(own, gather.reduce(network.activations(cells[rows]), axis=1), out=own)
     return Tally(total, len(cells), is_max)

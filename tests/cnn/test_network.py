@@ -18,7 +18,7 @@ def drawn(seed, n_cells, **widths):
     return ensemble, rng.normal(1, 2, (n_cells, 3)).astype(np.float32)
 
 
-@given(seeds, st.integers(1, 12_000), st.floats(0, 1), st.integers(1, 3), st.integers(0, 2))
+@given(seeds, st.integers(1, 25_000), st.floats(0, 1), st.integers(1, 3), st.integers(0, 2))
 def test_scores_from_block_sums_match_a_naive_pass(seed, n_cells, where, depth, head_depth):
     ensemble, cells = drawn(seed, n_cells, cell_widths=[5] * depth, head_widths=[4] * head_depth)
     blocks = np.split(cells, [int(where * n_cells)])
