@@ -36,7 +36,7 @@ def test_a_cohort_runs_from_end_to_end(real_data, tmp_path, name, outcome):
     cohort = cytoscale.run(tmp_path / "study.toml")
 
     n_cells = cohort.samples["n_cells"].sum()
-    added = ["cluster", "delta_y", "population"] if outcome else ["cluster"]
+    added = ["cluster"] + ["delta_y", "population", "falling_population"] * bool(outcome)
     assert cohort.result("assign")["count"].sum() == n_cells
     if outcome:
         assert cohort.dataset["delta_y"].count() == n_cells

@@ -22,7 +22,7 @@ ROWS_FOR_RANGE = 4096
 WINDOW_ROWS = 65_536
 # Where an export says which layer is untransformed, and what each sample's file was like.
 EXPORT_KEY = "cytoscale"
-_PER_CELL_IN_EXPORTS = {"cell", "cluster", "delta_y", "population"}
+_PER_CELL_IN_EXPORTS = {"cell", "cluster", "delta_y", "population", "falling_population"}
 
 
 @dataclass(frozen=True)

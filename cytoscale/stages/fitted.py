@@ -9,9 +9,7 @@ import xarray as xr
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor
 from cytoscale.schema import Analysis, Register
-from cytoscale.stages import register
 from cytoscale.stages.provenance import values_like
-from cytoscale.stages.register.saved import KEY, portable
 from cytoscale.stages.values import Values
 from cytoscale.store import Store, fingerprint, load_bundle, save_bundle
 
@@ -51,6 +49,8 @@ def save_fitted(store: Store, dataset: xr.Dataset, file: Path | None) -> None:
     if not file:
         return
     if dataset.attrs["values"]["kind"] == "registered":
+        from cytoscale.stages.register.saved import portable
+
         registration = portable(store, store.load("register"))
         dataset = dataset.assign(registration).assign_attrs(registration.attrs)
     save_bundle(dataset, file)
@@ -59,10 +59,14 @@ def save_fitted(store: Store, dataset: xr.Dataset, file: Path | None) -> None:
 def register_for(store: Store, file: Path, options: Analysis, executor: Executor) -> Store:
     """Register a store to a saved template's or model's target, unless it is registered already."""
     current = store.find("register") and not store.why_stale("register")
-    if current or options.values == "raw" or KEY not in (about := load_bundle(file).attrs):
+    if current or options.values == "raw":
         return store
-    if "values" not in about:
-        return store  # a bare registration, which `load_fitted` refuses
+    about = load_bundle(file).attrs
+    # A bare registration has no "values", and `load_fitted` refuses it.
+    if "values" not in about or about["values"]["kind"] == "raw":
+        return store
+    from cytoscale.stages import register  # slow, as it loads numba
+
     values_like(store, file, about["values"], "raw")  # fails before anything has changed
     wanted = Register(target=file, seed=options.seed)
     result = register.run(store, wanted, executor, unasked=True)

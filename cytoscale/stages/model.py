@@ -8,6 +8,8 @@ Besides its layers, a model records the samples with an outcome that `train` was
   Members are usually cross-validation's folds, so each sample has some that never saw its subject.
 - `held_out` (sample): its score from such members only; NaN if there are none.
 
+`inherited` holds the checksums of the samples behind any pretrained model that it was built on.
+
 Attributes: `outcome`; `kind` (binary, classes or continuous); `classes`, with the positive one
 last; `positive` and `negative`, in words; `covariates`; `visits`; `recipe`; `values`.
 """
@@ -91,6 +93,7 @@ def seen_by(store: Store, model: xr.Dataset) -> pd.DataFrame:
     seen = [
         # By content: in another store a file may have a new id, and an id another file.
         np.isin(store.contents["checksum"], model["checksum"][trained])
+        | np.isin(store.contents["checksum"], model.get("inherited", []))
         | np.isin(subjects, model["subject"][trained & named])
         for trained in model["trained"].to_numpy()
     ]
@@ -144,4 +147,5 @@ def context_of(store: Store, model: xr.Dataset, pools: Pools) -> Context:
 def context_inputs(model: xr.Dataset) -> list[str]:
     """Return the sheet columns that `context_of` and `seen_by` read, as a result's inputs."""
     coded = [*model.attrs["covariates"], *filter(None, [model.attrs["visits"]])]
-    return [column_input(name) for name in ("subject", *(each["column"] for each in coded))]
+    design = ["subject", "control"] if model.attrs["visits"] else ["subject"]
+    return [column_input(name) for name in (*design, *(each["column"] for each in coded))]

@@ -9,8 +9,16 @@ from numpy.typing import NDArray
 IDENTIFIERS = {"sample", "file", "subject", "batch", "compensation"}
 PANEL_COLUMNS = ["channel", "role", "transform", "cofactor", "modelled"]
 LOGICLE_COLUMNS = ["logicle_t", "logicle_w", "logicle_m", "logicle_a"]
+# Each array of results, and the stage that writes it.
+PER_CELL_RESULTS = {
+    "cluster": "assign",
+    "delta_y": "explain",
+    "population": "explain",
+    "falling_population": "explain",
+}
 TAKEN = {
-    *("cell", "marker", "n_cells", "intensity", "registered", "cluster", "delta_y", "population"),
+    *("cell", "marker", "n_cells", "intensity", "registered"),
+    *PER_CELL_RESULTS,
     *("lowest", "highest", "n_broken", "checksum", "cytoscale", "zarr.json"),
     *PANEL_COLUMNS,
     *LOGICLE_COLUMNS,

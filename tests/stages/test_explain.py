@@ -13,7 +13,8 @@ from cytoscale.kernels.streams import stream
 from cytoscale.simulate import PLANTED, PLANTED_RULE
 from cytoscale.stages import explain
 from cytoscale.stages.explain.named import named_rules
-from cytoscale.store import load_bundle, save_bundle
+from cytoscale.stages.explain.summary import verdict
+from cytoscale.store import Store, load_bundle, save_bundle
 from tests.cnn.networks import gate_network, ingest_arrays, naive_score, random_network, save_model
 
 PLANTED_GATE = [gate_network([1, 1, -1, 1, 0, 0, 0, 0])]
@@ -147,6 +148,48 @@ def test_the_confirming_outcomes_have_no_say_in_the_rule(tmp_path):
     xr.testing.assert_equal(first["cutoff"], second["cutoff"])
     assert second["p"][0] < 0.001
     assert not second["confirmed"][0]
+    assert "wrong way" in verdict(second.sel(direction="rising"))
+    assert "wrong way" not in verdict(first.sel(direction="rising"))
+
+
+def test_a_difference_between_studies_that_share_batch_names_confirms_nothing(tmp_path):
+    result = explained(small_cohort(tmp_path, study=np.where(IS_CASE, "x", "y")), [A_NOT_B])
+
+    assert result["batch"].to_numpy().tolist() == ["x 0", "x 1", "y 0", "y 1"]
+    assert result["p"].isnull().all()
+
+
+def test_copies_of_a_file_count_as_one_subject(tmp_path):
+    small_cohort(tmp_path)
+    for name in IDS[40:]:
+        (tmp_path / f"{name}.fcs").write_bytes((tmp_path / "s24.fcs").read_bytes())
+    cohort = cytoscale.ingest(
+        tmp_path / "samples.csv", tmp_path / "copies.zarr", panel=tmp_path / "panel.csv"
+    )
+
+    assert explained(cohort, [A_NOT_B])["trial_subjects"][0] == 16
+
+
+def test_both_populations_are_exported_and_no_column_takes_their_names(tmp_path):
+    cohort = small_cohort(tmp_path, falling_population=np.arange(N))
+    explained(cohort, [A_NOT_B, gate_network([0, 1, 1])])
+
+    cohort.export(tmp_path / "out", format="fcs", samples=["s02"])
+
+    assert "sheet_falling_population" in cohort.samples
+    names = ["delta_y", "population", "falling_population"]
+    stored = cohort.dataset[names].sel(sample="s02").to_array().T
+    (file,) = (tmp_path / "out").rglob("*.fcs")
+    events = cytoscale.ingest(file.parent, tmp_path / "back.zarr").dataset["intensity"][0]
+    np.testing.assert_array_equal(events.sel(marker=names), stored)
+
+
+def test_a_new_factor_makes_the_view_inside_stale(tmp_path):
+    explained(small_cohort(tmp_path), [A_NOT_B], options={"inside": True})
+
+    cohort = small_cohort(tmp_path, age=np.arange(N))
+
+    assert "'age'" in Store(cohort.path).why_stale("explain")
 
 
 def test_a_sample_of_a_training_subject_confirms_nothing(tmp_path):
@@ -273,6 +316,15 @@ def test_a_model_with_visits_and_covariates_is_explained_visit_by_visit(tmp_path
         assert np.flatnonzero(result["confirms"]).tolist() == list(range(24 + own, N, 2))
     with pytest.raises(InputError, match="--visit '7' does not fit"):
         explained(cohort, [network], options={"visit": "7"}, **about)
+
+    columns["status"] = np.where(np.arange(N) % 2, "", np.where(IS_CASE, "case", "healthy"))
+    cohort = small_cohort(tmp_path, **columns)
+    outcome = explained(cohort, [network], **about)["outcome"]
+    assert outcome[1::2].to_numpy().tolist() == IS_CASE[1::2].tolist()
+
+    cohort.predict(model=tmp_path / "model.npz")
+    small_cohort(tmp_path, **columns, control=np.arange(N) == 0)
+    assert "'control'" in Store(cohort.path).why_stale("predict")
 
 
 def test_layers_and_activations_match_a_naive_forward_pass(tmp_path):

@@ -231,6 +231,19 @@ def test_a_pretrained_model_lends_its_cell_layers_but_not_to_its_own_samples(tra
         trained.train("status", pretrained=source, width=3)
 
 
+def test_a_model_remembers_the_samples_behind_its_pretrained_one(trained, tmp_path):
+    later, source = tmp_path / "later.npz", trained.path.parent / "model.npz"
+    ingest(tmp_path, seed=1, ill=1 - IS_CASE).train(
+        "ill", pretrained=source, folds=4, epochs=1, out=later
+    )
+
+    predictions = trained.predict(model=later, name="later")
+
+    assert np.flatnonzero(predictions["in_training"]).tolist() == list(range(40))
+    with pytest.raises(InputError, match="has already seen s00"):
+        trained.train("status", pretrained=later)
+
+
 def test_curves_leave_the_model_alone_and_keep_the_telling_marker(trained):
     model = trained.train("status", curves=["samples", "markers"], name="curves")
 

@@ -11,6 +11,7 @@ from cytoscale.stages.explain.named import named_rules
 from cytoscale.stages.explain.setting import aimed, sheet_inputs, survey
 from cytoscale.stages.explain.summary import describe, tables
 from cytoscale.stages.fitted import load_fitted
+from cytoscale.stages.steering import refuse_steered
 from cytoscale.store import Draft, Store, column_input, result_id
 
 __all__ = ["describe", "run", "tables"]
@@ -18,11 +19,12 @@ __all__ = ["describe", "run", "tables"]
 
 def run(store: Store, options: Explain, executor: Executor) -> xr.Dataset:
     fitted, values, settings, inputs = load_fitted(store, "train", options.model, options)
+    refuse_steered(store, values)
     model, inputs = aimed(fitted, options), [*inputs, *sheet_inputs(fitted)]
     if looks_inside := options.inside or options.populations or options.factors:
         named = named_rules(options.populations, values.markers)
         factors = inside.choose_factors(store, model, options.factors)
-        inputs += map(column_input, factors)
+        inputs += map(column_input, [*factors, *(() if options.factors else inside.USUAL_FACTORS)])
 
     def compute(draft: Draft) -> xr.Dataset:
         setting = survey(store, model, values, executor, options.seed)

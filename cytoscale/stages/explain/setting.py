@@ -127,16 +127,24 @@ def _samples(store: Store, model: xr.Dataset, ids: list[str], seed: int) -> pd.D
             f"{store.path} has no sample with usable cells {wanted}, so there is nothing to "
             "explain. Check the sheet's control and visit columns, or name another --visit."
         )
-    text = column(about["outcome"])
+    text, subject = column(about["outcome"]), column("subject")
+    if about["visits"]:
+        # The outcome is the subject's, on whichever row it stands.
+        shared = text.where((text != "") & (subject != "")).groupby(subject).transform("first")
+        text = text.where(text != "", shared.fillna(""))
     is_positive = (text == about["positive"]).astype(float).where(text.isin(about["classes"]))
     outcome = as_numbers(text) if about["kind"] == "continuous" else is_positive
-    subject = column("subject")
-    codes, names = pd.factorize(
-        ("subject " + subject).where(subject != "", "sample " + blank.index)
-    )
+    donor = ("subject " + subject).where(subject != "", "sample " + blank.index)
+    # Copies of a file are one subject's, whatever the sheet says.
+    checksums = store.contents["checksum"].to_series()[ids]
+    codes, names = pd.factorize(donor.groupby(checksums).transform("first"))
+    batch, study = column(*BATCH_COLUMNS), column("study")
+    if study.where(study != "").groupby(batch).nunique().max() > 1:
+        # Otherwise a difference between studies could pass for one between outcomes.
+        batch = (study + " " + batch).str.strip()
     return pd.DataFrame(
         {
-            "batch": column(*BATCH_COLUMNS),
+            "batch": batch,
             "subject": stream(seed, "subjects").permutation(len(names))[codes],
             "outcome": outcome.where(eligible),
             "eligible": eligible,

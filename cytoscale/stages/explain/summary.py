@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from cytoscale.cnn.population import DIRECTIONS
 from cytoscale.errors import listing
 
 MARKERS_NAMED = 5
@@ -103,6 +104,8 @@ def verdict(own: xr.Dataset) -> str:
     effect = (
         f"{100 * own['trial_effect'][0].item():+.3g} points of share {unit} {own.attrs['outcome']}"
     )
+    if own["trial_effect"][0] * DIRECTIONS[own["direction"].item()] < 0:
+        effect += ", which is the wrong way"
     return f"{word} on {subjects[0]} unseen subjects: {effect}, p = {p:.2g}."
 
 

@@ -11,10 +11,9 @@ from cytoscale.schema import Export
 from cytoscale.stages.values import choose_kind
 from cytoscale.store import Block, CellArray, Store
 from cytoscale.store.origins import Origin
+from cytoscale.store.sheet import PER_CELL_RESULTS
 
 log = logging.getLogger(__name__)
-
-PER_CELL_RESULTS = {"cluster": "assign", "delta_y": "explain", "population": "explain"}
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,8 @@ def write(
     source = store.load("register") if table.kind == "registered" else store.contents
     # The whole cohort's top, so that every file which needs a wider axis gets the same one.
     tops = np.nan_to_num(np.fmax.reduce(source["highest"].to_numpy())).tolist()
-    ranges = {"delta_y": 1, "population": 2, "cluster": len(table.cluster_names) + 1}
+    ranges = dict.fromkeys(table.results, 2)
+    ranges |= {"delta_y": 1, "cluster": len(table.cluster_names) + 1}
     if broken := int(store.contents["n_broken"].sel(sample=samples).sum()):
         log.warning("%d events hold NaN or infinity, which FCS files get as 0.", broken)
     origins = [store.origins[sample] for sample in samples]

@@ -72,8 +72,8 @@ def _write_cells(
 
     # AnnData writes the layout of an empty table, and its columns are then grown to full length.
     empty = pd.DataFrame({name: column[:0] for name, column in per_sample.items()})
-    kinds = {"cell": np.int64, "cluster": np.int32, "delta_y": np.float32, "population": np.int8}
-    per_cell = {name: np.zeros(0, kinds[name]) for name in ["cell", *table.results]}
+    kinds = {"cell": np.int64, "cluster": np.int32, "delta_y": np.float32}
+    per_cell = {name: np.zeros(0, kinds.get(name, np.int8)) for name in ["cell", *table.results]}
     empty = empty.assign(**per_cell)
     write_elem(file, "obs", empty.set_axis(pd.Index([], dtype=object)))
     for name in ["X", *(f"layers/{layer}" for layer in layers)]:

@@ -26,7 +26,7 @@ __all__ = ["describe", "run", "tables"]
 def run(store: Store, options: Train, executor: Executor) -> xr.Dataset:
     check_options(options)
     outcome = eligible_outcome(store, options, store.sheet.index[store.n_cells > 0])
-    values, pretrained, source = starting_point(store, options, outcome)
+    values, pretrained, source, inherited = starting_point(store, options, outcome)
 
     def compute(_: Draft) -> xr.Dataset:
         roster = gather(store, values, options, executor)
@@ -53,7 +53,7 @@ def run(store: Store, options: Train, executor: Executor) -> xr.Dataset:
         by_split = predicted.reshape(len(plan.splits), options.members, *predicted.shape[1:])
         methods = {NETWORK: by_split.mean(axis=1)} | rivals(store, roster, plan, options, executor)
         model = networks_dataset([each.fit.network for each in found])
-        parts += [model, _record(store, roster, plan, jobs, found)]
+        parts += [model.assign(inherited), _record(store, roster, plan, jobs, found)]
         parts.append(evaluate(roster, plan, methods, options.seed))
         result = xr.merge(parts, compat="identical", join="exact")
         result.attrs = model.attrs | roster.outcome.attrs() | roster.codings

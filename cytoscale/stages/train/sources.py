@@ -11,13 +11,11 @@ from cytoscale.schema import Train
 from cytoscale.stages.fitted import load_fitted
 from cytoscale.stages.model import ensemble_of, seen_by
 from cytoscale.stages.outcomes import Outcome
+from cytoscale.stages.steering import refuse_steered, steering_columns
 from cytoscale.stages.values import Values, choose_values
-from cytoscale.store import Store, column_input, fingerprint
-from cytoscale.store.records import COLUMN_PREFIX
+from cytoscale.store import Store, fingerprint
 
 log = logging.getLogger(__name__)
-# Registration may read these without learning anything of an outcome.
-DESIGN_COLUMNS = ("batch", "control", "subject")
 
 
 def check_options(options: Train) -> None:
@@ -33,15 +31,15 @@ def check_options(options: Train) -> None:
     if options.visit_order and not options.visits:
         raise InputError("--visit-order needs the column of visits. Name it with --visits.")
     if "flowsom" in (options.baselines or []) and not find_spec("flowsom"):
-        raise InputError("The flowsom baseline is an extra: pip install 'cytoscale[flowsom]'.")
+        raise InputError("This baseline needs FlowSOM. Install it with: pip install flowsom")
 
 
 def starting_point(
     store: Store, options: Train, outcome: Outcome
-) -> tuple[Values, list[Network], str]:
-    """Return the values to read, and the pretrained networks with their fingerprint, if any."""
+) -> tuple[Values, list[Network], str, dict[str, tuple]]:
+    """Return the values to read, and any pretrained networks, their fingerprint and samples."""
     if not options.pretrained:
-        steered = _steering_columns(store) if options.values is None else []
+        steered = steering_columns(store) if options.values is None else []
         if steered:
             log.warning(
                 "Reading raw values: registration read the column %s, which may carry the outcome "
@@ -49,10 +47,12 @@ def starting_point(
                 listing(steered),
             )
         values = choose_values(store, "raw" if steered else options.values, options.markers)
-        return _unsteered(store, values), [], ""
+        refuse_steered(store, values)
+        return values, [], "", {}
     model, values, _, _ = load_fitted(store, "train", options.pretrained, options)
     samples, checksums = outcome.labels.index, store.contents["checksum"].to_series()
-    if len(same := samples[np.isin(checksums[samples], model["checksum"])]):
+    behind = np.array([*model["checksum"].to_numpy(), *np.asarray(model.get("inherited", []))])
+    if len(same := samples[np.isin(checksums[samples], behind)]):
         raise InputError(
             f"{options.pretrained} has already seen {listing(same)}, so they cannot test what is "
             "built on it. Blank their outcomes and ingest again, or take another model."
@@ -64,20 +64,5 @@ def starting_point(
             options.pretrained,
             listing(namesakes),
         )
-    return _unsteered(store, values), ensemble_of(model), fingerprint(model)
-
-
-def _steering_columns(store: Store) -> list[str]:
-    read = store.records["register"].inputs if "register" in store.records else {}
-    others = {name for name in read if name.startswith(COLUMN_PREFIX)}
-    others -= set(map(column_input, DESIGN_COLUMNS))
-    return sorted(name.removeprefix(COLUMN_PREFIX) for name in others)
-
-
-def _unsteered(store: Store, values: Values) -> Values:
-    if values.kind == "registered" and (steered := _steering_columns(store)):
-        raise InputError(
-            f"Registration read the column {listing(steered)}, which may carry the outcome into "
-            "the test samples' values. Register without it, or choose --values raw."
-        )
-    return values
+    refuse_steered(store, values)
+    return values, ensemble_of(model), fingerprint(model), {"inherited": ("earlier", behind)}
