@@ -22,8 +22,8 @@ class Bags(NamedTuple):
     def scores(self) -> NDArray[np.float64]:
         pools = np.zeros((*self.judges.shape, self.ensemble[0].n_filters))
         for row, bag in enumerate(np.split(self.cells, self.ends[:-1])):
-            members = np.flatnonzero(self.judges[row])
-            pools[row, members] = tally([self.ensemble[int(member)] for member in members], bag).pools
+            members = np.flatnonzero(self.judges[row]).tolist()
+            pools[row, members] = tally([self.ensemble[member] for member in members], bag).pools
         context = Context.of(pools, self.covariates, self.visits)
         each = [
             scores([network], pools[:, [member]], context.member(member))
