@@ -27,6 +27,9 @@ class Agreement(NamedTuple):
     relative_rmse: NDArray[np.float64]  # of centroids from the target's, after over before
     spread: NDArray[np.float64]  # after over before
     new_modes: NDArray[np.float64]  # peaks of the whole histogram, beyond any batch's before
+    # The distances over all cells, which see a batch that has left its populations altogether.
+    overall_before: NDArray[np.float64]
+    overall_after: NDArray[np.float64]
 
 
 def measure(
@@ -40,7 +43,7 @@ def measure(
     pairs = list(zip(before, after, strict=True)) + ([] if target is None else [(target, target)])
     mixture = populations([cells for _, cells in pairs], COMPONENTS, rng)
     found = each(partial(_describe, mixture), pairs)
-    curves, shares, units, modes = map(np.array, zip(*found, strict=True))
+    curves, shares, units, modes, wholes = map(np.array, zip(*found, strict=True))
 
     say = shares + 1e-12
     if target is not None:
@@ -54,7 +57,10 @@ def measure(
     errors, widths = np.sqrt(averaged(gaps.mean(axis=-1) ** 2)), averaged(curves.std(axis=-1))
     relative_rmse, spread = ((pair[1] + 1e-9) / (pair[0] + 1e-9) for pair in (errors, widths))
     new_modes = (modes[:, 1] - modes[:, 0].max(axis=0)).clip(0)
-    return Agreement(distances[0], distances[1], relative_rmse, spread, new_modes[: len(before)])
+    whole_gaps = wholes - (wholes.mean(axis=0) if target is None else wholes[-1])
+    overall = (np.abs(whole_gaps).mean(axis=2) / units.mean(axis=0))[: len(before)]
+    figures = [*distances, relative_rmse, spread, new_modes[: len(before)], *overall.swapaxes(0, 1)]
+    return Agreement(*figures)
 
 
 def _describe(mixture: Mixture, pair: tuple[Cells, Cells]) -> tuple[NDArray, ...]:
@@ -63,7 +69,8 @@ def _describe(mixture: Mixture, pair: tuple[Cells, Cells]) -> tuple[NDArray, ...
     curves = np.array([quantiles_of(cells, memberships)[0][..., EVEN_LEVELS] for cells in pair])
     modes = np.array([[count_modes(values) for values in cells.T] for cells in pair])
     units = np.array([em.spread(cells) for cells in pair])
-    return curves, memberships.mean(axis=0, dtype=float), units, modes
+    wholes = np.array([np.quantile(cells, np.linspace(0.05, 0.95, 19), axis=0) for cells in pair])
+    return curves, memberships.mean(axis=0, dtype=float), units, modes, wholes
 
 
 def count_modes(values: NDArray) -> int:

@@ -5,9 +5,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import cytoscale
 from cytoscale.errors import InputError
-from cytoscale.fcs import Channel, write_fcs
+from cytoscale.fcs import Channel, open_fcs, write_fcs
 from cytoscale.kernels import quantile
 from cytoscale.kernels.streams import stream
+from cytoscale.simulate import Simulation
 from cytoscale.stages import register
 from cytoscale.stages.register import anchors
 
@@ -307,3 +308,31 @@ def test_balanced_public_cohorts_register_by_default(real_data, tmp_path, name):
         data / "samples.csv", tmp_path / "s", panel=data / "panel.csv"
     ).register()
     assert result["distance_after"].mean() < 0.4 * result["distance_before"].mean()
+
+
+@pytest.mark.parametrize("anchor", ["controls", "consensus"])
+def test_a_channel_that_is_dead_in_one_batch_does_not_drag_the_others(tmp_path, anchor):
+    simulation = Simulation(samples=18, cells=2000, markers=8, batches=3, instrument="mass")
+    sheet = simulation.write(tmp_path)
+    for file in simulation.sheet.query("batch == 'batch2'")["file"]:
+        source = open_fcs(tmp_path / file)
+        events = source.read(0, 2000)
+        events[:, 4] = 0
+        write_fcs(tmp_path / file, [events], 2000, source.channels)
+    cohort = cytoscale.ingest(sheet, tmp_path / "store")
+
+    corrected = cohort.register(anchor=anchor)["corrected"].to_pandas()
+
+    before, after = (
+        cohort.transformed(values)
+        .sel(marker="CD4")
+        .mean("cell")
+        .groupby("batch")
+        .mean()
+        .to_pandas()
+        for values in ("raw", "registered")
+    )
+    assert corrected["CD4"].to_dict() == {"batch1": True, "batch2": False, "batch3": True}
+    assert corrected.drop(columns="CD4").all(axis=None)
+    assert after["batch2"] == 0
+    assert after.sum() / 2 == pytest.approx(before.sum() / 2, abs=0.15)

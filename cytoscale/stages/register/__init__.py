@@ -83,7 +83,8 @@ def run(store: Store, options: Register, executor: Executor, unasked: bool = Fal
         gather = partial(evidence.gather, drawn, by, corrections, saved.targets, values.markers)
         result, fitted = gather(seed, each), [batch for r in rounds for batch in r.batches]
         if (worse := evidence.made_worse(result.sel(batch=fitted))).any():
-            corrections |= {b: corrections[b]._replace(corrected=~worse) for b in fitted}
+            for batch in fitted:
+                corrections[batch].corrected[worse] = False
             result = gather(seed, each)
 
         targets = saved.targets | {

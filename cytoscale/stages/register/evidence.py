@@ -63,6 +63,7 @@ def gather(
 def made_worse(evidence: xr.Dataset) -> NDArray[np.bool_]:
     """Return the markers whose anchors are further apart after correction, beyond noise."""
     change = (evidence["distance_after"] - evidence["distance_before"]).sel(cells="anchor")
+    change = change.where(evidence["corrected"])
     noise = NOISE / np.sqrt(max(1, int(evidence["held_out"].sum())))
     return (change.fillna(0).sum("batch") > noise * max(1, change.sizes["batch"])).to_numpy()
 
@@ -80,12 +81,15 @@ def findings(evidence: xr.Dataset) -> list[str]:
                 f"{before:.3f} to {after:.3f} sd."
             )
     study = evidence.sel(cells="study").fillna(0).mean("batch")
+    corrected = evidence["corrected"]
     notes = {
-        "Left as they were, because correction made them worse": ~evidence["corrected"].all(
-            "batch"
+        "Left as they were, because correction made them worse": ~corrected.any("batch"),
+        "Left as they were in a batch where the channel is dead": (
+            corrected.any("batch") & ~corrected.all("batch")
         ),
         "Further apart in the study's samples than before": (
-            study["distance_after"] > 1.1 * study["distance_before"] + 0.01
+            (study["distance_after"] > 1.1 * study["distance_before"] + 0.01)
+            | (study["overall_after"] > 1.5 * study["overall_before"] + 0.05)
         ),
         "Gained a peak in a quarter of the batches or more": study["new_modes"] >= 0.25,
         "Not expressed by the controls, so bright cells take the shift of dim ones": (

@@ -1,5 +1,6 @@
 """Drawing the anchors, and fitting each round of batches."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ POOL_CELLS = (3_000, 32_000)  # the least and the most that are drawn for a mate
 ALL_CELLS = 800_000
 TARGET_CELLS = 24_000
 HELD_OUT = 8  # one cell in this many is kept for the evidence
+DEAD = 1 / 20  # of a marker's usual sd, below which a whole batch has lost the channel
 FLAT = 1 / 3  # of a marker's usual sd, below which a control has lost its stain
 
 
@@ -110,17 +112,37 @@ def fit_rounds(
     """Return the corrections of the `known` batches and of those in the rounds."""
     corrections, targets = dict(known), dict(saved)
     for material, batches, founding in rounds:
-        cells, pulls = (
-            [anchors[material][batch].fitting for batch in batches],
-            np.ones(len(batches)),
+        cells = {batch: anchors[material][batch].fitting for batch in batches}
+        rng, widths = (
+            stream(seed, "register", material),
+            {b: x.std(axis=0) for b, x in cells.items()},
         )
-        if not founding:
-            if material not in targets:
-                targets[material] = target_of(anchors[material], corrections, seed, each)
-            cells, pulls = [*cells, targets[material]], np.append(0 * pulls, 1)
-        fitted = fit(cells, pulls, floors, stream(seed, "register", material), each)
-        for batch, steps in zip(batches, fitted, strict=False):
-            corrections[batch] = Correction(steps, np.ones(len(floors), bool), floors)
+        if founding:
+            # A dead channel must have no say in the target, so its batch joins afterwards.
+            usual = np.quantile([*widths.values()], 0.5, axis=0, method="higher")
+            n_dead = {batch: (width < DEAD * usual).sum() for batch, width in widths.items()}
+            founders = [batch for batch in batches if not n_dead[batch]] or batches[:1]
+            fitted = fit(
+                [cells.pop(b) for b in founders], np.ones(len(founders)), floors, rng, each
+            )
+            for batch, steps in zip(founders, fitted, strict=True):
+                corrections[batch] = Correction(steps, np.ones(len(floors), bool), floors)
+        if not cells:
+            continue
+        if material not in targets:
+            targets[material] = target_of(anchors[material], corrections, seed, each)
+        usual, groups = targets[material].std(axis=0), defaultdict(list)
+        for batch in cells:
+            narrower, wider = np.sort([widths[batch], usual], axis=0)
+            groups[tuple(narrower < DEAD * wider)].append(batch)
+        for pattern, group in groups.items():
+            # The target takes on the batch's own values of a dead channel, which so tells nothing.
+            target, dead = targets[material].copy(), np.array(pattern)
+            target[:, dead] = np.resize(cells[group[0]], target.shape)[:, dead]
+            pulls = np.append(np.zeros(len(group)), 1)
+            fitted = fit([*(cells[batch] for batch in group), target], pulls, floors, rng, each)
+            for batch, steps in zip(group, fitted, strict=False):
+                corrections[batch] = Correction(steps, ~dead, floors)
     return corrections
 
 
@@ -129,6 +151,8 @@ def target_of(
 ) -> Cells:
     """Pool the registered cells of one material, from the batches that have a correction."""
     done = {batch: anchor for batch, anchor in anchors.items() if batch in corrections}
+    most = max(corrections[batch].corrected.sum() for batch in done)
+    done = {batch: a for batch, a in done.items() if corrections[batch].corrected.sum() == most}
     share = TARGET_CELLS // len(done) + 1
     cells = {batch: anchor.fitting[:share] for batch, anchor in done.items()}
     return _shuffled(np.concatenate(correct(corrections, cells, each)), stream(seed, "target"))
