@@ -17,7 +17,9 @@ def run(monkeypatch, tmp_path):
 
 
 def test_registration_tolerates_more_dimming_of_a_channel(run):
-    assert run("scaling", "--samples", "1", "--components", "12").loc["channel", "gain"].min() > 1.05
+    assert (
+        run("scaling", "--samples", "1", "--components", "12").loc["channel", "gain"].min() > 1.05
+    )
 
 
 def test_iterations_bring_aliquots_together(run):
