@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 import cytoscale
 from cytoscale.kernels.mixture import posteriors
 from cytoscale.simulate import Simulation
-from cytoscale.stages.template import scorer_of
+from cytoscale.stages.assign import scorer_of
 
 PEER_CELLS = 200_000  # scikit-learn's time is linear in cells, and its memory too
 
@@ -52,6 +52,7 @@ def main() -> None:
         rates = peer_rates(peer(template, np.float32), cells)
 
     exact = peer(template, np.float64).predict_proba(cells.astype(float))
+    exact = exact[:, template["cluster_of"].to_numpy().argsort()]
     error = np.abs(posteriors(scorer_of(template), cells) - exact).max()
     ours = n_cells / cost.seconds
     print(f"{n_cells:,} cells, {cells.shape[1]} markers, {template.sizes['component']} components")

@@ -73,8 +73,8 @@ def _measure(ridge: NDArray, job: tuple[Mixture, Cells]) -> tuple[NDArray, NDArr
     mixture, cells = job
     scorer = prepare(mixture)
     sums = em.moments(scorer, cells).sums
-    sums[:, 0] += 1e-6
-    return sums[:, 0], *em.maximise(scorer, sums, em.Prior(ridge, fewest=0))[1:]
+    sums[:, 0, 0] += 1e-6
+    return sums[:, 0, 0], *em.maximise(scorer, sums, em.Prior(ridge, fewest=0))[1:]
 
 
 def _follow(sizes: NDArray, means: NDArray, covariances: NDArray) -> list[Mixture]:

@@ -39,7 +39,7 @@ def find_clumps(
         cells, gains, won = worst.cells[claimed], gains[claimed], 1 / (1 + np.exp(-gains[claimed]))
         sums = em.moments(scorer, cells, worst.weights[claimed] * won).sums
         judged, found = found, em.maximise(scorer, sums, prior)
-        found = found._replace(weights=found.weights * sums[:, 0].sum() / total)
+        found = found._replace(weights=found.weights * sums[:, 0, 0].sum() / total)
 
     shares = posteriors(scorer, cells) * won[:, None]
     counts, n_markers = shares.sum(axis=0) + 1e-9, cells.shape[1]

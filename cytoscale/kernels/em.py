@@ -4,15 +4,22 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg  # noqa: F401 - compiled products use its BLAS, which must be loaded to be limited
 from numpy.typing import NDArray
 
+from cytoscale.kernels.jit import jit
 from cytoscale.kernels.mixture import Mixture, Scorer, prepare, tiles
+
+TILE_CELLS = 2048  # enough for each component's product to be worth a call
+LEAST_SHARE = 1e-5
 
 
 class Moments(NamedTuple):
     """What an E step learns from some cells."""
 
-    sums: NDArray[np.float64]  # (components, features): posterior-weighted sums of the features
+    # Per component, the weighted sum of [1, x]ᵀ[1, x], with x taken from the component's mean so
+    # that float32 does not cancel.
+    sums: NDArray[np.float64]
     log_likelihood: float
 
 
@@ -45,32 +52,60 @@ class Weighted(NamedTuple):
 def moments(
     scorer: Scorer, cells: NDArray[np.float32], weights: NDArray[np.float32] | None = None
 ) -> Moments:
-    """The E step: the transposed product, summed over tiles in float64."""
+    """The E step, summed over tiles in float64."""
     weights = np.ones(len(cells), np.float32) if weights is None else weights
-    sums, log_likelihood = np.zeros(scorer.packed.shape), 0.0
-    for rows, features, shares, log_density, _ in tiles(scorer, cells):
-        shares *= weights[rows]
-        sums += shares @ features.T
+    cells, weights = (np.require(array, np.float32, ["C", "W"]) for array in (cells, weights))
+    n_components, n_markers = scorer.means.shape
+    sums, log_likelihood = np.zeros((n_components, n_markers + 1, n_markers + 1)), 0.0
+    centres = scorer.means.astype(np.float32)
+    rough = scorer._replace(errors=scorer.errors / 10)  # sums need posteriors to 1e-3 only
+    for rows, shares, log_density, _ in tiles(rough, cells, TILE_CELLS):
+        _add_moments(cells[rows], centres, weights[rows], shares, sums)
         log_likelihood += float(log_density @ weights[rows].astype(float))
     return Moments(sums, log_likelihood)
 
 
+@jit
+def _add_moments(
+    cells: NDArray, centres: NDArray, weights: NDArray, shares: NDArray, sums: NDArray
+) -> None:
+    """A cell belongs to few components, so a small product for each beats one dense product."""
+    n_cells, n_markers = cells.shape
+    members, rows = np.empty(n_cells, np.uint32), np.empty((n_cells, n_markers), np.float32)
+    roots = np.empty(n_cells, np.float32)
+    for k in range(len(shares)):
+        count, row, centre = 0, shares[k], centres[k]
+        for cell in range(n_cells):
+            members[np.uint32(count)] = cell
+            count += row[cell] > np.float32(LEAST_SHARE)
+        for place in range(count):
+            roots[place] = np.sqrt(row[members[place]] * weights[members[place]])
+            sums[k, 0, 0] += roots[place] * roots[place]
+        for place in range(count):
+            source, root, target = cells[members[place]], roots[place], rows[place]
+            for marker in range(n_markers):
+                target[marker] = root * (source[marker] - centre[marker])
+        totals, products = roots[:count] @ rows[:count], rows[:count].T @ rows[:count]
+        for i in range(n_markers):
+            sums[k, 0, i + 1] = sums[k, i + 1, 0] = sums[k, 0, i + 1] + totals[i]
+            for j in range(n_markers):
+                sums[k, i + 1, j + 1] += products[i, j]
+
+
 def maximise(scorer: Scorer, sums: NDArray[np.float64], prior: Prior) -> Mixture:
     """The M step."""
-    n_markers = len(scorer.centre)
-    sums = sums[sums[:, 0] >= min(prior.fewest, sums[:, 0].max())]
-    sizes, averages = sums[:, 0], sums / sums[:, :1]
-    offsets = averages[:, 1 : 1 + n_markers]
-    i, j = np.triu_indices(n_markers)
-    products = averages[:, 1 + n_markers :]
-    upper = products - offsets[:, i] * offsets[:, j]
-    upper *= np.where(i == j, 1, (sizes / (sizes + prior.strength))[:, None])
-    # The second term outweighs float32 rounding, which could leave a far outlier's component
-    # with a negative variance.
-    upper[:, i == j] += prior.ridge + 1e-5 * products[:, i == j]
-    place = np.empty((n_markers, n_markers), int)
-    place[i, j] = place[j, i] = range(len(i))
-    return Mixture(sizes / sizes.sum(), offsets + scorer.centre, upper.take(place, axis=1))
+    kept = sums[:, 0, 0] >= min(prior.fewest, sums[:, 0, 0].max())
+    sums, centres = sums[kept], scorer.means[kept].astype(np.float32)
+    sizes, averages = sums[:, 0, 0], sums / sums[:, :1, :1]
+    offsets, products = averages[:, 0, 1:], averages[:, 1:, 1:]
+    covariances = products - offsets[:, :, None] * offsets[:, None, :]
+    i = np.arange(len(scorer.centre))
+    # The last term outweighs float32 rounding, which could leave a far outlier's component with
+    # a negative variance.
+    variances = covariances[:, i, i] + prior.ridge + 1e-5 * products[:, i, i]
+    covariances *= (sizes / (sizes + prior.strength))[:, None, None]
+    covariances[:, i, i] = variances
+    return Mixture(sizes / sizes.sum(), offsets + centres, covariances)
 
 
 def iterate(
@@ -86,7 +121,7 @@ def iterate(
         scorer = prepare(mixture)
         sums, log_likelihood = expect(scorer)
         mixture = maximise(scorer, sums, prior)
-        current = log_likelihood / sums[:, 0].sum()
+        current = log_likelihood / sums[:, 0, 0].sum()
         if abs(current - previous) < tolerance:
             break
         previous = current

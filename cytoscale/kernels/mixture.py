@@ -47,7 +47,6 @@ class Tile(NamedTuple):
     """Results for a run of cells. The arrays are reused for the next tile."""
 
     rows: slice
-    features: NDArray[np.float32]  # (features, cells)
     posteriors: NDArray[np.float32]  # (clusters, cells)
     log_density: NDArray[np.float32]  # (cells,)
     distance: NDArray[np.float32]  # (cells,) squared Mahalanobis distance to the nearest component
@@ -75,13 +74,13 @@ def prepare(mixture: Mixture, cluster_of: NDArray[np.integer] | None = None) -> 
     return Scorer(centre, packed, clusters, np.array(means, order="C"), whiteners, peaks, errors)
 
 
-def tiles(scorer: Scorer, cells: NDArray[np.float32]) -> Iterator[Tile]:
+def tiles(scorer: Scorer, cells: NDArray[np.float32], length: int = TILE_CELLS) -> Iterator[Tile]:
     """Yield the posteriors of finite (cells, markers), a tile at a time, exact to 1e-4."""
     cells = np.require(cells, np.float32, ["C", "W"])
     centre, packed, cluster_of, means, whiteners, peaks, errors = scorer
     heights, size = (*packed.shape, len(packed), 3), 0
-    for start in range(0, len(cells), TILE_CELLS):
-        tile = cells[start : start + TILE_CELLS]
+    for start in range(0, len(cells), length):
+        tile = cells[start : start + length]
         if len(tile) != size:
             size = len(tile)
             scores, features, shares, rest = (np.empty((n, size), np.float32) for n in heights)
@@ -91,7 +90,7 @@ def tiles(scorer: Scorer, cells: NDArray[np.float32]) -> Iterator[Tile]:
         _exponentiate(scores, peaks, shares, top, total, distance)
         _redo_doubtful(tile, scores, shares, top, total, means, whiteners, peaks, errors)
         _normalise(shares, cluster_of, total, result)
-        yield Tile(slice(start, start + size), features, result, top + np.log(total), distance)
+        yield Tile(slice(start, start + size), result, top + np.log(total), distance)
 
 
 def posteriors(scorer: Scorer, cells: NDArray[np.float32]) -> NDArray[np.float32]:

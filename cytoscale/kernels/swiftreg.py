@@ -38,8 +38,9 @@ class Clusters(NamedTuple):
     @classmethod
     def of(cls, scorer: Scorer, cells: Cells) -> "Clusters":
         sums = np.zeros((scorer.n_clusters, 1 + cells.shape[1]))
+        extended = np.column_stack([np.ones(len(cells), np.float32), cells - scorer.centre])
         for tile in tiles(scorer, cells):
-            sums += tile.posteriors @ tile.features[: sums.shape[1]].T
+            sums += tile.posteriors @ extended[tile.rows]
         return cls(sums[:, 0], scorer.centre + sums[:, 1:] / sums[:, :1].clip(1e-12))
 
 

@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 
 from cytoscale.errors import listing
 from cytoscale.execution import Executor
-from cytoscale.kernels.mixture import Scorer
+from cytoscale.kernels.mixture import Mixture, Scorer, prepare
 from cytoscale.kernels.summaries import Grid, Tally, label_cells, medians, misfit_bound
 from cytoscale.schema import Assign
 from cytoscale.stages.fitted import load_fitted
-from cytoscale.stages.template import scorer_of
 from cytoscale.stages.values import Values, value_ranges
 from cytoscale.store import Block, CellArray, Draft, Store, result_id
 
@@ -66,6 +65,12 @@ def run(store: Store, options: Assign, executor: Executor) -> xr.Dataset:
     result = store.produce(result_id("assign", options.name), settings, inputs, compute)
     _warn_of_misfits(result["misfit"].to_series())
     return result
+
+
+def scorer_of(template: xr.Dataset) -> Scorer:
+    """Prepare a template for assignment. Row 0 of its posteriors is cluster 1."""
+    mixture = Mixture(*(template[name].to_numpy() for name in ("weight", "mean", "covariance")))
+    return prepare(mixture, template["cluster_of"].to_numpy() - 1)
 
 
 def sample_grids(store: Store, values: Values) -> dict[str, Grid]:

@@ -5,7 +5,6 @@ import xarray as xr
 
 from cytoscale.errors import listing
 from cytoscale.execution import Executor
-from cytoscale.kernels.mixture import Mixture, Scorer, prepare
 from cytoscale.schema import Template
 from cytoscale.stages.fitted import save_fitted
 from cytoscale.stages.mixtures import Fitter
@@ -41,12 +40,6 @@ def run(store: Store, options: Template, executor: Executor) -> xr.Dataset:
     result = store.produce(result_id("template", options.name), settings, inputs, compute)
     save_fitted(store, result, options.out)
     return result
-
-
-def scorer_of(template: xr.Dataset) -> Scorer:
-    """Prepare a template for assignment. Row 0 of its posteriors is cluster 1."""
-    mixture = Mixture(*(template[name].to_numpy() for name in ("weight", "mean", "covariance")))
-    return prepare(mixture, template["cluster_of"].to_numpy() - 1)
 
 
 def describe(result: xr.Dataset) -> str:
