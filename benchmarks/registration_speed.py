@@ -1,12 +1,17 @@
 """The whole `register` command beside CytoNormPy with 10 clusters, both on all cores.
 
+The files are drawn from the cells of the data folder. Give real ones for the peer: on simulated
+cells it can stop with a KeyError, when a batch lacks one of its clusters.
+
 The peer starts from transformed cells in one array, so it is spared reading FCS files.
 """
 
 from pathlib import Path
 
+import numpy as np
 from harness import command, measure, parser, workspace
 from registration_accuracy import PEER_SCRIPT, cells_of, ingest, save_for_peers
+from registration_cohorts import Distortion, cell_types, distort, write_cohort
 
 from cytoscale.simulate import Simulation
 
@@ -14,12 +19,14 @@ from cytoscale.simulate import Simulation
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--peers", type=Path, help="a Python with cytonormpy")
-    arguments.add_argument("--cells", type=int, default=200_000, help="in each simulated file")
+    arguments.add_argument("--cells", type=int, default=200_000, help="in each of 24 files")
     given = arguments.parse_args()
-    # With larger effects a batch lacks one of the peer's clusters, on which the peer fails.
-    simulation = Simulation(20, given.cells, markers=25, instrument="mass", batch_effect=0.1)
+    simulation = Simulation(samples=4, cells=25_000, markers=25, batches=1, instrument="mass")
     with workspace(given.data, simulation) as (data, scratch):
-        cohort = ingest(data, scratch / "s")
+        pool = np.concatenate(list(cells_of(ingest(data, scratch / "pool"), "raw").values()))
+        effect = Distortion(batches=8, cells=given.cells, gain=0.2, specific=0.05)
+        folder = write_cohort(scratch / "files", *distort(pool, cell_types(pool), effect))
+        cohort = ingest(folder, scratch / "s")
         print(f"{len(cohort.samples)} files, {cohort.samples['n_cells'].sum():,} cells")
         # The median also passes over a first run that has to compile.
         cost = sorted(command("register", cohort.path, "--seed", seed) for seed in range(3))[1]
