@@ -58,7 +58,7 @@ def moments(
     n_components, n_markers = scorer.means.shape
     sums, log_likelihood = np.zeros((n_components, n_markers + 1, n_markers + 1)), 0.0
     centres = scorer.means.astype(np.float32)
-    rough = scorer._replace(errors=scorer.errors / 10)  # sums need posteriors to 1e-3 only
+    rough = scorer._replace(errors=scorer.errors / np.float32(10))  # sums can bear 1e-3
     for rows, shares, log_density, _ in tiles(rough, cells, TILE_CELLS):
         _add_moments(cells[rows], centres, weights[rows], shares, sums)
         log_likelihood += float(log_density @ weights[rows].astype(float))
