@@ -1,0 +1,74 @@
+"""What a release wrote opens whole, and gives the values that it gave then."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import cytoscale
+from tests.archive.write import replays
+
+ARCHIVES = sorted(Path(__file__).parent.glob("format*.tar.xz"))
+RESULTS = [
+    *("ingest", "quality", "gate", "register", "template", "template.before", "assign"),
+    *("assign.before", "compare", "train", "predict", "explain"),
+]
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.name.partition(".")[0])
+def released(request, tmp_path):
+    shutil.unpack_archive(request.param, tmp_path, filter="data")
+    return tmp_path
+
+
+def test_every_released_format_is_archived():
+    assert [archive.name for archive in ARCHIVES] == ["format1.tar.xz"]
+
+
+def test_every_result_is_current_and_undamaged(released):
+    lines = cytoscale.open(released / "study.zarr").info(verify=True).splitlines()
+    assert [line.split()[0] for line in lines if " current" in line] == RESULTS
+
+
+def test_the_cells_and_their_results_are_unchanged(released):
+    cohort = cytoscale.open(released / "study.zarr")
+    plain = xr.open_zarr(cohort.path)
+    stored = dict(np.load(released / "stored.npz"))
+    np.testing.assert_allclose(cohort.cube, stored.pop("cube"), atol=1e-6)
+    assert set(cohort.dataset) == set(stored)
+    for name, values in stored.items():
+        np.testing.assert_array_equal(cohort.dataset[name], values)
+        np.testing.assert_array_equal(plain[name], values)
+
+
+@pytest.mark.parametrize("result", RESULTS)
+def test_a_result_keeps_every_variable(released, result):
+    with np.load(released / f"study.zarr/cytoscale/results/{result}.npz") as bundle:
+        names = json.loads(bundle["header"].item())["variables"]
+        written = {name: bundle[f"arr_{place}"] for place, name in enumerate(names)}
+    opened = cytoscale.open(released / "study.zarr").result(*result.split("."))
+    for name, values in written.items():
+        np.testing.assert_array_equal(opened[name], values)
+
+
+def test_the_store_is_reported_and_exported_without_its_files(released):
+    shutil.rmtree(released / "fcs")
+    cohort = cytoscale.open(released / "study.zarr")
+    page = cohort.report(released / "report.html").read_text(encoding="utf-8")
+    assert all(words in page for words in ("T cells/helper", "AUROC", "ΔY"))
+    for form in ("fcs", "csv", "tables"):
+        cohort.export(released / form, format=form)
+    assert len(list((released / "fcs").glob("*.fcs"))) == len(cohort.samples)
+    assert (released / "tables/comparisons.csv").is_file()
+
+
+def test_saved_registrations_templates_and_models_give_the_same_values(released):
+    then, now = np.load(released / "replayed.npz"), replays(released)
+    assert set(now) == set(then)
+    for name, values in now.items():
+        # Sums round differently on another processor, and a later batch is fitted anew.
+        tolerance = 0.01 if name == "later_batch" else 1e-4
+        np.testing.assert_allclose(values, then[name], atol=tolerance, err_msg=name)
