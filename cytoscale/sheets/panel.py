@@ -17,7 +17,7 @@ from cytoscale.sheets.panel_sheet import LOGICLE, NUMBERS, Entry, read_aliases, 
 from cytoscale.sheets.tables import Table, title
 from cytoscale.wording import listing
 
-TABLE_COLUMNS = ("marker", "channel", "role", "transform", *NUMBERS, "modelled")
+TABLE_COLUMNS = ("marker", "channel", "role", "transform", *NUMBERS, "modelled", "marker_class")
 
 
 @dataclass(frozen=True)
@@ -179,7 +179,7 @@ def _settings(row: _Row, has_panel: bool) -> dict[str, object]:
     is_stain = measured not in ("scatter", "time", "other") or bool(columns[0].metal)
     if row.wanted:
         role = entry.role or ("marker" if is_stain else measured)
-        modelled = entry.role in ("", "marker")
+        modelled = entry.role == "marker" or (not entry.role and entry.marker_class != "none")
     else:
         spare = columns[0].secondary or any(column.idle for column in columns)
         role = "other" if spare and measured == "marker" else measured
@@ -194,7 +194,8 @@ def _settings(row: _Row, has_panel: bool) -> dict[str, object]:
         top = statistics.median_high(scale.top for scale in scales)
         given = {"logicle_t": top} | transforms.LOGICLE_DEFAULTS | entry.numbers
         numbers |= {name: given[name] for name in LOGICLE}
-    return {"role": role, "transform": transform, **numbers, "modelled": modelled}
+    settings = {"role": role, "transform": transform, **numbers, "modelled": modelled}
+    return settings | {"marker_class": entry.marker_class}
 
 
 def _notes(rows: Sequence[_Row], table: pd.DataFrame, samples: set[str]) -> list[str]:

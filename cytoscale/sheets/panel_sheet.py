@@ -17,6 +17,7 @@ PANEL_HEADERS = {
     "marker": ("markers", "markername", "antigen", "target", "pns"),
 }
 LOGICLE = ("logicle_t", *LOGICLE_DEFAULTS)
+CLASSES = ("type", "state", "none")  # as in CATALYST
 NUMBERS = ("cofactor", *LOGICLE)
 TRANSFORMS = {
     "arcsinh": "arcsinh",
@@ -39,12 +40,14 @@ class Entry:
     role: str
     transform: str
     numbers: dict[str, float]
+    marker_class: str = ""
 
 
 def _rename_settings(table: pd.DataFrame) -> list[str]:
     """Respell headers such as "Co-factor", and report those that look like slips."""
     settings = {names.folded(name): name for name in ("transform", "role", *NUMBERS)}
     settings |= {"transformation": "transform", "cofactors": "cofactor"}
+    settings |= {"class": "class", "markerclass": "class"}
     for header in table.columns:
         if (name := settings.get(names.folded(header), header)) not in table:
             table[name] = table.pop(header)
@@ -78,6 +81,8 @@ def _faults(entry: Entry) -> list[str]:
         faults.append("there is no channel or marker. Name one or delete the row.")
     if entry.role not in ("", *ROLES):
         faults.append(f"the role {entry.role!r} is not one of {listing(ROLES)}.")
+    if entry.marker_class not in ("", *CLASSES):
+        faults.append(f"the class {entry.marker_class!r} is not one of {listing(CLASSES)}.")
     if entry.transform not in TRANSFORMS:
         near = suggestion(entry.transform, TRANSFORMS.values())
         faults.append(f"the transform {entry.transform!r} is not arcsinh, logicle or none.{near}")
@@ -97,7 +102,7 @@ def read_panel(panel: Table) -> tuple[list[Entry], list[str]]:
     if table.empty:
         raise InputError(f"There are no rows in {title(panel, 'panel')}. List the markers in it.")
     problems = _rename_settings(table)
-    errors = formula_errors(table, (*PANEL_HEADERS, "role", "transform", *NUMBERS))
+    errors = formula_errors(table, (*PANEL_HEADERS, "role", "class", "transform", *NUMBERS))
     problems += [f"Row {row}: {error}" for row, error in errors]
     table = table.drop({row for row, _ in errors})
     table = table.map(lambda cell: cells.unless_missing(cells.tidy(cell)))
@@ -108,7 +113,8 @@ def read_panel(panel: Table) -> tuple[list[Entry], list[str]]:
         )
         implied = "arcsinh" if "cofactor" in numbers else "logicle" if numbers else ""
         transform = TRANSFORMS.get(transform.lower(), transform) or implied
-        entries.append(Entry(row, channel, marker, role.lower(), transform, numbers))
+        marker_class = table.loc[row].get("class", "").lower()
+        entries.append(Entry(row, channel, marker, role.lower(), transform, numbers, marker_class))
         problems += [f"Row {row}: {fault}" for fault in _faults(entries[-1])]
     return [entry for entry in entries if entry.channel or entry.marker], problems
 

@@ -12,17 +12,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cytoscale.errors import InputError
+from cytoscale.stages.numbers import as_numbers, holds_numbers
 from cytoscale.store import Store
 from cytoscale.wording import listing
 
 log = logging.getLogger(__name__)
 Coding = dict[str, Any]
-
-
-def as_numbers(text: pd.Series) -> pd.Series:
-    """Return a column's finite numbers, and NaN for all else."""
-    numbers = pd.to_numeric(text, errors="coerce").astype(float)
-    return numbers.where(np.isfinite(numbers))
 
 
 def covariate_coding(column: pd.Series) -> Coding:
@@ -32,7 +27,7 @@ def covariate_coding(column: pd.Series) -> Coding:
         raise InputError(
             f"Covariate {column.name!r} does not vary among the training samples. Leave it out."
         )
-    levels = [] if as_numbers(known).notna().all() else sorted(set(known))
+    levels = [] if holds_numbers(known) else sorted(set(known))
     return {
         "column": column.name,
         "levels": levels,

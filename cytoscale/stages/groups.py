@@ -7,7 +7,7 @@ import pandas as pd
 from cytoscale.errors import InputError
 from cytoscale.schema import Compare
 from cytoscale.sheets.cells import zero_padded
-from cytoscale.stages.covariates import as_numbers
+from cytoscale.stages.numbers import as_numbers
 from cytoscale.stages.outcomes import NEGATIVE_WORDS
 from cytoscale.stages.selection import find_value
 from cytoscale.stats.design import Design

@@ -6,7 +6,7 @@ import pandas as pd
 
 from cytoscale.cnn.network import Kind
 from cytoscale.errors import InputError
-from cytoscale.stages.covariates import as_numbers
+from cytoscale.stages.numbers import as_numbers
 from cytoscale.stages.selection import find_value
 from cytoscale.wording import listing
 

@@ -11,12 +11,14 @@ from cytoscale.schema.output import PER_CELL_RESULTS
 IDENTIFIERS = {"sample", "file", "subject", "batch", "compensation"}
 PANEL_COLUMNS = ["channel", "role", "transform", "cofactor", "modelled"]
 LOGICLE_COLUMNS = ["logicle_t", "logicle_w", "logicle_m", "logicle_a"]
+MARKER_CLASS = "marker_class"  # not "class", which many sheets have as a column
 TAKEN = {
     *("cell", "marker", "n_cells", "intensity", "registered"),
     *PER_CELL_RESULTS,
     *("lowest", "highest", "n_broken", "checksum", "cytoscale", "zarr.json"),
     *PANEL_COLUMNS,
     *LOGICLE_COLUMNS,
+    MARKER_CLASS,
 }
 # Leading zeros and long runs of digits mark an id, which a float would alter.
 NUMBER = r"[+-]?(0|[1-9]\d{0,14})?(\.\d+)?([eE][+-]?\d{1,2})?"

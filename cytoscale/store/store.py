@@ -27,7 +27,14 @@ from cytoscale.store.records import (
     library_versions,
     result_id,
 )
-from cytoscale.store.sheet import LOGICLE_COLUMNS, PANEL_COLUMNS, as_text, coordinate_name
+from cytoscale.store.sheet import (
+    LOGICLE_COLUMNS,
+    MARKER_CLASS,
+    PANEL_COLUMNS,
+    as_text,
+    coordinate_name,
+)
+from cytoscale.store.subjects import subject_column
 from cytoscale.wording import listing, suggestion
 
 log = logging.getLogger(__name__)
@@ -68,7 +75,10 @@ class Store:
     def panel(self) -> pd.DataFrame:
         """Every channel, indexed by marker name, in the cube's order."""
         columns = {name: self.contents[name].to_numpy() for name in PANEL_COLUMNS + LOGICLE_COLUMNS}
-        return pd.DataFrame(columns, index=self.contents.indexes["marker"])
+        panel = pd.DataFrame(columns, index=self.contents.indexes["marker"])
+        has_classes = MARKER_CLASS in self.contents and MARKER_CLASS not in self.sheet
+        panel["class"] = self.contents[MARKER_CLASS].to_numpy() if has_classes else ""
+        return panel
 
     @cached_property
     def n_cells(self) -> pd.Series:
@@ -86,7 +96,7 @@ class Store:
 
     def column(self, name: str) -> pd.Series:
         """Return a sheet column as text, with "" for blanks. Its `name` is the stored spelling."""
-        stored = coordinate_name(name)
+        stored = self._stored_name(name)
         columns = self.sheet.assign(sample=self.sheet.index)
         if stored not in columns:
             raise InputError(
@@ -97,9 +107,14 @@ class Store:
 
     def column_or_blank(self, name: str) -> pd.Series:
         """Return a column that a sheet need not have; "" throughout if it has none."""
-        return (
-            self.column(name) if name in self.sheet else pd.Series("", self.sheet.index, name=name)
-        )
+        if self._stored_name(name) in self.sheet:
+            return self.column(name)
+        return pd.Series("", self.sheet.index, name=name)
+
+    def _stored_name(self, name: str) -> str:
+        """Return a header's spelling in the store. "subject" finds patient_id and the like."""
+        stored = coordinate_name(name)
+        return subject_column(self.sheet) if stored == "subject" else stored
 
     def batches(self) -> pd.Series:
         return self.column_or_blank("batch")
@@ -272,7 +287,7 @@ class Store:
         if name == CELLS:
             return self.contents.attrs["cells"]
         if name.startswith(COLUMN_PREFIX):
-            column = self.sheet.get(name.removeprefix(COLUMN_PREFIX))
+            column = self.sheet.get(self._stored_name(name.removeprefix(COLUMN_PREFIX)))
             return "" if column is None else fingerprint(as_text(column).tolist())
         result, _, part = name.partition(":")
         if part:  # one gate, so that a change to another leaves what rests on it current

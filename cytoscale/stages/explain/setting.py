@@ -13,8 +13,8 @@ from cytoscale.errors import InputError
 from cytoscale.execution import Executor
 from cytoscale.kernels.streams import stream
 from cytoscale.schema import Explain
-from cytoscale.stages.covariates import as_numbers
 from cytoscale.stages.model import context_inputs, context_of, ensemble_of, pool_samples, seen_by
+from cytoscale.stages.numbers import as_numbers
 from cytoscale.stages.values import Values
 from cytoscale.stats.anova import Effect, two_way_anova
 from cytoscale.store import Store, column_input

@@ -21,7 +21,7 @@ from cytoscale.store import Block, CellArray, Draft, Store, fingerprint
 from cytoscale.store.arrays import blocks_of, chunk_length
 from cytoscale.store.checkpoints import recall, remember
 from cytoscale.store.origins import Origin
-from cytoscale.store.sheet import LOGICLE_COLUMNS, as_coordinate
+from cytoscale.store.sheet import LOGICLE_COLUMNS, MARKER_CLASS, as_coordinate
 
 # What reading a sample's blocks tells: their extent, and a hash of each.
 Reading = tuple[Extent, list[str]]
@@ -138,7 +138,9 @@ def fill_cube(
 
     places = [origin.columns for origin in origins.values()]
     events = fingerprint([*listed("sample", "checksum", "marker"), places])
-    cells = fingerprint([events, *listed("modelled", "transform", "cofactor", *LOGICLE_COLUMNS)])
+    scales = listed("modelled", "transform", "cofactor", *LOGICLE_COLUMNS)
+    classes = listed(MARKER_CLASS) if any(contents[MARKER_CLASS].to_numpy()) else []
+    cells = fingerprint([events, *scales, *classes])
     contents.attrs |= {"events": events, "cells": cells}
     contents.attrs |= {"shape": list(draft.shape), "chunk": draft.chunk}
 
