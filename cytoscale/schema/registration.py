@@ -38,7 +38,6 @@ class Register(Gated):
     ignore: list[str] | None = option(
         None,
         "Sheet columns that a consensus may be unbalanced in. Their differences may be removed.",
-        INCIDENTAL,
     )
     check: bool = option(
         False, "Only measure the batch effect and what correction would leave.", INCIDENTAL

@@ -1,7 +1,7 @@
 """Which values a stage reads, and reading them as transformed cells."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +19,8 @@ from cytoscale.store.sheet import LOGICLE_COLUMNS
 from cytoscale.wording import listing, suggestion
 
 log = logging.getLogger(__name__)
+
+Samples = Collection[str] | None  # ids; None stands for all of a store's
 
 
 @dataclass(frozen=True)
@@ -86,18 +88,28 @@ def choose_kind(store: Store, kind: str | None) -> str:
     return kind
 
 
-def choose_values(store: Store, kind: str | None, markers: Sequence[str] | None = None) -> Values:
-    """Return values to fit on: by default registered if present, and the common markers."""
-    names = find_markers(store, markers) if markers else _fitted_markers(store)
+def choose_values(
+    store: Store, kind: str | None, markers: Sequence[str] | None = None, samples: Samples = None
+) -> Values:
+    """Return values to fit on: by default registered if present, in the samples' markers."""
+    kind = choose_kind(store, kind)
+    if markers:
+        names = find_markers(store, markers, samples, kind)
+    else:
+        names = _fitted_markers(store, samples, kind)
     return values_of(store, kind, names, transform_of(store.panel.loc[names]))
 
 
 def values_like(
-    store: Store, file: Location | None, fitted_on: dict[str, Any], kind: str
+    store: Store,
+    file: Location | None,
+    fitted_on: dict[str, Any],
+    kind: str,
+    samples: Samples = None,
 ) -> Values:
     """Return the markers of a `Values.provenance`, matched by name and transformed as it says."""
     scales = [Scale(name, tuple(parameters)) for name, parameters in fitted_on["scales"]]
-    markers = find_markers(store, fitted_on["markers"])
+    markers = find_markers(store, fitted_on["markers"], samples, choose_kind(store, kind))
     unlike = [
         marker
         for marker, scale in zip(markers, scales, strict=True)
@@ -139,39 +151,76 @@ def values_of(store: Store, kind: str | None, markers: list[str], transform: Tra
     return Values("registered", target, store.array("registered"), markers, columns, transform)
 
 
-def _lacking(store: Store) -> pd.DataFrame:
+def unmeasured(store: Store) -> pd.DataFrame:
     """Return (sample, marker): true where a sample has usable cells but not this marker."""
-    unmeasured = store.contents["lowest"].to_pandas().isna()
-    return unmeasured[~unmeasured.all(axis=1)]
+    blank = store.contents["lowest"].to_pandas().isna()
+    return blank.mul(~blank.all(axis=1), axis=0)
 
 
-def common_markers(store: Store) -> list[str]:
-    """Return the modelled markers that every sample has."""
-    return list(store.panel.index[store.panel["modelled"] & ~_lacking(store).any().to_numpy()])
+def unstained(store: Store) -> pd.DataFrame:
+    """Return (sample, marker): true where registration found no stain in a measured channel."""
+    table = pd.DataFrame(False, store.sheet.index, store.panel.index)
+    for marker, samples in store.load("register").attrs.get("unstained", {}).items():
+        table.loc[samples, marker] = True
+    return table
 
 
-def _fitted_markers(store: Store) -> list[str]:
-    common = common_markers(store)
+def lacking(store: Store, kind: str, samples: Samples = None) -> pd.DataFrame:
+    """Return (sample, marker): true where a marker must be kept out of a sample's fits and tests.
+
+    Raw values owe nothing to registration, so only registered ones know of absent stains.
+    """
+    table = unmeasured(store)
+    if kind == "registered":
+        table |= unstained(store)
+    return table if samples is None else table.loc[list(samples)]
+
+
+def samples_with(store: Store, kind: str, markers: Sequence[str]) -> list[str]:
+    """Return the samples that lack none of these markers, in the cube's order."""
+    names = find_markers(store, markers, samples=[])
+    is_lacking = lacking(store, kind)[names].any(axis=1)
+    return list(store.sheet.index[~is_lacking])
+
+
+def common_markers(store: Store, samples: Samples = None, kind: str = "raw") -> list[str]:
+    """Return the modelled markers that none of the samples lacks."""
+    is_lacking = lacking(store, kind, samples).any().to_numpy()
+    return list(store.panel.index[store.panel["modelled"] & ~is_lacking])
+
+
+def _fitted_markers(store: Store, samples: Samples, kind: str) -> list[str]:
+    common = common_markers(store, samples, kind)
     if not common:
         raise InputError(
-            f"No modelled marker in {store.path} is measured in every sample. List the markers "
-            "in a panel, add aliases for those with several names, and ingest again."
+            f"No modelled marker in {store.path} is measured in every sample. Choose the samples "
+            "of one panel, or add aliases for markers with several names and ingest again."
         )
-    if len(partly := store.panel.index[store.panel["modelled"]].drop(common)):
+    # Another tube's markers are no loss to these samples.
+    in_some = ~lacking(store, kind, samples).all().to_numpy()
+    if len(partly := store.panel.index[store.panel["modelled"] & in_some].drop(common)):
         log.warning("Leaving out markers that some samples lack: %s.", listing(partly, 20))
     return common
 
 
-def find_markers(store: Store, wanted: Sequence[str]) -> list[str]:
-    lacking, found, problems = _lacking(store), [], []
+def find_markers(
+    store: Store, wanted: Sequence[str], samples: Samples = None, kind: str = "raw"
+) -> list[str]:
+    """Return the store's names for markers, provided that none of the samples lacks one."""
+    absent = lacking(store, "raw", samples)
+    unusable = lacking(store, kind, samples)
     spellings = {folded(marker): marker for marker in store.panel.index}
+    found, problems = [], []
     for name in wanted:
         marker = name if name in store.panel.index else spellings.get(folded(name))
         if marker is None:
             problems.append(f"There is no marker {name!r}.{suggestion(name, store.panel.index)}")
-        elif lacking[marker].any():
+        elif absent[marker].any():
+            problems.append(f"{marker} is not measured in {listing(absent.index[absent[marker]])}.")
+        elif unusable[marker].any():
             problems.append(
-                f"{marker} is not measured in {listing(lacking.index[lacking[marker]])}."
+                f"{marker} is unstained in {listing(unusable.index[unusable[marker]])}. "
+                "Leave out the marker or these samples."
             )
         elif marker in found:
             problems.append(f"{marker} is named twice.")

@@ -11,6 +11,8 @@ from cytoscale.kernels.streams import stream
 from cytoscale.simulate import Simulation
 from cytoscale.stages import register
 from cytoscale.stages.register import anchors
+from cytoscale.stages.register.consensus import check_balance
+from cytoscale.store import Store, column_input
 
 MARKERS = ["CD3", "CD4", "CD19", "CD57"]
 CENTRES = np.array([[4, 4, 1, 1], [4, 1, 1, 1], [1, 1, 4, 1], [4, 1, 1, 4.5]])  # the last is rare
@@ -336,3 +338,22 @@ def test_a_channel_that_is_dead_in_one_batch_does_not_drag_the_others(tmp_path, 
     assert corrected.drop(columns="CD4").all(axis=None)
     assert after["batch2"] == 0
     assert after.sum() / 2 == pytest.approx(before.sum() / 2, abs=0.15)
+
+
+@pytest.mark.parametrize("column", ["arm", "site", "operator id"])
+def test_a_column_that_is_added_later_is_checked_when_it_is_tested(make, column):
+    sheet = design({"A": "", "B": ""})
+    make(sheet).register()
+    cohort = make(sheet.assign(**{column: list("ttttpppp")}))
+    with pytest.raises(InputError, match=r"not balanced(?s:.*)4 of 4 in B, but 0 of 4 in A"):
+        check_balance(Store(cohort.path), ["register"], [column])
+    assert check_balance(Store(cohort.path), ["register"], ["Status"]) == [column_input("status")]
+    assert check_balance(Store(cohort.path), [], [column]) == []
+    cohort.register(ignore=[column.upper()])
+    assert check_balance(Store(cohort.path), ["register"], [column]) == []
+
+
+def test_controls_allow_a_test_of_groups_that_follow_the_batches(make):
+    cohort = make(design(dict.fromkeys("AB", "x")).assign(arm=lambda sheet: sheet["batch"]))
+    cohort.register()
+    assert check_balance(Store(cohort.path), ["register"], ["arm"]) == []

@@ -60,24 +60,26 @@ def imbalances(
 
     `earlier` counts the samples of a saved target, which stand as one more batch.
     """
-    found = {}
-    for values, continuous in _group_columns(store, list(batches.index)):
-        name = str(values.name)
-        counted = pd.Series(earlier.get(name, {}), dtype=int)
-        theirs = pd.Series(counted.index.repeat(counted), dtype=object).set_axis(
-            ["the target"] * counted.sum()
-        )
-        both = pd.concat([values.set_axis(batches[values.index]), theirs])
-        # A later batch can be too small to show that a column is continuous.
-        numeric = store.sheet[name].dtype.kind == "f"
-        if continuous or (numeric and both.nunique() > MOST_NUMBERS):
-            problem = _trend(pd.to_numeric(both, errors="coerce").dropna())
-        else:
-            # Labels that the target has never seen may only be spelt otherwise.
-            problem = _uneven_group(both if set(theirs) & set(values) else both[: len(values)])
-        if problem and name not in ignored:
-            found[name] = f"{name} {problem}."
-    return found
+    names = [str(values.name) for values, _ in _group_columns(store, list(batches.index))]
+    found = {n: imbalance(store, n, batches, earlier) for n in names if n not in ignored}
+    return {name: problem for name, problem in found.items() if problem}
+
+
+def imbalance(store: Store, name: str, batches: pd.Series, earlier: Counts) -> str:
+    """Describe one column, whatever its name, if it follows the batches too closely."""
+    values = store.column(name)[batches.index].loc[lambda text: text != ""]
+    counted = pd.Series(earlier.get(name, {}), dtype=int)
+    theirs = pd.Series(counted.index.repeat(counted), dtype=object).set_axis(
+        ["the target"] * counted.sum()
+    )
+    both = pd.concat([values.set_axis(batches[values.index]), theirs])
+    is_numeric = store.sheet[name].dtype.kind == "f"
+    if is_numeric and both.nunique() > min(MOST_NUMBERS, max(2, len(both) / 2)):
+        problem = _trend(pd.to_numeric(both, errors="coerce").dropna())
+    else:
+        # Labels that the target has never seen may only be spelt otherwise.
+        problem = _uneven_group(both if set(theirs) & set(values) else both[: len(values)])
+    return f"{name} {problem}." if problem else ""
 
 
 def _trend(numbers: pd.Series) -> str:

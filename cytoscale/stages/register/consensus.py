@@ -1,17 +1,16 @@
 """Refusing a consensus that would remove biology along with the batch effect."""
 
 import logging
+from collections.abc import Collection, Iterable
 
 import pandas as pd
 
 from cytoscale.errors import raise_problems
 from cytoscale.schema import Register
 from cytoscale.stages.register import anchors, balance
-from cytoscale.stages.register.anchors import CONSENSUS, Pools, Round
-from cytoscale.stages.register.saved import (
-    Registration,
-)
-from cytoscale.store import Store
+from cytoscale.stages.register.anchors import CONSENSUS, SHARED, Pools, Round
+from cytoscale.stages.register.saved import KEY, Registration
+from cytoscale.store import Store, column_input
 from cytoscale.wording import listing
 
 log = logging.getLogger(__name__)
@@ -32,14 +31,7 @@ def check_consensus(
         return
     pool, averaged = pools[rounds[0].material], {batch for r in rounds for batch in r.batches}
     ignored = [store.column(name).name for name in options.ignore or []]
-    labels = pd.Series(
-        {
-            sample: batch if batch in averaged | {options.reference} else "the other batches"
-            for batch, samples in pool.items()
-            for sample in samples
-            if batch in averaged or CONSENSUS not in saved.targets
-        }
-    )
+    labels = _batches_compared(pool, averaged, options.reference, saved.targets)
     found = balance.imbalances(store, labels, saved.about.get("groups", {}), ignored)
     command = f"`cytoscale register {store.path} --target {options.target}`" if unasked else "it"
     summary = (
@@ -63,3 +55,52 @@ def check_consensus(
         cure = f"Add samples or a control of the target's, or run {command} to accept that."
         raise_problems(problem, [cure] if unasked else [])
         log.warning("%s", problem)
+
+
+def check_balance(store: Store, reads: Collection[str], columns: Iterable[str]) -> list[str]:
+    """Refuse to test or predict a column whose differences a consensus may have removed.
+
+    `reads` names the inputs of the result to be made. Returns those that this check adds.
+    """
+    if "register" not in reads:
+        return []
+    result = store.load("register")
+    settings = store.records["register"].settings
+    materials = result["anchor"].to_series()
+    averaged = materials[materials.isin([CONSENSUS, SHARED])]
+    if settings["anchor"] == "sample" or averaged.empty:
+        return []
+
+    ignored = [store.column_or_blank(name).name for name in settings.get("ignore") or []]
+    names = [str(store.column(column).name) for column in columns]
+    # Removing the difference between batches is what was asked for.
+    names = [name for name in names if name not in [*ignored, "batch", "sample"]]
+    batches = anchors.units_of(store, None)
+    pools = anchors.find_pools(store, store.n_cells, batches, None, SHARED in averaged.to_numpy())
+    pool = pools.get(SHARED) or pools[CONSENSUS]
+    about = result.attrs[KEY]["about"]
+    saved = [CONSENSUS] if "groups" in about else []
+    labels = _batches_compared(pool, set(averaged.index), result.attrs["reference"], saved)
+    found = {n: balance.imbalance(store, n, labels, about.get("groups", {})) for n in names}
+    found = {name: problem for name, problem in found.items() if problem}
+    raise_problems(
+        "The groups are not balanced over the batches, so registering by consensus removed part "
+        "of their difference. Use --values raw, or mark a control that the batches share and "
+        f"register again. To accept the loss, register with --ignore {' '.join(map(repr, found))}.",
+        list(found.values()),
+    )
+    return [column_input(name) for name in names]
+
+
+def _batches_compared(
+    pool: dict[str, list[str]], averaged: set[str], reference: str | None, saved: Collection[str]
+) -> pd.Series:
+    """Return the batch of each sample in a consensus. Batches that have controls count as one."""
+    return pd.Series(
+        {
+            sample: batch if batch in averaged | {reference} else "the other batches"
+            for batch, samples in pool.items()
+            for sample in samples
+            if batch in averaged or CONSENSUS not in saved
+        }
+    )
