@@ -8,13 +8,26 @@ from cytoscale.fcs.source import Refusal
 from cytoscale.fcs.spillover import SPELLINGS, Spillover, find_spillover, format_spillover
 
 APPLIED_SPILLOVER = "CYTOSCALE_APPLIED_SPILLOVER"
+TRANSFORMED = "CYTOSCALE_TRANSFORMED"  # JSON: the top of the scale, by channel
+PANEL = "CYTOSCALE_PANEL"  # JSON: the panel's row, by channel
 
-# flowCore takes its ranges from the last two in place of $PnR.
+# flowCore takes its ranges from TRANSFORMATION and FLOWCORE_* in place of $PnR.
 _OF_THE_OLD_FILE = re.compile(
     r"\$(BEGIN|END)(DATA|STEXT|ANALYSIS)|\$(NEXTDATA|UNICODE|LAST_MODIFIE[DR]|P\d+S)"
-    r"|\$?(GUID|FILENAME)|TRANSFORMATION|FLOWCORE_\$P\d+R(MIN|MAX)"
+    r"|\$?(GUID|FILENAME)|FCSVERSION|TRANSFORMATION|FLOWCORE_.*"
 )
-_COMPENSATION = re.compile(r".*SPILL(OVER)?|\$COMP|\$DFC\d+TO\d+|APPLY[ _]COMPENSATION")
+# Paths name people, projects and machines. A slash alone is no path: dates and filters have them.
+_PATH = re.compile(
+    r"(?<![a-z0-9])[a-z]:[\\/]"  # C:\Users
+    r"|\\\\[\w.$-]+\\"  # \\server\share
+    r"|(?<![^\s\"'=,;(>])(~|\.\.?)?/+[\w.][^/\s]*/"  # /home/me, ~/data/
+    r"|\b(file|s3|smb|gs):/"
+    r"|[\\/][^\\/]{1,255}\.(fcs|lmd|wsp|xml|csv|txt|h5ad|imd|xit|rds)\b",  # data/a.fcs
+    re.I,
+)
+_COMPENSATION = re.compile(
+    r"(?!CYTOSCALE_).*SPILL(OVER)?|\$COMP|\$DFC\d+TO\d+|APPLY[ _]COMPENSATION"
+)
 _OF_A_CHANNEL = re.compile(r"\$?P(\d{1,9})[A-Z]")
 
 
@@ -25,14 +38,21 @@ def exported_keywords(
     source = {key.strip().upper(): value for key, value in source.items()}
     source_channels = whole_number(source.get("$PAR", "")) or len(names)
     kept = {key: value for key, value in source.items() if _still_holds(key, source_channels)}
+    kept = {key: value for key, value in kept.items() if not _holds_path(key, value)}
     if real_number(kept.get("$TIMESTEP", "")) is None:
         kept.pop("$TIMESTEP", None)
-    if applied is None:
-        kept = _with_exact_spillover(kept, source, names[:source_channels])
-    else:
-        kept = {key: value for key, value in kept.items() if not _COMPENSATION.fullmatch(key)}
+    if applied is not None:
         kept[APPLIED_SPILLOVER] = format_spillover(applied)
+    if APPLIED_SPILLOVER in kept or TRANSFORMED in kept:
+        kept = {key: value for key, value in kept.items() if not _COMPENSATION.fullmatch(key)}
+    else:
+        kept = _with_exact_spillover(kept, source, names[:source_channels])
     return kept | {"$FIL": file_name, "$ORIGINALITY": "DataModified"}
+
+
+def _holds_path(key: str, value: str) -> bool:
+    names_channels = key in (*SPELLINGS, APPLIED_SPILLOVER, TRANSFORMED, PANEL)
+    return not names_channels and bool(_PATH.search(key) or _PATH.search(value))
 
 
 def _still_holds(key: str, source_channels: int) -> bool:

@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 
 from cytoscale.fcs.channels import Column
-from cytoscale.fcs.keywords import required_count
-from cytoscale.fcs.segments import HEADER_BYTES, DataSet, Span
+from cytoscale.fcs.keywords import required_count, whole_number
+from cytoscale.fcs.segments import CRC_BYTES, HEADER_BYTES, LAST_HEADER_OFFSET, DataSet, Span
 from cytoscale.fcs.source import COPY_AGAIN, Refusal
 
 SURPLUS = "DATA holds more than $TOT events; read $TOT"
-_LAST_HEADER_OFFSET = 99_999_999
 
 
 def data_spans(data_set: DataSet) -> list[Span]:
     """Return the distinct spans given for DATA, HEADER's first."""
     spans = (data_set.header_data, data_set.keyword_span("DATA"))
+    if not any(spans) and (first := whole_number(data_set.keywords.get("$BEGINDATA", ""))):
+        return [Span(first, first - 1)]  # the writer never filled in the end
     return [span for span in dict.fromkeys(spans) if span]
 
 
@@ -35,7 +36,7 @@ def note_choice(data_set: DataSet, chosen: Span) -> None:
     if len(data_spans(data_set)) > 1:
         source = "HEADER" if chosen == data_set.header_data else "TEXT"
         data_set.repairs.append(f"HEADER and TEXT disagree on DATA offsets; took {source}")
-    elif data_set.header_data is None and chosen.last <= _LAST_HEADER_OFFSET:
+    elif data_set.header_data is None and chosen.last <= LAST_HEADER_OFFSET:
         data_set.repairs.append("HEADER lacks DATA offsets; took TEXT")
 
 
@@ -54,6 +55,7 @@ def locate_events(data_set: DataSet, columns: Sequence[Column]) -> tuple[int, in
     usable = [span for span in placed if span.first + need <= data_set.room]
     fitting = [span for span in usable if abs(span.length - need) <= 1]
     longer = [span for span in usable if span.length > need]
+    endless = [span for span in usable if _has_useless_end(data_set, span, need)]
     needs = f"$TOT {n_events:,} events of {event_bytes:,} bytes need {need:,} bytes"
 
     for number, column in enumerate(columns, 1):
@@ -72,6 +74,9 @@ def locate_events(data_set: DataSet, columns: Sequence[Column]) -> tuple[int, in
     elif len({span.first for span in longer}) == 1:
         chosen = longer[0]
         data_set.repairs.append(SURPLUS)
+    elif not longer and len({span.first for span in endless}) == 1:
+        chosen = endless[0]
+        data_set.repairs.append("DATA has no usable end; read $TOT events from its start")
     elif placed and not longer:
         held = max(max(min(span.length, data_set.room - span.first), 0) for span in placed)
         raise Refusal(
@@ -84,12 +89,21 @@ def locate_events(data_set: DataSet, columns: Sequence[Column]) -> tuple[int, in
     return data_set.origin + chosen.first, n_events
 
 
+def _has_useless_end(data_set: DataSet, span: Span, need: int) -> bool:
+    """Tell a wrong end from a truncated file: it leaves no DATA, or is a stand-in for the end."""
+    ends_with_file = data_set.room - (span.first + need) in (0, CRC_BYTES)
+    is_stand_in = span.last in (need - 1, need, LAST_HEADER_OFFSET)
+    return span.length <= 1 or (is_stand_in and ends_with_file)
+
+
 def _count_events(data_set: DataSet, columns: Sequence[Column], event_bytes: int) -> int:
     # FCS 2.0 lets a file leave $TOT out, but only $TOT can show whether odd widths are packed.
     if not data_set.keywords.get("$TOT") and not any(column.bits % 8 for column in columns):
         spans = data_spans(data_set)
         counts = {span.length // event_bytes for span in spans if span.length % event_bytes <= 1}
-        if len(counts) == 1 and min(counts) >= 0:
+        # An end that leaves no DATA proves nothing while an event's bytes follow the start.
+        is_empty = all(data_set.room - span.first < event_bytes + CRC_BYTES for span in spans)
+        if len(counts) == 1 and (min(counts) > 0 or (counts == {0} and is_empty)):
             data_set.repairs.append("missing $TOT; counted the events in DATA")
             return counts.pop()
     return required_count(data_set.keywords, "$TOT")

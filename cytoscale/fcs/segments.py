@@ -8,6 +8,8 @@ from cytoscale.fcs.keywords import DECISIVE, parse_keywords, whole_number
 from cytoscale.fcs.source import COPY_AGAIN, Refusal, read_at, size_of
 
 HEADER_BYTES = 58
+LAST_HEADER_OFFSET = 99_999_999  # HEADER has eight digits for each
+CRC_BYTES = 8  # a file may end with a checksum, or with zeros in its place
 MAX_TEXT_BYTES = 64 * 2**20
 MAX_DATA_SETS = 4096
 
@@ -37,7 +39,7 @@ class DataSet:
     repairs: list[str]
 
     def keyword_span(self, segment: str) -> Span | None:
-        return _span(*(self.keywords.get(f"${end}{segment}", "") for end in ("BEGIN", "END")))
+        return _keyword_span(self.keywords, segment)
 
 
 def find_data_set(file: BinaryIO, number: int) -> tuple[DataSet, int]:
@@ -103,8 +105,25 @@ def _read_data_set(file: BinaryIO, origin: int) -> DataSet:
     if "".join(fields[4:]).strip(" 0\0") and (analysis is None or analysis.last > room):
         repairs.append("unusable ANALYSIS offsets; ignored")
     content = read_at(file, origin + text.first, min(text.length, room - text.first))
-    keywords = parse_keywords(content, repairs)
-    return DataSet(origin, room, text, _span(*fields[2:4]), content[:1], keywords, repairs)
+    of_text: list[str] = []
+    keywords = parse_keywords(content, of_text)
+    data = _span(*fields[2:4])
+    if _ends_in_data(content, text, data or _keyword_span(keywords, "DATA"), room):
+        of_text = ["TEXT end is off by one byte"]
+        text = Span(text.first, text.last - 1)
+        keywords = parse_keywords(content[:-1], of_text)
+    return DataSet(origin, room, text, data, content[:1], keywords, repairs + of_text)
+
+
+def _ends_in_data(content: bytes, text: Span, data: Span | None, room: int) -> bool:
+    """Tell whether TEXT's last byte is DATA's first, as in files from the Nolan lab's tools."""
+    if data is None or data.first != text.last or text.last >= room:
+        return False
+    delimiter = content[:1]
+    closed_before = content[:-1].rstrip(b" \0").endswith(delimiter)
+    could_be_text = content[-1:] in (delimiter, b" ", b"\0")
+    # Such writers overshoot DATA's end as well, which then lies outside the file or on its CRC.
+    return closed_before and (not could_be_text or room - data.last in (0, CRC_BYTES))
 
 
 def _add_supplemental_text(file: BinaryIO, data_set: DataSet) -> None:
@@ -130,6 +149,10 @@ def _supplemental_keywords(file: BinaryIO, data_set: DataSet, span: Span) -> dic
         return parse_keywords(read_at(file, start, span.length), [])
     except Refusal:
         return None
+
+
+def _keyword_span(keywords: dict[str, str], segment: str) -> Span | None:
+    return _span(keywords.get(f"$BEGIN{segment}", ""), keywords.get(f"$END{segment}", ""))
 
 
 def _span(first: str, last: str) -> Span | None:

@@ -1,5 +1,6 @@
 """The spillover matrix, to and from the value of a keyword."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -97,13 +98,18 @@ def _identity(
     return Spillover(tuple(found), np.eye(len(found))) if found else None
 
 
+def _as_in_r(name: str) -> str:
+    """R may respell FITC-A as FITC.A in a channel's name and leave the matrix as it was."""
+    return re.sub(r"\W", ".", name.casefold())
+
+
 def _match(key: str, entry: str, keywords: Mapping[str, str], names: Sequence[str]) -> str:
     if entry in names:
         return entry
     matches = [
         name
         for number, name in enumerate(names, 1)
-        if keywords.get(f"$P{number}N", name).casefold() == entry.casefold()
+        if _as_in_r(keywords.get(f"$P{number}N", name)) == _as_in_r(entry)
     ]
     if len(matches) > 1:
         raise Refusal(f"{key} names {entry!r:.40}, which could be {listing(matches)}", _CURE)

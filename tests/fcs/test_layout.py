@@ -150,3 +150,37 @@ def test_file_that_shrinks_after_opening_is_refused(load, tmp_path, content):
 def test_import_leaves_pandas_alone():
     code = "import sys, cytoscale.fcs; assert 'pandas' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("end", [-23, -24, -30])
+def test_data_that_ends_no_later_than_it_starts_is_read_by_tot(load, end):
+    fcs = load(build(header_shift=(0, end), text_shift=(0, end)))
+    assert fcs.read(0, 9).tolist() == EVENTS.tolist()
+    assert fcs.repairs == ("DATA has no usable end; read $TOT events from its start",)
+
+
+@pytest.mark.parametrize("end", [0, EVENTS.nbytes])
+def test_data_whose_end_was_left_at_zero_or_given_as_a_length(load, end):
+    fcs = load(build(keywords={"$ENDDATA": end}, header_offsets=(0, 0)))
+    assert fcs.read(0, 9).tolist() == EVENTS.tolist()
+
+
+def test_a_useless_end_hides_neither_truncation_nor_a_missing_tot(load):
+    useless = {"header_shift": (0, -23), "text_shift": (0, -23)}
+    with pytest.raises(InputError, match="truncated"):
+        load(build(**useless)[:-1])
+    with pytest.raises(InputError, match=r"\$TOT is missing"):
+        load(build(keywords={"$TOT": None}, **useless))
+
+
+@pytest.mark.parametrize("first_byte", [b"/", b" ", b"\0", b"B"])
+@pytest.mark.parametrize("padding", [b"", b"    "])
+@pytest.mark.parametrize("in_header", [None, (0, 0)])
+def test_text_and_data_that_both_end_a_byte_late(load, first_byte, padding, in_header):
+    data = first_byte + EVENTS.tobytes()[1:]
+    late = {"header_shift": (0, 1), "text_shift": (0, 1)}
+    content = build(data, {"LAST": "kept"}, tail=padding, header_offsets=in_header, **late)
+    fcs = load(content[:18] + b"%8d" % (int(content[18:26]) + 1) + content[26:])
+    assert fcs.read(0, 9).tobytes() == data
+    assert list(fcs.keywords.items())[-1] == ("LAST", "kept")
+    assert "TEXT end is off by one byte" in fcs.repairs

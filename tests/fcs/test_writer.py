@@ -13,9 +13,10 @@ from tests.fcs.builder import EVENTS, build, integers
 
 CHANNELS = [Channel("FL1", "CD3", 1024), Channel("FL2", "", 1024)]
 MATRIX = "2,FL1,FL2,1.0,0.1,0.2,1.0"
-TEXTS = st.one_of(st.text("/$ \n\\aé", max_size=6), st.text(max_size=12)).map(
-    lambda text: text.replace("\0", "").strip()
+TEXTS = st.one_of(st.text("/|$ \n\\aé", max_size=6), st.text(max_size=12)).map(
+    lambda text: text.replace("\0", "").replace("\f", "").strip()
 )
+NOTES = TEXTS.filter(lambda text: text.count("/") + text.count("\\") < 2)  # no paths
 
 
 @pytest.fixture
@@ -31,7 +32,7 @@ def export(load, tmp_path):
     return export
 
 
-@given(st.data(), st.lists(TEXTS.filter(bool), min_size=1, max_size=4, unique=True), TEXTS)
+@given(st.data(), st.lists(TEXTS.filter(bool), min_size=1, max_size=4, unique=True), NOTES)
 def test_round_trip_keeps_every_bit_and_all_text(tmp_path_factory, data, names, note):
     shape = (data.draw(st.integers(0, 9)), len(names))
     events = data.draw(arrays(np.float32, shape, elements=st.floats(width=32)))
@@ -86,9 +87,8 @@ def test_keywords_keep_their_spelling(export):
 
 
 def test_keywords_that_would_trip_other_readers_are_mended(export):
-    odd = {"$TIMESTEP": "x", "A/B": "1", "flowCore_$P1Rmax": 8, "transformation": "custom"}
+    odd = {"$TIMESTEP": "x", "flowCore_$P1Rmax": 8, "transformation": "custom"}
     keywords = export(build(keywords=odd, delimiter=b"|")).keywords
-    assert keywords["A_B"] == "1"
     assert not {key.upper() for key in odd} & keywords.keys()
 
 
@@ -115,15 +115,42 @@ def test_labels_follow_the_original_channels(export):
     assert "$P3V" not in fcs.keywords
 
 
-def test_offsets_hold_where_they_gain_a_digit(tmp_path):
-    starts, padded = [], 0
-    for length in range(350, 520):
-        write_fcs(tmp_path / "out.fcs", [], 0, CHANNELS, {"NOTE": "x" * length})
-        keywords = open_fcs(tmp_path / "out.fcs").keywords
-        starts.append(int(keywords["$BEGINDATA"]))
-        padded += "CYTOSCALE_PADDING" in keywords
-    assert padded, "FlowIO no longer needs the padding"
-    assert starts[0] < 990 < 1010 < starts[-1]
+@pytest.mark.parametrize("note", ["plain", "Live/Dead", "a|b", "|", "/ | ! ~", "|/!~\f."])
+def test_the_delimiter_is_in_no_keyword_or_value(tmp_path, note):
+    path = tmp_path / "out.fcs"
+    write_fcs(path, [EVENTS], 3, [Channel("FL1", note, 9), CHANNELS[1]], {f"K{note}": "1"})
+    content = path.read_bytes()
+    text = content[int(content[10:18]) : int(content[18:26]) + 1].decode()
+    _, *words, _ = text.split(text[0])
+
+    keywords = dict(zip(words[::2], words[1::2], strict=True))
+    assert all(words)
+    assert keywords == open_fcs(path).keywords
+    assert keywords["$P1S"] == flowio.FlowData(path).text["p1s"] == note.replace("\f", " ")
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        r"E:\Data\Smith\run 1",
+        "C:/Users/smith",
+        r"\\lab-nas\smith",
+        "/home/smith/run",
+        "//Users//smith//run",
+        "saved from ~/smith/run",
+        "smith/day 1/a.FCS",
+        "file:///Users/smith",
+    ],
+)
+def test_no_keyword_keeps_a_path(export, tmp_path, path):
+    inherited = dict.fromkeys(["$FIL", "FILENAME", "ORIGINALGUID", "$COM", "GTI$DATASET"], path)
+    export(build(keywords=inherited, delimiter=b"|"))
+    assert b"smith" not in (tmp_path / "out.fcs").read_bytes().lower()
+
+
+def test_slashes_alone_are_no_path(export):
+    kept = {"$DATE": "01/02/2024", "$P1F": "561//10 nm", "$COM": "CD3/CD19/CD14 / dump, 1:100"}
+    assert kept.items() <= export(build(keywords=kept, delimiter=b"|")).keywords.items()
 
 
 @pytest.mark.parametrize(
