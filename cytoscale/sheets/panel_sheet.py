@@ -1,14 +1,16 @@
 """The user's panel and alias tables, checked cell by cell."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pandas as pd
 
 from cytoscale.errors import InputError, raise_problems
+from cytoscale.fcs import Channel
 from cytoscale.sheets import cells, names
 from cytoscale.sheets.layout import ROLES
-from cytoscale.sheets.tables import Table, formula_errors, read_table, title
+from cytoscale.sheets.tables import IsReal, Table, formula_errors, read_table, title
 from cytoscale.sheets.transforms import LOGICLE_DEFAULTS
 from cytoscale.wording import listing, suggestion
 
@@ -16,6 +18,7 @@ PANEL_HEADERS = {
     "channel": ("channels", "channelname", "detector", "fcscolname", "pnn"),
     "marker": ("markers", "markername", "antigen", "target", "pns"),
 }
+ALIAS_HEADERS = {"alias": ("aliases",), "marker": ("antigen",)}
 LOGICLE = ("logicle_t", *LOGICLE_DEFAULTS)
 CLASSES = ("type", "state", "none")  # as in CATALYST
 NUMBERS = ("cofactor", *LOGICLE)
@@ -96,9 +99,17 @@ def _faults(entry: Entry) -> list[str]:
     return faults
 
 
-def read_panel(panel: Table) -> tuple[list[Entry], list[str]]:
+def naming(channels: Iterable[Channel]) -> IsReal:
+    """Return a test of whether a cell names one of these channels, or its antigen."""
+    texts = {text for channel in channels for text in (channel.name, channel.label)}
+    known = {names.folded(name) for text in texts for name in (text, names.antigen(text))} - {""}
+    # Folding drops the # of a row that was commented out.
+    return lambda cell: cell in texts or (cell[0] != "#" and names.folded(cell) in known)
+
+
+def read_panel(panel: Table, is_real: IsReal = naming([])) -> tuple[list[Entry], list[str]]:  # noqa: B008
     """Return the panel's rows and their problems, to be reported with those of matching them."""
-    table = read_table(panel, "panel", PANEL_HEADERS)
+    table = read_table(panel, "panel", PANEL_HEADERS, is_real)
     if table.empty:
         raise InputError(f"There are no rows in {title(panel, 'panel')}. List the markers in it.")
     problems = _rename_settings(table)
@@ -119,9 +130,9 @@ def read_panel(panel: Table) -> tuple[list[Entry], list[str]]:
     return [entry for entry in entries if entry.channel or entry.marker], problems
 
 
-def read_aliases(aliases: Table) -> dict[str, str]:
+def read_aliases(aliases: Table, is_real: IsReal = naming([])) -> dict[str, str]:  # noqa: B008
     """Map each folded alias, and each marker that they stand for, to that marker's name."""
-    table = read_table(aliases, "alias table", {"alias": ("aliases",), "marker": ("antigen",)})
+    table = read_table(aliases, "alias table", ALIAS_HEADERS, is_real)
     summary = f"Cannot use {title(aliases, 'alias table')}:"
     raise_problems(
         summary, [f"It needs a column {n!r}." for n in ("alias", "marker") if n not in table]

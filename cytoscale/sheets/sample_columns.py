@@ -1,14 +1,11 @@
 """Tidying and checking the columns that describe a sheet's samples."""
 
 import re
-from collections import defaultdict
 
 from cytoscale.sheets import cells
 from cytoscale.sheets.sheet import Sheet
+from cytoscale.sheets.spellings import respell
 from cytoscale.wording import listing
-
-# AA, Aa and aa are three genotypes, not three spellings.
-_GENOTYPE = re.compile(r"((\w)/?\2)+")
 
 
 def tidy_column(sheet: Sheet, column: str) -> list[str]:
@@ -17,27 +14,11 @@ def tidy_column(sheet: Sheet, column: str) -> list[str]:
     if errors := set(filter(cells.is_error, values)):
         sheet.notes.append(f"In {column}, {listing(sorted(errors))} is read as a blank.")
         values = ["" if value in errors else value for value in values]
-    distinct = sorted(set(values) - {""})
-    if all(map(cells.is_number, bare := list(map(cells.bare, distinct)))):
-        numbers = dict(zip(distinct, cells.plain_numbers(bare), strict=True))
-        if unclear := [value for value, number in numbers.items() if number is None]:
-            sheet.notes.append(f"{column} is kept as text: {cells.not_a_number(unclear[0])}")
-            return values
-        return [numbers.get(value) or "" for value in values]
-    spellings = defaultdict(list)
-    for value in values:
-        spellings[cells.bare(value).casefold()].append(value)
-    chosen: dict[str, str] = {}
-    for folded, group in spellings.items():
-        if len(set(group)) > 1 and (column == "batch" or not _GENOTYPE.fullmatch(folded)):
-            usual = cells.commonest(group)
-            chosen |= dict.fromkeys(group, usual)
-            others = listing(map(repr, sorted(set(group) - {usual})))
-            sheet.notes.append(f"In {column}, {others} is read as {usual!r}.")
-        # Such a mark may be a doubt or a footnote, which only the user can judge.
-        if (plain := folded.rstrip("?* ")) != folded and plain and plain in spellings:
-            sheet.notes.append(f"In {column}, {min(group)!r} is a value of its own. Check it.")
-    return [chosen.get(value, value) for value in values]
+    respelt = respell(column, values)
+    sheet.notes += respelt.notes
+    for value, problem in respelt.problems.items():
+        sheet.problems.append((sheet.samples.index[values.index(value)], problem))
+    return respelt.values
 
 
 def check_cells(sheet: Sheet) -> None:

@@ -5,7 +5,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
 from contextlib import suppress
-from pathlib import Path
 
 import pandas as pd
 
@@ -16,16 +15,6 @@ from cytoscale.sheets.h5ad import h5ad_samples, is_h5ad
 from cytoscale.sheets.sheet import Sheet, locate
 from cytoscale.sheets.sources import DATA_SUFFIXES
 from cytoscale.wording import suggestion
-
-
-def data_files(folder: Location) -> list[Location]:
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in DATA_SUFFIXES
-        and "/." not in f"/{relative(path, folder)}"
-        and not (isinstance(path, Path) and path.is_dir())
-    )
 
 
 def _near_file(path: Location, folder: Location) -> str:
@@ -100,7 +89,9 @@ def default_names(paths: list[Location], data_sets: Iterable[str]) -> list[str]:
         uses = Counter(path for path, _ in group)
         for path, data_set in group:
             parts = [*folders[path][shared:], stem]
-            parts += [path.suffix[1:]] * (suffixes[path.parent] > 1)
-            parts += [data_set or "1"] * (uses[path] > 1)
+            if suffixes[path.parent] > 1:
+                parts.append(path.suffix[1:])
+            if uses[path] > 1:
+                parts.append(data_set or "1")
             names[path, data_set] = "_".join(parts)
     return [names[key] for key in keys]

@@ -1,20 +1,23 @@
 """The list of a study's samples, from a sheet, a folder or one file."""
 
+import re
 from collections.abc import Container
 from pathlib import Path
 
 import pandas as pd
 
 from cytoscale.errors import InputError
-from cytoscale.locations import Location, absolute, location
+from cytoscale.locations import Location, absolute, location, stamp_of
 from cytoscale.sheets import cells
+from cytoscale.sheets.folders import data_files
 from cytoscale.sheets.sample_columns import check_cells, tidy_column
-from cytoscale.sheets.sample_files import data_files, default_names, find_files, unfold_anndata
-from cytoscale.sheets.sheet import Sheet
+from cytoscale.sheets.sample_files import default_names, find_files, unfold_anndata
+from cytoscale.sheets.sheet import Sheet, locate
 from cytoscale.sheets.tables import TABLE_SUFFIXES, Table, formula_errors, read_table, title
 from cytoscale.wording import suggestion
 
 FILE_HEADERS = {"file": ("filename", "files", "fcsfile", "fcsfilename", "filepath", "path", "fcs")}
+_SAMPLE_ID = re.compile(r"sample[ _.-]?id")
 
 
 def _check_repeats(sheet: Sheet, data_sets: list[str]) -> None:
@@ -35,25 +38,49 @@ def _check_repeats(sheet: Sheet, data_sets: list[str]) -> None:
             sheet.problems.append((row, f"sample {name!r} is already used by {where}. {cure}"))
 
 
-def _listed(input: Table) -> Sheet:
+def _typed(table: Table, folder: Location, remembered: Container[str]) -> Sheet:
+    def is_data_file(cell: str) -> bool:
+        try:
+            path = locate(cell, folder)
+            exists = str(path) in remembered or bool(stamp_of(path))
+        except InputError:  # a remark that no path can hold, such as a web address
+            return False
+        return exists and path.suffix.lower() not in TABLE_SUFFIXES
+
+    typed = read_table(table, "sample sheet", FILE_HEADERS, is_data_file)
+    return Sheet(typed, folder, title(table, "sample sheet"), has_rows=True)
+
+
+def _listed(input: Table, remembered: Container[str]) -> Sheet:
     """Return the input's cells as they were typed."""
     if isinstance(input, pd.DataFrame):
-        typed = read_table(input, "sample sheet", FILE_HEADERS)
-        return Sheet(typed, Path.cwd(), title(input, "sample sheet"), has_rows=True)
+        return _typed(input, Path.cwd(), remembered)
     path = absolute(input)
     if not path.exists():
         near = suggestion(path.name, (other.name for other in path.parent.glob("*")))
         raise InputError(f"There is no sheet, folder or file at {path}.{near}")
     if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES:
-        typed = read_table(path, "sample sheet", FILE_HEADERS)
-        return Sheet(typed, path.parent, title(input, "sample sheet"), has_rows=True)
-    files, folder = (data_files(path), path) if path.is_dir() else ([path], path.parent)
+        return _typed(path, path.parent, remembered)
+    folder = path if path.is_dir() else path.parent
+    files, notes = data_files(path) if path == folder else ([path], [])
     if not files:
-        raise InputError(
-            f"{path} holds no .fcs, .lmd or .h5ad file. List files with other suffixes in a sheet."
-        )
+        cure = "List files with other suffixes in a sheet."
+        raise InputError(" ".join([f"{path} holds no .fcs, .lmd or .h5ad file.", *notes, cure]))
     typed = pd.DataFrame({"file": map(str, files)}, index=range(1, len(files) + 1), dtype=object)
-    return Sheet(typed, folder, str(input), has_rows=False)
+    return Sheet(typed, folder, str(input), has_rows=False, notes=notes)
+
+
+def _name_by_sample_id(sheet: Sheet) -> None:
+    """Let a column such as CATALYST's sample_id name the samples, if it tells them apart."""
+    samples = sheet.samples
+    header = next(filter(_SAMPLE_ID.fullmatch, samples.columns), None)
+    if "sample" in samples or not header:
+        return
+    ids = samples[header].map(cells.tidy).map(cells.unless_missing)
+    if ids[ids != ""].is_unique:
+        samples["sample"] = ids
+    else:
+        sheet.notes.append(f"{header} has repeats, so the samples are named after their files.")
 
 
 def read_sheet(input: Table, remembered: Container[str] = ()) -> Sheet:
@@ -62,9 +89,10 @@ def read_sheet(input: Table, remembered: Container[str] = ()) -> Sheet:
     Columns are `file` (absolute), `sample` (unique), then the sheet's. Every cell is text, "" if
     blank, but for the boolean `control`, which is always there. `remembered` paths need not exist.
     """
-    sheet = _listed(input)
+    sheet = _listed(input, remembered)
     if sheet.samples.empty:
         raise InputError(f"There are no samples in {sheet.title}. Add a row for each file.")
+    _name_by_sample_id(sheet)
     unfold_anndata(sheet)
     samples = sheet.samples
     sheet.problems += formula_errors(samples, ("sample", "compensation", "data_set"))

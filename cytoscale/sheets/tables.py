@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -16,9 +17,12 @@ from cytoscale.locations import Location, location, replacing
 from cytoscale.sheets import cells
 from cytoscale.wording import listing
 
+log = logging.getLogger(__name__)
+
 Table: TypeAlias = str | Location | pd.DataFrame
 Grid = list[list[str]]
 Rows = dict[int, list[str]]  # by the row number that a spreadsheet shows
+IsReal = Callable[[str], bool]  # whether a cell names something that exists, such as a file
 
 MAX_TABLE_BYTES = 16 * 2**20
 WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
@@ -113,46 +117,76 @@ def _filled(row: Sequence[str]) -> int:
     return sum(map(bool, row))
 
 
-def _without_notes(rows: Rows) -> Rows:
-    """Drop comment lines, and remarks or totals below the last record."""
+def _remarks(rows: Rows, is_real: IsReal) -> list[int]:
+    """Return the comment lines, and the remarks or totals below the last record."""
     header, *numbers = rows
-    kept = {header: rows[header]}
+    remarks = []
     at_foot = True
     for number in reversed(numbers):
         row = rows[number]
         first = next(filter(None, row))
         lone = _filled(row) == 1 < _filled(rows[header])
         set_apart = any(above not in rows for above in range(max(header, number - 3), number))
-        remark = _PROSE.match(first) and (lone or set_apart or first.lower() == "total")
-        is_note = (first[0] == "#" and (lone or first[:2] == "# ")) or (at_foot and remark)
-        if not is_note or cells.is_error(first) or any(map(_DATA_FILE.search, row)):
-            kept[number] = row
+        if cells.is_error(first) or any(map(_DATA_FILE.search, row)):
+            is_remark = False
+        elif first.startswith("# ") or (lone and first.startswith("#")):
+            is_remark = not is_real(first)
+        elif at_foot and _PROSE.match(first) and (lone or set_apart or first.lower() == "total"):
+            is_remark = not any(map(is_real, filter(None, row)))
+        else:
+            is_remark = False
+        if is_remark:
+            remarks.append(number)
+        else:
             at_foot = False
-    return dict(sorted(kept.items()))
+    return remarks[::-1]
+
+
+def _from_header(rows: Rows, header: int, is_real: IsReal, name: str) -> Rows:
+    """Drop titles and remarks, but never a row that names something real."""
+    raise_problems(
+        f"The header of {name} is in row {header}. Move it above these rows, or delete them:",
+        [
+            f"Row {number} names {real[0]!r}."
+            for number, row in rows.items()
+            if number < header and (real := list(filter(is_real, filter(None, row))))
+        ],
+    )
+    rows = {number: row for number, row in rows.items() if number >= header}
+    remarks = {number: next(filter(None, rows[number])) for number in _remarks(rows, is_real)}
+    if remarks:
+        shown = (f"row {number} ({first[:40]!r})" for number, first in remarks.items())
+        log.warning("Skipped as remarks in %s: %s.", name, listing(shown))
+    return {number: row for number, row in rows.items() if number not in remarks}
 
 
 def read_rows(
-    table: Table, kind: str, find_header: Callable[[Rows], int | None], need: str
+    table: Table,
+    kind: str,
+    find_header: Callable[[Rows], int | None],
+    need: str,
+    is_real: IsReal = lambda cell: False,
 ) -> Rows:
     """Return the header and the records below it. `need` says what `find_header` looks for."""
-    found: list[tuple[str, Rows]] = []
+    found: list[tuple[str, Rows, int]] = []
     grids = _grids(table, kind)
     for worksheet, grid in grids:
         rows = {number: row for number, row in enumerate(grid, 1) if any(row)}
         if (start := find_header(rows)) is not None:
-            found.append((worksheet, {n: row for n, row in rows.items() if n >= start}))
+            found.append((worksheet, rows, start))
     if not found:
         tops = [next(filter(any, grid), []) for _, grid in grids]
         top = [cell[:40] for cell in max(tops, key=_filled, default=[]) if cell]
         seen = f"It starts with: {listing(top)}." if top else "It is empty."
         raise InputError(f"Expected {need} in {title(table, kind)}. {seen}")
-    if len(worksheets := [name for name, _ in found if name]) > 1:
+    if len(worksheets := [name for name, *_ in found if name]) > 1:
         raise InputError(
             f"Several worksheets of {table} could be the {kind}: {listing(worksheets)}. "
             "Hide the others, or save the right one by itself."
         )
-    widest = max((rows for _, rows in found), key=lambda rows: _filled(rows[min(rows)]))
-    return _without_notes(widest)
+    widths = [_filled(rows[start]) for _, rows, start in found]
+    _, rows, start = found[widths.index(max(widths))]
+    return _from_header(rows, start, is_real, title(table, kind))
 
 
 def _headers(row: Sequence[str], keys: Mapping[str, Sequence[str]]) -> list[str]:
@@ -164,7 +198,9 @@ def _headers(row: Sequence[str], keys: Mapping[str, Sequence[str]]) -> list[str]
     return headers
 
 
-def read_table(table: Table, kind: str, keys: Mapping[str, Sequence[str]]) -> pd.DataFrame:
+def read_table(
+    table: Table, kind: str, keys: Mapping[str, Sequence[str]], is_real: IsReal
+) -> pd.DataFrame:
     """Return text cells under lower-case headers, indexed by row number.
 
     `keys` maps the columns that mark the header row to the other names they go by.
@@ -179,7 +215,8 @@ def read_table(table: Table, kind: str, keys: Mapping[str, Sequence[str]]) -> pd
         # A preamble may hold a line such as "File, study.xlsx", which is narrower.
         return max(widths, key=widths.__getitem__, default=None)
 
-    rows = read_rows(table, kind, find_header, f"a column named {' or '.join(map(repr, keys))}")
+    need = f"a column named {' or '.join(map(repr, keys))}"
+    rows = read_rows(table, kind, find_header, need, is_real)
     top = rows.pop(min(rows))
     headers = _headers(top, keys)
     records = {number: row for number, row in rows.items() if row != top}
@@ -196,11 +233,13 @@ def read_table(table: Table, kind: str, keys: Mapping[str, Sequence[str]]) -> pd
         elif any(cell.count("\n") and _swallows_row(cell, len(headers)) for cell in row):
             problems.append(f"Row {number} opens a quotation mark and runs on. Close or remove it.")
     raise_problems(f"Cannot read {title(table, kind)}:", problems)
-    columns = {
-        header: [row[place] if place < len(row) else "" for row in records.values()]
-        for place, header in enumerate(headers)
-        if header
-    }
+    columns = {}
+    for place, header in enumerate(headers):
+        column = [row[place] if place < len(row) else "" for row in records.values()]
+        if header:
+            columns[header] = column
+        elif any(column) and not (place == 0 and all(map(str.isdecimal, column))):  # row numbers
+            log.warning("Skipped column %d of %s: it has no header.", place + 1, title(table, kind))
     return pd.DataFrame(columns, index=list(records), dtype=object)
 
 

@@ -7,11 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cytoscale.errors import InputError
+from cytoscale.fcs import Channel
 from cytoscale.sheets import cells, tables, write_table
+from cytoscale.sheets.panel_sheet import naming, read_aliases, read_panel
 
 
 def read(source):
-    return tables.read_table(source, "sheet", {"file": ("filename",)})
+    return tables.read_table(source, "sheet", {"file": ("filename",)}, lambda cell: False)
 
 
 @pytest.mark.parametrize(
@@ -133,3 +135,14 @@ def test_written_tables_read_back(tmp_path_factory, values):
     path = tmp_path_factory.mktemp("table") / "out.csv"
     write_table(pd.DataFrame({"file": "a.fcs", "value": values}), path)
     assert list(read(path)["value"]) == values
+
+
+def test_panel_and_alias_rows_that_name_a_channel_are_no_remarks(table):
+    is_real = naming([Channel("V1-A", "Live Dead Fixable Aqua", 1), Channel("B1-A", "CD3 FITC", 1)])
+    text = "marker,cofactor\nCD4,5\nLive Dead Fixable Aqua\n# CD3\nChecked by the core in May\n"
+    entries, _ = read_panel(table(text), is_real)
+    assert [entry.marker for entry in entries] == ["CD4", "Live Dead Fixable Aqua"]
+    aliases = table("alias,marker\nCD197,CCR7\n\nLive Dead Fixable Aqua,LD\n")
+    assert read_aliases(aliases, is_real)["livedeadfixableaqua"] == "LD"
+    with pytest.raises(InputError, match="Row 1 names 'CD3'"):
+        read_panel(table("CD3,5\nmarker,cofactor\nCD4,5\n"), is_real)

@@ -1,0 +1,55 @@
+"""The days that a column's cells stand for, however they are spelled."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import date, datetime, timedelta
+
+_CLEAR = ("%Y %m %d", "%Y %b %d", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y")
+_DAY_FIRST = ("%d %m %Y", "%d %m %y")
+_MONTH_FIRST = ("%m %d %Y", "%m %d %y")
+_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)([a-z]*day)?\b"
+_MIDNIGHT = r"[ t](0?0:00(:00(\.0+)?)?z?|12:00(:00)? am)$"
+_SPREADSHEET_EPOCH = date(1899, 12, 30)
+_SERIAL = re.compile(r"[345]\d{4}")  # a day from 1982 to 2064 whose cell has lost its format
+
+
+def possible_days(cells: Iterable[str]) -> list[dict[str, date]]:
+    """Return the day of each cell that is a date, once for each order that the column allows.
+
+    03/04/2024 has the day first beside 25/03/2024, and may have either first beside 2024-04-03.
+    """
+    words = {cell: _words(cell) for cell in cells if re.search(r"\d\d", cell)}
+    clear = _days(words, _CLEAR)
+    clear |= {cell: _from_serial(cell) for cell in words if _SERIAL.fullmatch(cell)}
+    numeric = {cell: text for cell, text in words.items() if cell not in clear}
+    day_first = _days(numeric, _DAY_FIRST)
+    # No country puts the month first and writes dots.
+    month_first = _days({c: text for c, text in numeric.items() if "." not in c}, _MONTH_FIRST)
+    clear |= {cell: day_first.pop(cell) for cell in list(day_first) if "." in cell}
+    either = day_first | month_first
+    orders = [order for order in (day_first, month_first) if len(order) == len(either)]
+    return [clear | either | order for order in orders or (day_first, month_first)]
+
+
+def _words(cell: str) -> str:
+    """Return a date's parts with single spaces between, as in "25 mar 2024"."""
+    text = re.sub(rf"{_WEEKDAY}|{_MIDNIGHT}|(?<=\d)(st|nd|rd|th)\b", "", cell.lower())
+    text = re.sub(r"^((?:19|20)\d\d)(\d\d)(\d\d)$", r"\1 \2 \3", text)
+    text = re.sub(rf"({_MONTHS})[a-z]*", r" \1 ", text)
+    return " ".join(re.sub(r"[-/.,_年月日]", " ", text).split())
+
+
+def _days(words: dict[str, str], formats: tuple[str, ...]) -> dict[str, date]:
+    days = {}
+    for cell, text in words.items():
+        for form in formats if text.count(" ") == 2 else ():
+            with suppress(ValueError):
+                days[cell] = datetime.strptime(text, form).date()
+                break
+    return days
+
+
+def _from_serial(cell: str) -> date:
+    return _SPREADSHEET_EPOCH + timedelta(int(cell))
