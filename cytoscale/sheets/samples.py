@@ -1,7 +1,7 @@
 """The list of a study's samples, from a sheet, a folder or one file."""
 
 import re
-from collections.abc import Container
+from collections.abc import Collection, Container
 from pathlib import Path
 
 import pandas as pd
@@ -51,23 +51,28 @@ def _typed(table: Table, folder: Location, remembered: Container[str]) -> Sheet:
     return Sheet(typed, folder, title(table, "sample sheet"), has_rows=True)
 
 
-def _listed(input: Table, remembered: Container[str]) -> Sheet:
+def _listed(input: Table, remembered: Container[str], gone: Collection[str]) -> Sheet:
     """Return the input's cells as they were typed."""
     if isinstance(input, pd.DataFrame):
         return _typed(input, Path.cwd(), remembered)
     path = absolute(input)
-    if not path.exists():
-        near = suggestion(path.name, (other.name for other in path.parent.glob("*")))
-        raise InputError(f"There is no sheet, folder or file at {path}.{near}")
     if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES:
         return _typed(path, path.parent, remembered)
-    folder = path if path.is_dir() else path.parent
-    files, notes = data_files(path) if path == folder else ([path], [])
-    if not files:
+    if path.is_file() or str(path) in remembered:
+        return _unlisted([path], path.parent, str(input), [])
+    if not (path.is_dir() or gone):
+        near = suggestion(path.name, (other.name for other in path.parent.glob("*")))
+        raise InputError(f"There is no sheet, folder or file at {path}.{near}")
+    found, notes = data_files(path)
+    if not (files := sorted({*found, *map(location, gone)})):
         cure = "List files with other suffixes in a sheet."
         raise InputError(" ".join([f"{path} holds no .fcs, .lmd or .h5ad file.", *notes, cure]))
+    return _unlisted(files, path, str(input), notes)
+
+
+def _unlisted(files: list[Location], folder: Location, name: str, notes: list[str]) -> Sheet:
     typed = pd.DataFrame({"file": map(str, files)}, index=range(1, len(files) + 1), dtype=object)
-    return Sheet(typed, folder, str(input), has_rows=False, notes=notes)
+    return Sheet(typed, folder, name, has_rows=False, notes=notes)
 
 
 def _name_by_sample_id(sheet: Sheet) -> None:
@@ -83,13 +88,14 @@ def _name_by_sample_id(sheet: Sheet) -> None:
         sheet.notes.append(f"{header} has repeats, so the samples are named after their files.")
 
 
-def read_sheet(input: Table, remembered: Container[str] = ()) -> Sheet:
+def read_sheet(input: Table, remembered: Container[str] = (), gone: Collection[str] = ()) -> Sheet:
     """Read the samples and collect their problems; raise only if there is no list of samples.
 
     Columns are `file` (absolute), `sample` (unique), then the sheet's. Every cell is text, "" if
     blank, but for the boolean `control`, which is always there. `remembered` paths need not exist.
+    `gone` are those of them that have left a folder, which is read as if they were still in it.
     """
-    sheet = _listed(input, remembered)
+    sheet = _listed(input, remembered, gone)
     if sheet.samples.empty:
         raise InputError(f"There are no samples in {sheet.title}. Add a row for each file.")
     _name_by_sample_id(sheet)

@@ -247,3 +247,11 @@ def test_a_catalyst_sheet_names_its_samples(fcs, table):
     sheet = read_sheet(table("file_name,sample_id\na.fcs,Ref1\nb.fcs,Ref1\n"))
     assert list(sheet.samples["sample"]) == ["a", "b"]
     assert sheet.notes == ["sample_id has repeats, so the samples are named after their files."]
+
+
+def test_files_that_have_left_a_folder_can_still_be_listed(fcs, tmp_path):
+    here, gone = str(fcs("in/b.fcs")), [str(tmp_path / "in/a.fcs")]
+    assert list(read_sheet(tmp_path / "in", gone, gone).samples["file"]) == [*gone, here]
+    (tmp_path / "in").rename(tmp_path / "elsewhere")
+    assert list(read_sheet(tmp_path / "in", gone, gone).samples["file"]) == gone
+    assert list(read_sheet(gone[0], gone).samples["file"]) == gone
