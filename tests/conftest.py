@@ -1,5 +1,6 @@
 import os
 import shutil
+import socket
 import uuid
 from pathlib import Path
 
@@ -12,6 +13,21 @@ from tests.s3 import BUCKET, S3Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_cloud():
+    """Keep every test, and the processes that it starts, from real credentials and services.
+
+    S3 and the metadata service are both at a port that is held here and answers nothing.
+    """
+    with socket.socket() as held, pytest.MonkeyPatch.context() as patch:
+        held.bind(("127.0.0.1", 0))
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name in ("AWS_ENDPOINT_URL", "AWS_METADATA_ENDPOINT"):
+            patch.setenv(name, f"http://127.0.0.1:{held.getsockname()[1]}")
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -60,8 +76,6 @@ def s3_server(tmp_path_factory):
 @pytest.fixture
 def bucket(s3_server, monkeypatch):
     """The URL of an empty folder on a real S3 server, with its credentials in the environment."""
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
     for name, value in s3_server.environment.items():
         monkeypatch.setenv(name, value)
     return f"s3://{BUCKET}/{uuid.uuid4().hex}"

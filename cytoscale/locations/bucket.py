@@ -11,63 +11,41 @@ from typing import Any
 
 from cytoscale.errors import InputError, StoreError
 
-# With none of these, obstore would ask the cloud's metadata address, and elsewhere hang.
-CREDENTIAL_SOURCES = (
-    "AWS_ACCESS_KEY_ID",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-    "AWS_METADATA_ENDPOINT",
+# Each way to sign, in the order in which obstore tries them. With none that is whole, it would
+# ask the cloud's metadata address, and elsewhere hang.
+CREDENTIAL_SETS = (
+    ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"),
+    ("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"),
+    ("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",),
+    ("AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
+    ("AWS_METADATA_ENDPOINT",),
 )
 ENDPOINTS = ("AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
 ADDRESS = r"https?://([\w.-]+|\[[\w:]+\])(:\d{1,5})?(/[\w./~%-]*)?"
 RETRIES = {"max_retries": 10, "backoff": {"max_backoff": timedelta(seconds=3)}}
+SILENT_SECONDS = 30.0  # after which a transfer counts as stalled
+SLOWEST_UPLOAD = 20_000  # bytes a second: what each of six threads gets of 1 Mbit/s
+NO_LIMIT = timedelta(days=365)  # obstore's limit on a whole request cannot be turned off
+INSTALL = "needs obstore 0.10 or later. Install it with: pip install --upgrade obstore"
 
-
-def bucket(name: str) -> Any:
-    """Return the obstore store of a bucket."""
-    settings = tuple(sorted(item for item in os.environ.items() if item[0].startswith("AWS_")))
-    return _bucket(name, settings)
-
-
-@lru_cache(maxsize=16)
-def _bucket(name: str, settings: tuple[tuple[str, str], ...]) -> Any:
-    try:
-        from obstore.store import S3Store
-    except ImportError:
-        raise InputError(
-            f"s3://{name} needs obstore. Install it with: pip install obstore"
-        ) from None
-    _check_settings(name, dict(settings))
-    plain = any(key in ENDPOINTS and url.startswith("http:") for key, url in settings)
-    options: Any = {"retry_config": RETRIES, "client_options": {"allow_http": plain}}
-    return S3Store(name, **options)
-
-
-def _check_settings(name: str, given: dict[str, str]) -> None:
-    """Refuse what obstore would crash or hang on. No value is shown: any may be a secret."""
-    unsigned = given.get("AWS_SKIP_SIGNATURE", "").lower() in ("1", "true")
-    halved = bool(given.get("AWS_ACCESS_KEY_ID")) != bool(given.get("AWS_SECRET_ACCESS_KEY"))
-    if not unsigned and (halved or not any(map(given.get, CREDENTIAL_SOURCES))):
-        raise InputError(
-            f"There are no credentials for s3://{name}. Set AWS_ACCESS_KEY_ID and "
-            "AWS_SECRET_ACCESS_KEY, or AWS_SKIP_SIGNATURE=true for a public bucket."
-        )
-    for key, value in given.items():
-        in_header = re.search("KEY_ID|SESSION_TOKEN|REGION", key)
-        if re.search("[^!-~]" if in_header else "[\r\n]$", value):
-            raise InputError(
-                f"{key} holds a space, a line break or a character that is not ASCII. Set it again."
-            )
-        if key in ENDPOINTS and not re.fullmatch(ADDRESS, value, re.ASCII):
-            raise InputError(f"{key} must be like https://HOST:PORT. Correct it, or unset it.")
+# What servers say, in an error's text, of the causes that have a cure of their own.
+WRONG_REGION = (
+    "redirect without LOCATION|"
+    "<Code>(AuthorizationHeaderMalformed|IllegalLocationConstraintException|InvalidRegion)<"
+)
+STALE_TOKEN = "<Code>(ExpiredToken|ExpiredTokenException|InvalidToken|InvalidTokenId)<"
+WRONG_CLOCK = "<Code>RequestTimeTooSkewed<"
 
 
 @contextmanager
-def request(name: str, url: str) -> Iterator[Any]:
-    """Yield a bucket, and put its failures in our own words: a server's can quote credentials."""
+def request(name: str, url: str, sending: int = 0) -> Iterator[Any]:
+    """Yield a bucket, and put its failures in our own words: a server's can quote credentials.
+
+    `sending` is the most bytes that one request will carry.
+    """
+    settings = tuple(sorted(item for item in os.environ.items() if item[0].startswith("AWS_")))
     try:
-        yield bucket(name)
+        yield _bucket(name, settings, _patience(sending))
     except FileNotFoundError:
         raise FileNotFoundError(errno.ENOENT, "No such object or bucket", url) from None
     except ValueError:
@@ -80,22 +58,95 @@ def request(name: str, url: str) -> Iterator[Any]:
         raise _translated(error, name, url) from None
 
 
+def _patience(sending: int) -> timedelta:
+    """Return how long a server may be silent, which it is until an upload has all arrived."""
+    # Rounded up to a power of two, so that a few clients, and their connections, serve all sizes.
+    doublings = int(sending / SLOWEST_UPLOAD / SILENT_SECONDS).bit_length()
+    return timedelta(seconds=SILENT_SECONDS * 2**doublings)
+
+
+@lru_cache(maxsize=32)
+def _bucket(name: str, settings: tuple[tuple[str, str], ...], patience: timedelta) -> Any:
+    try:
+        from obstore.store import S3Store
+    except ImportError:
+        raise InputError(f"s3://{name} {INSTALL}") from None
+    _check_credentials(name, dict(settings))
+    _check_values(dict(settings))
+    plain = any(key in ENDPOINTS and url.startswith("http:") for key, url in settings)
+    client = {"allow_http": plain, "timeout": NO_LIMIT, "read_timeout": patience}
+    options: Any = {"retry_config": RETRIES, "client_options": client}
+    return S3Store(name, **options)
+
+
+def _check_credentials(name: str, given: dict[str, str]) -> None:
+    """Refuse unless the first set of credentials that is begun is whole."""
+    if given.get("AWS_SKIP_SIGNATURE", "").lower() in ("1", "true"):
+        return
+    # Other programs read a role's name too, so by itself it begins nothing.
+    named = given.keys() - {"AWS_ROLE_ARN"}
+    begun = next((keys for keys in CREDENTIAL_SETS if named.intersection(keys)), None)
+    if begun is None:
+        raise InputError(
+            f"There are no credentials for s3://{name}. Set AWS_ACCESS_KEY_ID and "
+            "AWS_SECRET_ACCESS_KEY, or AWS_SKIP_SIGNATURE=true for a public bucket."
+        )
+    if missing := [key for key in begun if not given.get(key)]:
+        raise InputError(
+            f"There are no credentials for s3://{name}, as {missing[0]} has no value. "
+            f"Set {' and '.join(begun)}. To sign in another way, unset what is set of these."
+        )
+
+
+def _check_values(given: dict[str, str]) -> None:
+    """Refuse what obstore would crash on. No value is shown: any may be a secret."""
+    for key, value in given.items():
+        in_header = re.search("KEY_ID|SESSION_TOKEN|REGION", key)
+        if re.search("[^!-~]" if in_header else "[\r\n]$", value):
+            raise InputError(
+                f"{key} holds a space, a line break or a character that is not ASCII. Set it again."
+            )
+        if key in ENDPOINTS and not re.fullmatch(ADDRESS, value, re.ASCII):
+            raise InputError(f"{key} must be like https://HOST:PORT. Correct it, or unset it.")
+
+
+class RefusedError(StoreError):
+    """The server refused a request, and gave no reason that has a cure of its own."""
+
+
 def _translated(error: Exception, name: str, url: str) -> Exception:
-    if type(error).__name__ in ("AlreadyExistsError", "PreconditionError"):
+    kind, text = type(error).__name__, str(error)
+    if kind in ("AlreadyExistsError", "PreconditionError"):
         return FileExistsError(errno.EEXIST, "Changed by another process", url)
-    if type(error).__name__ == "InvalidPathError":
+    if kind == "InvalidPathError":
         return InputError(f"A key below {url} holds // or a control character. Rename it.")
-    status = re.search(r"status code: (\d{3})", str(error))
+    if kind == "UnknownConfigurationKeyError":
+        return InputError(f"s3://{name} {INSTALL}")
+    if re.search(WRONG_REGION, text):
+        region = re.search(r"<Region>([a-z]{2}(-[a-z]+)+-\d)</Region>", text)
+        cure = region[1] if region else "the bucket's region"
+        return StoreError(f"The bucket {name!r} is in another region. Set AWS_REGION to {cure}.")
+    if re.search(STALE_TOKEN, text):
+        return StoreError(
+            f"The session token for {url} has expired, or is not valid. Sign in again and set "
+            "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN anew, then run this "
+            "again. Finished work is kept."
+        )
+    if re.search(WRONG_CLOCK, text):
+        return StoreError(f"S3 refused {url}, as this machine's clock is wrong. Set the clock.")
+
+    status = re.search(r"status code: (\d{3})", text)
     code = status[1] if status else ""
     if code == "404":
         return StoreError(f"There is no bucket {name!r}. Check {url}, or create the bucket.")
-    if code in ("401", "403") or "Denied" in type(error).__name__:
-        return StoreError(
+    if code in ("401", "403") or "Denied" in kind:
+        return RefusedError(
             f"S3 refused access to {url}. Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and "
             "the bucket's permissions."
         )
-    cause = f"answered with status {code}" if code else "could not be reached"
-    return StoreError(
+    cause = f"answered with status {code}" if code else "could not be reached, or fell silent,"
+    failure = RefusedError if code == "400" else StoreError
+    return failure(
         f"S3 {cause} for {url}. Check the server, AWS_ENDPOINT_URL, AWS_REGION and the "
         "credentials, then run this again. Finished work is kept."
     )

@@ -1,6 +1,7 @@
 """An s3:// URL that answers to the part of `pathlib.Path` that cytoscale uses."""
 
 import io
+import math
 import posixpath
 import re
 import zlib
@@ -11,9 +12,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, NamedTuple
 
 from cytoscale.errors import InputError
-from cytoscale.locations.bucket import request
+from cytoscale.locations.bucket import RefusedError, request
 
 HEADER_BYTES = 1 << 16  # one request then covers most files' headers
+PART_BYTES = 16 << 20  # of an upload
+MOST_PARTS = 10_000  # S3's limit
 
 
 class Status(NamedTuple):
@@ -85,8 +88,14 @@ class S3Path:
     def stat(self) -> Status:
         if not self.key:
             raise FileNotFoundError(f"{self} is a bucket")
-        with self._request() as bucket:
-            return Status.of(bucket.head(self.key))
+        try:
+            with self._request() as bucket:
+                return Status.of(bucket.head(self.key))
+        except RefusedError:
+            # An answer to HEAD has no body, so only another request can learn the reason.
+            with self._request() as bucket:
+                bucket.get_range(self.key, start=0, end=1)
+            raise
 
     def is_file(self) -> bool:
         try:
@@ -138,12 +147,14 @@ class S3Path:
     def write_bytes(self, content: bytes, over: str | None = None) -> None:
         """Write the object. With `over`, only if it has that tag, or is absent for ""."""
         mode = "overwrite" if over is None else {"e_tag": over} if over else "create"
-        with self._request() as bucket:
+        with self._request(sending=len(content)) as bucket:
             bucket.put(self.key, content, mode=mode, use_multipart=False)
 
     def upload(self, file: Path) -> None:
-        with self._request() as bucket:
-            bucket.put(self.key, file, chunk_size=16 << 20, max_concurrency=4)
+        size = file.stat().st_size
+        part = max(PART_BYTES, math.ceil(size / MOST_PARTS))
+        with self._request(sending=min(size, part)) as bucket:
+            bucket.put(self.key, file, chunk_size=part, max_concurrency=4)
 
     def rename(self, target: "S3Path") -> None:
         with self._request() as bucket:
@@ -158,8 +169,8 @@ class S3Path:
     def _pure(self) -> PurePosixPath:
         return PurePosixPath(self.bucket, self.key)
 
-    def _request(self) -> AbstractContextManager[Any]:
-        return request(self.bucket, str(self))
+    def _request(self, sending: int = 0) -> AbstractContextManager[Any]:
+        return request(self.bucket, str(self), sending)
 
 
 class _Ranges(io.RawIOBase):

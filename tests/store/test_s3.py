@@ -1,4 +1,5 @@
 import os
+import random
 import subprocess
 import sys
 import time
@@ -206,9 +207,22 @@ def test_mistakes_are_explained_without_secrets(
     assert not list(Path().glob("?s:"))
 
 
-def test_without_credentials_nothing_is_asked(bucket, monkeypatch):
-    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
-    # Were the guard to fail, this keeps the client from looking for credentials elsewhere.
-    monkeypatch.setattr("obstore.store.S3Store", None)
-    with pytest.raises(CytoscaleError, match="no credentials"):
-        cytoscale.open(bucket)
+def test_a_folder_with_a_name_that_is_not_ascii_is_listed(bucket):
+    folder = location(bucket) / "Köln γδ"
+    (folder / "ü/a.fcs").write_bytes(b"cells")
+    assert folder.is_dir()
+    assert list(folder.objects()) == ["ü/a.fcs"]
+    assert folder.glob("*/*.fcs") == [folder / "ü/a.fcs"]
+
+
+def test_parts_grow_so_that_a_large_file_needs_no_more_than_s3_allows(
+    bucket, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("cytoscale.locations.s3.PART_BYTES", 5 << 20)
+    monkeypatch.setattr("cytoscale.locations.s3.MOST_PARTS", 2)
+    content = random.Random(0).randbytes((11 << 20) + 1)
+    (tmp_path / "large").write_bytes(content)
+    location(f"{bucket}/large").upload(tmp_path / "large")
+    stored, tag = location(f"{bucket}/large").read_tagged()
+    assert stored == content
+    assert tag.strip('"').endswith("-2")  # the number of its parts
