@@ -12,7 +12,8 @@ from pydantic import ByteSize, Field, field_validator
 from cytoscale.errors import raise_problems
 from cytoscale.schema.base import PATH, Options, option
 
-QUEUES = ("slurm", "pbs", "sge", "lsf", "oar", "moab", "htcondor")
+WITH_PARTITIONS = ("slurm", "pbs", "sge", "lsf", "oar", "moab")
+QUEUES = (*WITH_PARTITIONS, "htcondor")
 STARTED = ("processes", *QUEUES, "kubernetes")
 # Further marks on an option are the kinds of cluster that take it.
 KINDS = ("threads", "scheduler", *STARTED)
@@ -78,7 +79,7 @@ class Cluster(Options):
         pattern=r"^[A-Za-z0-9.-]+:\d{1,5}$",
     )
 
-    queue: str | None = option(None, "Queue or partition.", *QUEUES, pattern=WORD)
+    queue: str | None = option(None, "Queue or partition.", *WITH_PARTITIONS, pattern=WORD)
     account: str | None = option(None, "Account or project to charge.", *QUEUES, pattern=WORD)
     walltime: str = option(
         "04:00:00",
@@ -192,6 +193,13 @@ class Cluster(Options):
         """Each worker's memory; 0 for no limit."""
         elsewhere = self.kind in (*QUEUES, "kubernetes")
         return int(self.memory or elsewhere * self.cores * 4 * 2**30)
+
+    @property
+    def seconds(self) -> int:
+        """A job's time limit."""
+        days, _, clock = self.walltime.rpartition("-")
+        hours, minutes, seconds = map(int, clock.split(":"))
+        return ((int(days or 0) * 24 + hours) * 60 + minutes) * 60 + seconds
 
     def _conflicts(self) -> list[str]:
         kind = self.kind or ("scheduler" if self.address else "threads")

@@ -1,17 +1,13 @@
 """The `[cluster]` table, and the job scripts that come of it."""
 
-import json
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import cytoscale
-from cytoscale import CytoscaleError, schema
+from cytoscale import CytoscaleError
 from cytoscale.execution.clusters.jobqueue import job_for
 from cytoscale.pipeline import read_study_file
-from cytoscale.schema.cluster import QUEUES
 from tests.clusters.studies import write_study
 
 
@@ -36,6 +32,7 @@ def read(tmp_path, cluster, **overrides):
         ('kind = "slurm"\nqueue = "long\\n"', "queue is"),
         ("kind = 'slurm'\naccount = 'lab --uid=0'", "account is"),
         ('kind = "slurm"\ndirectives = ["--qos=a\\ntouch made"]', "directives is"),
+        ("kind = 'htcondor'\nqueue = 'long'", "queue is not for kind 'htcondor'"),
         ("kind = 'slurm'\npartition = 'long'", "Use 'queue'"),
         ("kind = 'slurm'\ndirectives = ['--clusters=other']", "SLURM_CLUSTERS"),
         ('kind = "slurm"\nfolder = "a\\nb"', "folder has a line break"),
@@ -101,23 +98,3 @@ def test_an_absent_extra_is_named(monkeypatch, options, package, module):
         cytoscale.cluster(**options),
     ):
         pass
-
-
-@pytest.mark.filterwarnings("ignore:OAR Job memory")
-@pytest.mark.parametrize("kind", QUEUES)
-def test_paths_reach_the_worker_as_they_are(kind, tmp_path):
-    folder = tmp_path / 'a b\' "c" $(touch made) `touch made`; %s $HOME'
-    folder.mkdir()
-    python = folder / "python"
-    python.write_text(f"#!{sys.executable} -S\nimport sys, json\nprint(json.dumps(sys.argv))")
-    python.chmod(0o700)
-    given = {"kind": kind, "python": str(python), "queue": "long", "account": "lab-7"}
-    options = schema.Cluster.parse(given | {"walltime": "1-02:30:00"})
-    job = job_for(options, "tls://there:1", folder, "job-1")
-
-    script = job._command_template if kind == "htcondor" else job.job_script()
-    subprocess.run(["bash", "-c", script], cwd=tmp_path, check=True)
-    arguments = json.loads((folder / "job-1.log").read_text().splitlines()[0])
-    assert Path(arguments[arguments.index("--tls-key") + 1]) == folder / "tls.key"
-    assert list(tmp_path.iterdir()) == [folder]
-    assert kind == "htcondor" or all(word in job.job_header for word in ("long", "lab-7", "26:30"))

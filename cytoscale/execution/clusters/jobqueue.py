@@ -2,39 +2,28 @@
 
 import asyncio
 import itertools
+import logging
 import os
 import re
 import resource
 import shlex
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from dask_jobqueue.core import Job
 from distributed import Client, Security
 
 from cytoscale.errors import ClusterError
-from cytoscale.execution.clusters import fleet
+from cytoscale.execution.clusters import fleet, site
+from cytoscale.execution.clusters.job_scripts import ENDED, LOOPBACK, job_for
 from cytoscale.schema import Cluster
 
-# Each queue's class, and directives that pass on the environment and make no further log.
-QUEUES = {
-    "slurm": ("SLURMJob", ["--output=/dev/null"]),
-    "pbs": ("PBSJob", ["-V", "-o /dev/null", "-e /dev/null"]),
-    "moab": ("MoabJob", ["-V", "-o /dev/null", "-e /dev/null"]),
-    "sge": ("SGEJob", ["-V", "-o /dev/null"]),
-    "lsf": ("LSFJob", ["-o /dev/null"]),
-    "oar": ("OARJob", ["--stdout /dev/null", "--stderr /dev/null"]),
-    "htcondor": ("HTCondorJob", ["getenv = True"]),
-}
-ENDED = "The job has ended."
-LOOPBACK = "tls://127."
+log = logging.getLogger(__name__)
+
 SILENT_SECONDS = 300  # after which a job that has started, and is not connected, counts as lost
 ASK_SECONDS = 2, 30  # the least and the most between questions to SLURM
 
@@ -46,8 +35,13 @@ def start(options: Cluster, security: Security) -> Iterator["Jobs"]:
     # As `dask scheduler` does. The usual 1,024 open files would serve about 300 workers.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, hard // 2), hard))
-    host = options.host or (None if options.interface else socket.gethostname())
-    address = {"host": host} if host else {"interface": options.interface}
+    address = site.scheduler_address(options) or {"host": socket.gethostname()}
+    if fixed := site.overruling(options):
+        log.warning(
+            "Jobs ask for the %s in jobqueue.yaml. Check that it covers the cores and memory "
+            "under [cluster].",
+            " and ".join(fixed),
+        )
     with (
         fleet.run_folder(parent, security) as folder,
         fleet.local_scheduler(options, security, **address) as client,
@@ -57,49 +51,6 @@ def start(options: Cluster, security: Security) -> Iterator["Jobs"]:
             yield jobs
         finally:
             jobs.drop(jobs.members())
-
-
-def job_for(options: Cluster, address: str, folder: Path, name: str) -> Job:
-    """Describe a job. dask-jobqueue quotes nothing, so all that the shell will read is quoted."""
-    kind = str(options.kind)
-    job_class, directives = QUEUES[kind]
-    own: dict[str, Any] = {"job_extra_directives": [*directives, *(options.directives or [])]}
-    if kind == "htcondor":
-        pairs = [line.partition("=") for line in own["job_extra_directives"]]
-        own = {"job_extra_directives": {key.strip(): value.strip() for key, _, value in pairs}}
-        own["disk"] = "1GB"
-    else:
-        own["account" if kind in ("slurm", "pbs", "moab") else "project"] = options.account
-        own |= {"queue": options.queue, "walltime": _walltime(options)}
-    prologue = [
-        f"exec >>{shlex.quote(str(folder / name))}.log 2>&1",
-        f"trap 'echo {ENDED}' EXIT",
-        *(options.prologue or []),
-        *(f"export {key}={value}" for key, value in fleet.WORKER_ENVIRONMENT.items()),
-    ]
-    arguments = [*fleet.HTTP_ON_LOOPBACK, *fleet.tls_arguments(folder)]
-    if address.startswith(LOOPBACK) and not options.interface:
-        arguments += ["--host", "127.0.0.1"]  # no other machine can be part of this cluster
-    return getattr(import_module(f"dask_jobqueue.{kind}"), job_class)(
-        address,
-        name=name,
-        job_name="cytoscale",
-        cores=options.cores,
-        memory=options.worker_bytes,
-        processes=1,
-        interface=options.interface,
-        python=shlex.quote(str(Path(options.python or sys.executable).expanduser())),
-        job_script_prologue=prologue,
-        worker_extra_args=[*map(shlex.quote, arguments)],
-        **own,
-    )
-
-
-def _walltime(options: Cluster) -> str:
-    days, _, rest = options.walltime.rpartition("-")
-    hours, minutes, seconds = rest.split(":")
-    clock = f"{int(days or 0) * 24 + int(hours):02}:{minutes}"
-    return clock if options.kind == "lsf" else f"{clock}:{seconds}"
 
 
 class Jobs:
@@ -126,7 +77,9 @@ class Jobs:
                 f"There is no `{command}` here. Run the study on a machine that can submit jobs."
             ) from None
         except (RuntimeError, ValueError) as error:
-            answer = " ".join(str(error).rpartition("stderr:")[2].split())
+            # Some queues explain on standard output, and some even exit with success.
+            printed = re.split(r"\nstdout:\n|\nstderr:\n|output is:\n", str(error))[1:]
+            answer = " ".join(" ".join(printed).split())
             raise ClusterError(
                 f"`{command}` refused the job: {answer}\nCheck the options under [cluster]."
             ) from None
@@ -137,10 +90,10 @@ class Jobs:
         # Listed, as NFS goes on denying a file for a while after it was asked for in vain.
         logs = set(self.folder.iterdir()) if absent else set()
         for name in absent:
-            if (log := self.folder / f"{name}.log") in logs:
-                silent = time.time() - log.stat().st_mtime > SILENT_SECONDS
-                if (words := fleet.last_words(log)).endswith(ENDED) or silent or name in gone:
-                    reasons[name] = words + self._advice(log)
+            if (path := self.folder / f"{name}.log") in logs:
+                silent = time.time() - path.stat().st_mtime > SILENT_SECONDS
+                if (words := fleet.last_words(path)).endswith(ENDED) or silent or name in gone:
+                    reasons[name] = words + self._advice(path)
             elif name in gone:
                 reasons[name] = (
                     f"It left no log. It was cancelled, or its node cannot write to "
@@ -155,8 +108,8 @@ class Jobs:
             quiet = subprocess.DEVNULL
             subprocess.Popen(command, stdout=quiet, stderr=quiet, start_new_session=True).wait()
 
-    def _advice(self, log: Path) -> str:
-        if b"timed out" not in log.read_bytes().lower():
+    def _advice(self, path: Path) -> str:
+        if b"timed out" not in path.read_bytes().lower():
             return ""
         address = self.client.scheduler.address
         why = ", which only this machine can" if address.startswith(LOOPBACK) else ""
