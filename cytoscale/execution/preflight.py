@@ -2,15 +2,17 @@
 
 import asyncio
 import os
+import platform
 import uuid
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from cytoscale.errors import ClusterError, CytoscaleError, StoreError
+from cytoscale.errors import ClusterError, CytoscaleError, InputError, StoreError
 from cytoscale.execution.connection import workers_of
 from cytoscale.execution.executor import Executor
 from cytoscale.execution.memory import UNKNOWN, Size, check_memory
@@ -23,11 +25,16 @@ MOST_FOLDERS = 16
 GLANCE_BYTES = 1 << 16
 READERS = ("export", "report")  # verbs that must work on a read-only store
 SHARE = "Use S3, or a file system that every machine mounts at the same path."
+GET_TENSORFLOW = (
+    "Install it with: pip install tensorflow. Intel Macs have no such package: there, train on "
+    "another machine, and give its saved model to predict and explain."
+)
 
 
 def check_stage(executor: Executor, store: Store, verb: str) -> None:
     """Refuse workers that cannot run a verb on a store, which need not exist yet."""
     if executor.client is None:
+        check_workers(executor, [verb])
         return
     # Ingest must be able to replace a store whose panel is lost.
     size = UNKNOWN if verb == "ingest" else Size(len(store.panel), int(store.n_cells.sum()))
@@ -37,24 +44,65 @@ def check_stage(executor: Executor, store: Store, verb: str) -> None:
 
 
 def check_workers(executor: Executor, verbs: Sequence[str], size: Size = UNKNOWN) -> None:
-    """Wait for a worker. Refuse any that has not this cytoscale, or the memory for the verbs."""
+    """Wait for a worker. Refuse any that has not the software, or the memory, for the verbs."""
     if (client := executor.client) is None:
+        if "train" in verbs and not _has_tensorflow():
+            raise InputError(f"train needs TensorFlow, which is not installed. {GET_TENSORFLOW}")
         return
     # Only a waiting task makes an adaptive cluster grow. This one needs no cytoscale.
     client.submit(os.getpid, pure=False).result()
-    ours, found = version("cytoscale"), client.run(version, "cytoscale", on_error="return")
-    try:
-        found["the scheduler"] = client.run_on_scheduler(version, "cytoscale")
-    except ImportError as error:
-        found["the scheduler"] = error
+    _check_python(client)
+    _check_cytoscale(client)
+    if "train" in verbs:
+        answers = client.run(_has_tensorflow, on_error="return")
+        if lacking := [where for where, has in answers.items() if has is False]:
+            raise ClusterError(
+                f"train needs TensorFlow, which is not installed on {listing(lacking, 3)}. "
+                f"{GET_TENSORFLOW}"
+            )
+    for worker in workers_of(client).values():
+        check_memory(worker["memory_limit"], worker["nthreads"], verbs, size)
+
+
+def _has_tensorflow() -> bool:
+    return find_spec("tensorflow") is not None
+
+
+def _check_python(client: Any) -> None:
+    """Tasks may hold bytecode, which can crash a Python of another minor version."""
+    ours = platform.python_version_tuple()[:2]
+    found = _ask_all(client, platform.python_version_tuple)
+    others = [
+        f"{'.'.join(theirs[:2])} on {where}"
+        for where, theirs in found.items()
+        if not isinstance(theirs, Exception) and tuple(theirs[:2]) != ours
+    ]
+    if others:
+        raise ClusterError(
+            f"This is Python {'.'.join(ours)}, but it is {listing(others, 3)}. "
+            "Use one version of Python here and in the environment or image that they run."
+        )
+
+
+def _check_cytoscale(client: Any) -> None:
+    ours = version("cytoscale")
+    found = _ask_all(client, version, "cytoscale")
     cure = f"Install cytoscale {ours} in the Python environment or image that they run."
     if lacking := [where for where, theirs in found.items() if isinstance(theirs, ImportError)]:
         raise ClusterError(f"cytoscale is not installed on {listing(lacking, 3)}. {cure}")
     versions = {where: theirs for where, theirs in found.items() if isinstance(theirs, str)}
     if others := [f"{theirs} on {where}" for where, theirs in versions.items() if theirs != ours]:
         raise ClusterError(f"This is cytoscale {ours}, but it is {listing(others, 3)}. {cure}")
-    for worker in workers_of(client).values():
-        check_memory(worker["memory_limit"], worker["nthreads"], verbs, size)
+
+
+def _ask_all(client: Any, question: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+    """Return the answer, or the error, of each worker and of the scheduler."""
+    found = client.run(question, *arguments, on_error="return")
+    try:
+        found["the scheduler"] = client.run_on_scheduler(question, *arguments)
+    except ImportError as error:
+        found["the scheduler"] = error
+    return found
 
 
 def check_shared(executor: Executor, folder: Location, what: str) -> bool:

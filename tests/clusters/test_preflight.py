@@ -60,6 +60,29 @@ def test_workers_with_another_version_are_refused(client, cohort, tmp_path):
         cohort.template()
 
 
+def test_workers_with_another_python_are_refused(client, cohort, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import platform\nplatform.python_version = lambda: '3.99.1'\n"
+        "platform.python_version_tuple = lambda: ('3', '99', '1')"
+    )
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    with (
+        worker(client, tmp_path, PYTHONPATH=path),
+        pytest.raises(CytoscaleError, match=r"This is Python 3\.\d+, but it is 3\.99 on tcp"),
+    ):
+        cohort.template()
+
+
+def test_workers_without_tensorflow_do_all_but_train(client, data, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['tensorflow'] = None")
+    study = write_study(tmp_path, data, "[train]\noutcome = 'status'")
+    with worker(client, tmp_path, PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path])):
+        with pytest.raises(CytoscaleError, match="TensorFlow, which is not installed on tcp"):
+            cytoscale.run(study)
+        assert not (tmp_path / "study.zarr").exists()
+        assert len(cytoscale.run(write_study(tmp_path, data, "")).samples)
+
+
 def test_too_little_memory_for_the_last_stage_stops_the_first(client, data, tmp_path):
     study = write_study(tmp_path, data, f"{QUICK}[train]\noutcome = 'status'")
     with worker(client, tmp_path, "--memory-limit=800MB"):
