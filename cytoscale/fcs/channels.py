@@ -94,7 +94,7 @@ def _column(keywords: Mapping[str, str], prefix: str, repairs: list[str]) -> Col
         keywords.get(prefix + "N", "").lower(),
         keywords.get(prefix + "TYPE", "").lower(),
     )
-    amplification = _amplification(keywords.get(prefix + "E") or "0,0")
+    amplification = amplification_of(keywords.get(prefix + "E") or "0,0")
     is_linear = amplification is not None and amplification[0] == 0
     stored_range = real_number(keywords.get(prefix + "R", "")) or 0.0
 
@@ -108,6 +108,10 @@ def _column(keywords: Mapping[str, str], prefix: str, repairs: list[str]) -> Col
     if stored_range <= 0:
         repairs.append("missing or unusable $PnR; assumed a range")
         stored_range = 2.0**bits if kind == "I" else DEFAULT_RANGE
+    # flowCore undoes logarithmic amplification, but leaves the number of steps in $PnR.
+    rewritten_range = real_number(keywords.get(f"FLOWCORE_{prefix}RMAX", "")) or 0.0
+    if kind in _FLOAT_BITS and rewritten_range > 2 * stored_range:
+        stored_range = rewritten_range
     if not is_linear:
         repairs.append("$PnE is not linear on a float or time channel; left as stored")
     if is_time or not is_linear:
@@ -134,7 +138,7 @@ def _storage(keywords: Mapping[str, str], prefix: str) -> tuple[str, int]:
     return kind, size * 8 if kind == "A" else size
 
 
-def _amplification(text: str) -> tuple[float, float] | None:
+def amplification_of(text: str) -> tuple[float, float] | None:
     """Return the decades and the value at zero, unless they are junk or overflow float32."""
     first, _, second = text.partition(",")
     decades, log_zero = real_number(first), real_number(second or "0")

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,19 +13,24 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cytoscale.errors import InputError
-from cytoscale.fcs import Channel
+from cytoscale.fcs import Channel, Spillover
+from cytoscale.fcs.channels import Column
+from cytoscale.fcs.exported_keywords import PANEL
+from cytoscale.fcs.scale import scale_into
+from cytoscale.fcs.spillover import spillover_in
 from cytoscale.locations import Location, location, stamp_of
 from cytoscale.schema.output import PER_CELL_RESULTS
-from cytoscale.sheets import cells
+from cytoscale.sheets import cells, history, readfcs
 from cytoscale.sheets.obs import Group, group_cells
+from cytoscale.sheets.recorded_panel import panel_keyword
 from cytoscale.wording import listing
 
 MAX_VARIABLES = 4096
-ROWS_FOR_RANGE = 4096
 WINDOW_ROWS = 65_536
 # Where an export says which layer is untransformed, and what each sample's file was like.
 EXPORT_KEY = "cytoscale"
-_PER_CELL_IN_EXPORTS = {"cell", *PER_CELL_RESULTS}
+OTHER_CHANNELS = "obsm/other_channels"
+_PER_CELL_IN_EXPORTS = {"cell", "cluster_name", *PER_CELL_RESULTS}
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,8 @@ class H5adSample:
     group: Group = field(repr=False)
     element: str  # X, or a layer
     columns: list[int]
-    panel: pd.DataFrame | None = field(repr=False)  # an export's own, with a row per variable
+    others: tuple[str, ...] = ()  # one-channel elements, whose columns follow those of `element`
+    stored: Sequence[Column] = field(default=(), repr=False)
     repairs: tuple[str, ...] = ()
     data_sets: int = 1
 
@@ -51,29 +57,20 @@ class H5adSample:
         # HDF5 picks scattered rows slowly, so windows are read whole and thinned here.
         windows = np.split(rows, np.flatnonzero(np.diff((rows - rows[0]) // WINDOW_ROWS)) + 1)
         with _opened(self.path) as file:
-            events = _matrix(file[self.element])
-            parts = [_dense(events[own[0] : own[-1] + 1][own - own[0]]) for own in windows]
-        return np.concatenate(parts).take(self.columns, axis=1)
+            elements = [_matrix(file[name]) for name in (self.element, *self.others)]
+            parts = [np.column_stack([_rows(each, own) for each in elements]) for own in windows]
+        return _scaled(np.concatenate(parts).take(self.columns, axis=1), self.stored)
 
-    def spillover(self) -> None:
-        return None
+    def spillover(self) -> Spillover | None:
+        return spillover_in(str(self.path), self.keywords, self.channels)
 
 
 def is_h5ad(path: str | Location) -> bool:
     return location(path).suffix.lower() == ".h5ad"
 
 
-def exported_panel(sources: Iterable[object]) -> pd.DataFrame | None:
-    """Return the panel that these samples were exported with, if all of them were."""
-    tables = []
-    for source in sources:
-        if not isinstance(source, H5adSample) or source.panel is None:
-            return None
-        tables.append(source.panel.iloc[source.columns])
-    if not tables:
-        return None
-    rows = pd.concat(tables).sort_index().query("modelled").drop(columns=["role", "modelled"])
-    return rows.drop_duplicates() if len(rows) else None
+def exported_panel(sources: Iterable[object]) -> None:
+    """Exports carry their panel in a keyword, which `harmonise` reads."""
 
 
 def h5ad_samples(path: Location) -> dict[str, H5adSample]:
@@ -98,38 +95,81 @@ def _samples(path: Location, _version: tuple[int, ...]) -> dict[str, H5adSample]
         skipped = _PER_CELL_IN_EXPORTS if export else set()
         columns = [name for name in obs.attrs["column-order"] if name not in skipped]
         groups, varying = group_cells(path, events.shape[0], columns, lambda c: read_elem(obs[c]))
-        files = json.loads(export["files"]) if export else {}
-        keywords = {
-            key.upper(): read_elem(item)
-            for key, item in uns.items()
-            if item.attrs.get("encoding-type") == "string"
-        }
-        head = _dense(events[:ROWS_FOR_RANGE])
-        panel = var.rename_axis("marker").reset_index() if export else None
+        if export:
+            headers = _exported_headers(path, file, export, var, groups)
+        else:
+            headers = dict.fromkeys(groups, _foreign_header(path, file, var))
 
     repairs = []
     if "" in groups and varying:
         repairs.append(f"no column `sample` in obs; one sample, whatever its {listing(varying, 3)}")
+    return {
+        name: H5adSample(
+            path, group=group, element=element, repairs=tuple(repairs), **headers[name]
+        )
+        for name, group in groups.items()
+    }
 
-    def sample(name: str) -> H5adSample:
-        if name not in files:
-            own_keywords, channels = keywords, dict(enumerate(_channels(path, var, head)))
-        else:
-            # By marker, so that an export may have been cut down or reordered since.
-            own_keywords, listed = files[name]["keywords"], files[name]["channels"]
-            places = {marker: place for place, marker in enumerate(var.index)}
-            channels = {places[m]: Channel(*fields) for m, fields in listed.items() if m in places}
-        described = own_keywords, tuple(channels.values()), groups[name]
-        return H5adSample(path, *described, element, list(channels), panel, tuple(repairs))
 
-    if export and (unknown := {n for n, group in groups.items() if len(group.rows)} - files.keys()):
+def _foreign_header(path: Location, file: Any, var: pd.DataFrame) -> dict[str, Any]:
+    """Describe X of a file that another program wrote, as the fields of an `H5adSample`."""
+    from anndata.io import read_elem
+
+    uns = file.get("uns", {})
+    events = _matrix(file["X"])
+    head = _dense(events[: history.FIRST_EVENTS])
+    stored = readfcs.stored_columns(var, head)
+    names, labels = _names_and_labels(path, var)
+    channels = tuple(map(Channel, names, labels, (column.scaled_range for column in stored)))
+    keywords = {
+        key.upper(): read_elem(item)
+        for key, item in uns.items()
+        if item.attrs.get("encoding-type") == "string"
+    }
+    if "meta" in uns and isinstance(meta := read_elem(uns["meta"]), dict):
+        # pytometry's `compensate` sets the values aside under this name, and keeps the matrix.
+        compensated = "layers/original" in file
+        keywords |= readfcs.fcs_keywords(meta, names, list(var.index), compensated)
+    marked = history.with_transforms_marked(
+        keywords, channels, events.shape[0], lambda: _scaled(head, stored), edited=True
+    )
+    columns = list(range(len(var)))
+    return {"keywords": marked, "channels": channels, "columns": columns, "stored": stored}
+
+
+def _exported_headers(
+    path: Location, file: Any, export: dict[str, Any], var: pd.DataFrame, groups: dict[str, Group]
+) -> dict[str, dict[str, Any]]:
+    """Describe each sample of one of cytoscale's exports, as the fields of an `H5adSample`."""
+    files = json.loads(export["files"])
+    if unknown := {name for name, group in groups.items() if len(group.rows)} - files.keys():
         # Without their keywords, compensated values could be compensated again.
         raise InputError(
             f"{path} is an export of cytoscale's, but held no sample "
             f"{listing(map(repr, sorted(unknown)))}. Restore the column `sample` of obs, or "
             f"delete uns[{EXPORT_KEY!r}] to have X read as it is."
         )
-    return {name: sample(name) for name in groups}
+    keys = json.loads(export.get("other_channels", "{}"))
+    others = {f"{OTHER_CHANNELS}/{key}": marker for key, marker in keys.items()}
+    others = {element: marker for element, marker in others.items() if element in file}
+    # By marker, so that an export may have been cut down or reordered since.
+    places = {marker: place for place, marker in enumerate([*var.index, *others.values()])}
+
+    def header(described: dict[str, Any]) -> dict[str, Any]:
+        channels = {m: Channel(*c) for m, c in described["channels"].items() if m in places}
+        keywords = described["keywords"]
+        # Release 0.1.0 kept the panel in var alone.
+        in_var = {m: channel.name for m, channel in channels.items() if m in var.index}
+        rows = panel_keyword(list(in_var.values()), var.loc[list(in_var)])
+        recorded = json.loads(keywords.get(PANEL, "{}")) | json.loads(rows[PANEL])
+        return {
+            "keywords": keywords | {PANEL: json.dumps(recorded)},
+            "channels": tuple(channels.values()),
+            "columns": [places[marker] for marker in channels],
+            "others": tuple(others),
+        }
+
+    return {name: header(files.get(name) or next(iter(files.values()))) for name in groups}
 
 
 @contextmanager
@@ -157,6 +197,10 @@ def _matrix(element: Any) -> Any:
     return element if hasattr(element, "shape") else sparse_dataset(element)
 
 
+def _rows(element: Any, rows: NDArray[np.intp]) -> NDArray[np.float32]:
+    return _dense(element[rows[0] : rows[-1] + 1][rows - rows[0]])
+
+
 def _dense(block: Any) -> NDArray[np.float32]:
     return np.asarray(block.toarray() if hasattr(block, "toarray") else block, dtype=np.float32)
 
@@ -168,9 +212,15 @@ def _column(var: pd.DataFrame, *names: str) -> list[str]:
     return [cells.text(value) for value in values]
 
 
-def _channels(path: Location, var: pd.DataFrame, head: NDArray[np.float32]) -> list[Channel]:
-    # AnnData states no range, and the default transform depends on one.
-    ranges = np.ceil(head.max(axis=0, where=np.isfinite(head), initial=1)).tolist()
+def _scaled(events: NDArray[np.float32], stored: Sequence[Column]) -> NDArray[np.float32]:
+    if not any(column.is_scaled for column in stored):
+        return events
+    linear = np.empty_like(events)
+    scale_into(linear, events, stored)
+    return linear
+
+
+def _names_and_labels(path: Location, var: pd.DataFrame) -> tuple[list[str], list[str]]:
     names = _column(var, "channel", "$pnn", "pnn", "channel_name")
     labels = _column(var, "marker", "$pns", "pns", "marker_name", "antigen")
     if len(set(names) - {""}) < len(var):
@@ -179,4 +229,4 @@ def _channels(path: Location, var: pd.DataFrame, head: NDArray[np.float32]) -> l
             f"{path} has blank or repeated channel names in var: {listing(unclear)}. "
             "Give each channel its own."
         )
-    return list(map(Channel, names, labels, ranges))
+    return names, labels

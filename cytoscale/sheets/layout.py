@@ -18,23 +18,39 @@ _SCATTER = re.compile(
     r"|^[fs]s(?![a-z])",
     re.I,
 )
-_BOOKKEEPING = re.compile(
-    r"(event|cell).?(length|num(ber)?|id|count|#)?|center|offset|(pulse.?)?width|residual|amplitude"
-    r"|hdr-.*|doublet|ev|af(-[ahw])?|autofluor.*|unused.*|index|id|label|batch|bc_.*|bead.?dist"
-    r"|(sample|file).?(id|num(ber)?|no|name)?|.*_dist|cluster.*|population|delta_y|sort.*"
-    r"|(t-?sne|umap|opt-?sne|flowsom).*|original.?id",
-    re.I,
+_BOOKKEEPING_NAMES = (
+    # Instruments and sorters
+    r"(event|cell).?(length|num(ber)?|id|count|index|#)?|center|offset|(pulse.?)?width|residual",
+    r"amplitude|hdr[-.].*|doublet|ev|af([-.][ahw])?|autofluor.*|unused.*|sort.*|leading.?push",
+    r"time.?([lm]sw|stamp|point|\d+)|saturated|(plate|well|tray).?(id|[xy])?|drop.?(id|phase)",
+    # Which file and row a cell came from: FlowJo, OMIQ, FlowSOM, CATALYST, Spectre
+    r"(sample|file|patient|subject|donor|batch|group|condition).?(id|num(ber)?|no|name|index)?\d?",
+    r"file_scattered\d?|omiq.*|orig(inal)?.?(id|row.*|index)\d?|row.?(id|num(ber)?)|index|id|label",
+    # Quality control and debarcoding: flowAI, flowClean, PeacoQC, premessa, CATALYST
+    r"remove.?from.*|good.?vs.?bad|qc.?vector|flow(ai|cut|clean).*|peacoqc.*",
+    r"bc_.*|barcode.?(id|num(ber)?)|bead.?dist|.*_dist",
+    # Clusters and embeddings. PC5 and PC7 are dyes.
+    r"(.*[-_. ]|meta)?cluster.*|(flowsom|fsom|embedsom|r?phenograph|leiden|louvain|x-?shift).*",
+    r"((opt|fit|bh|vi|[ht])[-_.]?sne|fi.?t.?sne|umap|trimap|pacmap|phate|pca).*|pc.?[1-4]|density",
+    # cytoscale's own results, which are numbered in an export of an export
+    r"(delta_y|(falling_)?population|source_row(_e7)?)(_\d+)?|gate_.+",
 )
+_BOOKKEEPING = re.compile("|".join(_BOOKKEEPING_NAMES), re.I)
 _ROLE_WORDS = {
     "viability": re.compile(
-        r"viab|(?<![a-z])live|dead|cisplatin|zombie|7-?aad|sytox|ghost|propidium"
-        r"|(?<![a-z0-9])(l/?d|pi|dapi|fv[sd]\d*|cispt)(?![a-z0-9])",
+        r"viab|via(krome|dye)|(?<![a-z])live|dead|cisplat|zombie|7[-._]?aad|sytox|ghost|propidium"
+        r"|draq.?7|to.?pro.?3|helix.?np|(?<![a-z0-9])(l[/_.]?d|pi|dapi|dcm|fv[sd]\d*|cis.?pt\d*)"
+        r"(?![a-z0-9])",
         re.I,
     ),
-    "dna": re.compile(r"(?<![a-z])dna(?![a-z])|intercalator|iridium|hoechst|draq5", re.I),
-    "bead": re.compile(r"(?<![a-z])(beads?|eq\d?)(?![a-z])", re.I),
+    "dna": re.compile(
+        r"(?<![a-z])dna(?![a-z]|[-_. ]pk)|intercalator|iridium|hoechst|draq5",
+        re.I,
+    ),
+    # An antibody can share its metal with the beads, and its label may say so: CD123_EQ.
+    "bead": re.compile(r"^(?!.*cd\d).*(?<![a-z])((eq\d?|norm)?beads?|eq\d?)(?![a-z])", re.I),
     "barcode": re.compile(r"barcod|(?<![a-z])(bc|mcb)[-_ ]?\d*(?![a-z])", re.I),
-    "other": re.compile(r"bckg|background|environ", re.I),
+    "other": re.compile(r"bckg|background|environ|^vol(ume)?\d*$", re.I),
 }
 _BARE_METAL_ROLES = {
     "Ce": "bead",
@@ -59,21 +75,26 @@ class Column(NamedTuple):
     role: str
     secondary: bool = False  # the same detector gives a better signal
     repeated: bool = False  # another detector of this file names the same antigen
-    idle: bool = False  # unlabelled among labelled channels, so presumably unstained
+    idle: bool = False  # unlabelled among labelled channels, or a transformed copy of another
 
     @property
     def labelled(self) -> bool:
         """Whether someone typed the antigen, as opposed to its being read off the name."""
         return bool(self.key) and self.label not in ("", self.name)
 
+    @property
+    def is_stain(self) -> bool:
+        """Whether this measures a dye or a metal, and so is to be transformed."""
+        return self.role not in ("scatter", "time", "other") or bool(self.metal)
+
 
 def _role(name: str, label: str, antigen: str, metal: str) -> str:
     if _TIME.match(name):
         return "time"
-    if _SCATTER.search(name):
-        return "scatter"
     if _BOOKKEEPING.fullmatch(name):
         return "other"
+    if _SCATTER.search(name):
+        return "scatter"
     for role, words in _ROLE_WORDS.items():
         # A detector called DAPI or PI may well be used for an antibody.
         if words.search(antigen or label or name):
@@ -141,12 +162,14 @@ def describe(layout: Names, aliases: Mapping[str, str], logarithmic: Set[int]) -
     columns = _with_signals_ranked(columns, logarithmic)
     uses = Counter(column.key for column in columns if column.key and not column.secondary)
     labelled = has_labels(columns)
+    present = {column.name for column in columns}
     for place, column in enumerate(columns):
+        is_copy = names.before_transform(column.name) in present
         # Live-cell barcoding puts one antibody, usually CD45, on several metals.
         barcode = column.metal and uses[column.key] > 2 and column.key == "cd45"
         columns[place] = column._replace(
             role="barcode" if barcode and column.metal != "Y89" else column.role,
             repeated=uses[column.key] > 1,
-            idle=labelled and not column.key and column.role == "marker",
+            idle=column.role == "marker" and (is_copy or (labelled and not column.key)),
         )
     return columns

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 
@@ -111,7 +111,7 @@ def wanted_markers(
 
 
 def _settings(entry: Entry) -> tuple[object, ...]:
-    return entry.role, entry.transform, entry.numbers
+    return entry.role, entry.marker_class, entry.transform, entry.numbers
 
 
 def fits(markers: Sequence[Wanted], column: Column) -> list[tuple[Fit, int]]:
@@ -154,6 +154,24 @@ def match_file(
             if len(several) > 1
         ]
     return {place: markers[index] for place, index in matched.items()}, problems
+
+
+def unused_rows(marker: Wanted, used: Set[tuple[str, str]], columns: Sequence[Column]) -> list[str]:
+    """Explain the rows whose channel gave the marker in no file, though another channel did.
+
+    `used` holds the (marker name, channel key) of every match.
+    """
+    notes = []
+    for entry in marker.entries:
+        channel = names.channel_key(entry.channel)
+        if entry.channel and (marker.name, channel) not in used:
+            there = {c.antigen or "no antigen" for c in columns if c.channel == channel}
+            found = f"carries {listing(sorted(there))}" if there else "is in no file"
+            notes.append(
+                f"Panel row {entry.row}: {entry.channel} {found}, "
+                f"so {marker.name} is taken from another channel."
+            )
+    return notes
 
 
 def unmatched(marker: Wanted, columns: Sequence[Column]) -> str:

@@ -22,7 +22,10 @@ _ISOTOPES = {
 }
 _START, _END = r"(?<![A-Za-z0-9])", r"(?![A-Za-z0-9])"
 # Case matters: Cd112 is cadmium and CD112 is an antigen.
-_METAL = re.compile(rf"{_START}([A-Za-z]{{1,4}}\d{{2,3}}|\d{{2,3}}[A-Za-z]+?)(\)?D[id])?{_END}")
+# R puts an X before a name that starts with a digit.
+_METAL = re.compile(
+    rf"{_START}(?:X(?=\d))?([A-Za-z]{{1,4}}\d{{2,3}}|\d{{2,3}}[A-Za-z]+?)(\)?D[id])?{_END}"
+)
 
 _SIGNAL = re.compile(
     r"(?:[-.](?P<pulse>[AHW])(?:Lin|(?P<log>Log))?|[- _]?(?P<word>Area|Height|Width)"
@@ -30,28 +33,39 @@ _SIGNAL = re.compile(
     re.I,
 )
 _SIGNAL_ORDER = ("A", "", "LogA", "Log", "LinA", "LogH", "H", "Lin", "LinH")
-_COMPENSATED = re.compile(r"(?:FJ)?Comp[-_ ](.+)|<(.+)>", re.I)
+_COMPENSATED = re.compile(r"(?:FJ)?Comp[-_ .](.+)|<(.+)>|X\.(.+)\.", re.I)  # R respells - < and >
+_TRANSFORMED = re.compile(r"(.+?)_(?:a(?:rc)?sinh|logicle|biexp?)(?:_\w+)?", re.I)
 _ENDS_IN_A_LETTER = re.compile(
-    r"(HLA|Siglec|Granzyme|Gzm|Grz|Ig|MIC|Cyclin|VEGF|IL-?\d+)-[AHW]$", re.I
+    r"(HLA|Siglec|Granzyme|Gzm|Grz|Ig|MIC|Cyclin|VEGF|IL-?\d+|Ly-?49|NKG2|\bI)-[AHW]$",
+    re.I,
 )
 
 _GAP = r"[-_ /.]?"
 _WAVELENGTH = r"[3-8]\d\d"
 _NUMBERED_DYES = (
-    r"BUV|BV|BB|BYG|RB|RY|RR|AF|Ax|A|Alexa ?(?:Fluor)?|eFluor|eF|e|Qdot|QD|DL|DyLight|CF|Fire|Vio"
+    r"BUV|BV|BB|BYG|RB|RY|RR|AF|Ax|Alexa ?(?:Fluor)?|eFluor|eF|Qdot|QD|DL|DyLight|CF|Fire|Vio"
     r"|Dazzle|SB[A-Z]{0,2}|Super ?Bright|Star ?Bright ?[A-Z]*|Spark ?[A-Z]*|Nova ?Fluor ?[A-Z]*"
-    r"|NF[BYR]|cFluor ?[A-Z]{1,3}|Brilliant ?[A-Z]+|PB|KO|UV|YG|[VBYGR]L?"
+    r"|NF[BYR]|cFluor ?[A-Z]{1,3}|Brilliant ?[A-Z]+|PB|KO|UV|YG|[VBYGR]L"
 )
 _NAMED_DYES = (
     r"FITC|PE|APC|PerCP|ECD|PC[57](?:\.?5)?|Cy[357](?:[-._]?5)?|AmCyan|KrO|(?:Texas|Tx) ?Red"
     r"|Pac(?:ific)? ?(?:Blue?|Orange|B|O)|Krome ?Orange|Vio ?(?:Blue|Green|Bright)|PB"
 )
-_DYE = rf"(?:(?:{_NUMBERED_DYES}){_GAP}{_WAVELENGTH}(?:/\d\d)?|{_NAMED_DYES})"
+# A letter and a number is as likely a residue, such as the phosphosite Y394 or the mutation E484.
+# It is a dye only if one of that name exists, and a detector only on a channel of that name.
+_SHORT_DYES = (
+    rf"A{_GAP}(?:350|405|430|488|532|546|555|568|594|647|660|680|700|750|790)"
+    rf"|e{_GAP}(?:450|455|506|520|570|605|610|615|625|650|660|670|700|710|780)"
+    rf"|V{_GAP}(?:450|500)|R{_GAP}718"
+)
+_SHORT_DETECTOR = re.compile(rf"{_START}[AEVBYGR]{_GAP}{_WAVELENGTH}(?:/\d\d)?{_END}", re.I)
+_DYE = rf"(?:(?:(?:{_NUMBERED_DYES}){_GAP}{_WAVELENGTH}|{_SHORT_DYES})(?:/\d\d)?|{_NAMED_DYES})"
 _FILTER = rf"{_WAVELENGTH}(?:/\d+)?(?:nm|LP)|{_WAVELENGTH}[/_]\d\d"
 _TAG = re.compile(rf"{_START}(?:{_DYE}(?:{_GAP}(?:{_DYE}|H7|TR|Dazzle))*|{_FILTER}){_END}", re.I)
 _DETECTOR = re.compile(r"(?:FL|UV|YG|IR|PMT|[VBYGR]L?)[-_ ]?\d{1,2}", re.I)
 _NO_ANTIGEN = re.compile(r"empty|blank|unused\d*|unstained|none|n/?a|nan|x{2,}|\d*", re.I)
 _GREEK = {"α": "a", "β": "b", "γ": "g", "δ": "d", "ε": "e", "ζ": "z", "κ": "k", "λ": "l"}
+_V_SUBFAMILY = re.compile(r"(?<=v[abgd][12])[._/](?=\d)")  # TCR Vβ1.1 is not Vβ11
 _SPELT_OUT = re.compile("alpha|beta|gamma|delta|epsilon|zeta|kappa|lambda")
 
 
@@ -59,7 +73,8 @@ _SPELT_OUT = re.compile("alpha|beta|gamma|delta|epsilon|zeta|kappa|lambda")
 def folded(name: str) -> str:
     """Return what all spellings of a name share: IFN-γ, IFNg and ifn_gamma give one key."""
     lower = unicodedata.normalize("NFKC", name).casefold().translate(str.maketrans(_GREEK))
-    return re.sub(r"[\W_]", "", _SPELT_OUT.sub(lambda word: word[0][0], lower))
+    abridged = _SPELT_OUT.sub(lambda word: word[0][0], lower)
+    return ".".join(re.sub(r"[\W_]", "", part) for part in _V_SUBFAMILY.split(abridged))
 
 
 def metal(name: str) -> str:
@@ -74,9 +89,15 @@ def is_compensated(name: str) -> bool:
     return bool(_COMPENSATED.fullmatch(name))
 
 
+def before_transform(name: str) -> str:
+    """Return CD3 for CD3_asinh, as Spectre names a transformed copy; "" for any other name."""
+    copy = _TRANSFORMED.fullmatch(name)
+    return copy[1] if copy else ""
+
+
 def _unmarked(name: str) -> str:
     marked = _COMPENSATED.fullmatch(name)
-    return marked[1] or marked[2] if marked else name
+    return marked[1] or marked[2] or marked[3] if marked else name
 
 
 def channel_key(name: str) -> str:
@@ -118,7 +139,11 @@ def antigen(label: str, channel: str = "") -> str:
         is_antigen = tag[0].startswith("Cd") and not tag[2] and tag[1] != own_metal
         return " " if tag[1] in _ISOTOPES and not is_antigen else tag[0]
 
+    def without_detector(tag: re.Match[str]) -> str:
+        return " " if folded(tag[0]) in folded(channel) or tag[0] == tag.string.strip() else tag[0]
+
     text = _TAG.sub(" ", _METAL.sub(without_metal, text))
+    text = _SHORT_DETECTOR.sub(without_detector, text)
     text = " ".join(re.sub(r"[(\[][\s_]*[)\]]|\((?=\s*$)", " ", text).split()).strip(" _-/:,.")
     text = re.sub(r"^(anti[-_ ]|\(([^()]*)\)$)", r"\2", text, flags=re.I)
     return "" if _NO_ANTIGEN.fullmatch(folded(text)) else text

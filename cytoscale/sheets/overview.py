@@ -8,8 +8,9 @@ import pandas as pd
 
 from cytoscale.errors import InputError
 from cytoscale.locations import Location, absolute, relative
-from cytoscale.sheets.h5ad import exported_panel
-from cytoscale.sheets.panel import Panel, harmonise
+from cytoscale.sheets.panel import Panel, line_up
+from cytoscale.sheets.panel_sheet import LOGICLE
+from cytoscale.sheets.recorded_panel import typed_role
 from cytoscale.sheets.samples import read_sheet
 from cytoscale.sheets.sheet import Sheet
 from cytoscale.sheets.sources import Source
@@ -82,6 +83,16 @@ def _draft_samples(sheet: Sheet, rows: list[int]) -> pd.DataFrame:
     return draft.reindex(columns=[*first, *draft.columns.difference(first, False)], fill_value="")
 
 
+def _draft_panel(panel: Panel) -> pd.DataFrame:
+    """Return the modelled rows, and whatever else an export's panel needs to come out the same."""
+    table = panel.table.rename(columns={"marker_class": "class"})
+    table = table[table["modelled"].astype(bool) | (table["class"] != "")].reset_index(drop=True)
+    typed = map(typed_role, table["role"], table["modelled"])
+    table["role"] = ["" if role == "marker" else role for role in typed]
+    further = [name for name in (*LOGICLE, "role", "class") if table[name].dropna().ne("").any()]
+    return table[[*PANEL_COLUMNS, *further]]
+
+
 def survey(input: Table) -> Survey:
     """Describe a sheet, folder or file, however faulty."""
     try:
@@ -96,7 +107,7 @@ def survey(input: Table) -> Survey:
     for row, source in opened.items():
         name = sheet.samples.loc[row, "sample"]
         sources[f"{name} (row {row})" if name in sources else name] = source
-    panel = harmonise(
+    panel = line_up(
         {sample: source.channels for sample, source in sources.items()},
         panel=None,
         aliases=None,
@@ -119,16 +130,12 @@ def survey(input: Table) -> Survey:
     ]
     duplicates = _duplicates(sources)
     copies = [f"{listing(group)} look like copies of one acquisition." for group in duplicates]
-    modelled = panel.table[panel.table["modelled"].astype(bool)]
-    own_panel = exported_panel(sources.values())
     return Survey(
         files=pd.DataFrame(files, columns=FILE_COLUMNS),
         panels=panels,
         duplicates=duplicates,
-        problems=tuple(sheet.complaints()),
+        problems=(*sheet.complaints(), *panel.conflicts),
         notes=(*sheet.notes, *copies, *panel.notes),
         draft_samples=_draft_samples(sheet, list(opened)),
-        draft_panel=(modelled[PANEL_COLUMNS] if own_panel is None else own_panel).reset_index(
-            drop=True
-        ),
+        draft_panel=_draft_panel(panel),
     )

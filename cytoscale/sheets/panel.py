@@ -1,7 +1,5 @@
 """One set of columns for a cohort whose files differ in order, spelling and content."""
 
-import math
-import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,10 +8,14 @@ import pandas as pd
 
 from cytoscale.errors import raise_problems
 from cytoscale.fcs import Channel
-from cytoscale.sheets import matching, transforms
+from cytoscale.fcs.exported_keywords import PANEL, TRANSFORMED
+from cytoscale.fcs.keywords import whole_number
+from cytoscale.sheets import matching, names, row_scales, transforms
 from cytoscale.sheets.cells import commonest
+from cytoscale.sheets.history import marked_transforms
 from cytoscale.sheets.layout import Column, Names, describe, has_labels
-from cytoscale.sheets.panel_sheet import LOGICLE, NUMBERS, Entry, read_aliases, read_panel
+from cytoscale.sheets.panel_sheet import NUMBERS, Entry, IsReal, naming, read_aliases, read_panel
+from cytoscale.sheets.recorded_panel import Recorded, recorded_panel
 from cytoscale.sheets.tables import Table, title
 from cytoscale.wording import listing
 
@@ -26,20 +28,24 @@ class Panel:
 
     `table` has a row for every channel of any file, modelled or not. `columns` gives, per sample,
     the table row of each of its channels. `notes` is what the user should be told once.
+    `conflicts` are the markers whose files are on different scales.
     """
 
     table: pd.DataFrame
     columns: dict[str, tuple[int, ...]]
     notes: tuple[str, ...]
+    conflicts: tuple[str, ...]
 
 
 @dataclass
 class _Layout:
-    """The samples that share one list of names and labels, so that work is done once for all."""
+    """The samples that share their names, labels and history, so that work is done once for all."""
 
     samples: list[str]
     columns: list[Column]
-    scales: Counter[transforms.Scale]
+    scales: list[transforms.Scale]  # by sample
+    transformed: dict[str, float]  # by channel name, the top of values that are transformed already
+    recorded: dict[str, Recorded]  # by channel name, if these samples are exports
     matched: dict[int, matching.Wanted] = field(default_factory=dict)
 
 
@@ -58,28 +64,57 @@ class _Row:
                 counts[value] += len(layout.samples)
         return counts
 
+    @property
+    def entry(self) -> Entry:
+        """The panel's row; a blank one if it has none."""
+        return self.wanted.entries[0] if self.wanted else Entry(0, "", "", "", "", {})
+
+    def feeds(self) -> list[row_scales.Feed]:
+        return [
+            row_scales.Feed(
+                sample, scale, layout.transformed.get(column.name), layout.recorded.get(column.name)
+            )
+            for column, layout in self.members
+            for sample, scale in zip(layout.samples, layout.scales, strict=True)
+        ]
+
+
+def _renamed(column: Column, recorded: Recorded | None, aliases: Mapping[str, str]) -> Column:
+    """An export keeps its source's labels, so give a channel the name that it was analysed by."""
+    if recorded is None or not recorded.modelled or recorded.marker == column.name:
+        return column
+    marker = aliases.get(names.folded(recorded.marker), recorded.marker)
+    key = names.folded(marker)
+    return column if key == column.key else column._replace(antigen=marker, key=key, idle=False)
+
 
 def _layouts(
     samples: Mapping[str, Sequence[Channel]],
     aliases: Mapping[str, str],
     keywords: Mapping[str, Mapping[str, str]],
 ) -> list[_Layout]:
-    groups: dict[Names, list[str]] = defaultdict(list)
+    groups: dict[tuple[Names, str, str], list[str]] = defaultdict(list)
     for sample in sorted(samples):
-        groups[tuple((channel.name, channel.label) for channel in samples[sample])].append(sample)
+        listed = tuple((channel.name, channel.label) for channel in samples[sample])
+        header = keywords.get(sample, {})
+        groups[listed, header.get(TRANSFORMED, ""), header.get(PANEL, "")].append(sample)
     layouts = []
-    for listed, members in sorted(groups.items(), key=lambda group: (-len(group[1]), group[0])):
+    for (listed, *_), members in sorted(
+        groups.items(), key=lambda group: (-len(group[1]), group[0])
+    ):
         header = keywords.get(members[0], {})
         columns = describe(listed, aliases, transforms.log_amplified(len(listed), header))
+        recorded = recorded_panel(header, members[0])
+        columns = [_renamed(column, recorded.get(column.name), aliases) for column in columns]
         places = [i for i, c in enumerate(columns) if c.role == "marker" and not c.secondary]
         mass = transforms.is_mass(samples[members[0]], header)
-        scales = Counter(
+        scales = [
             transforms.default_scale(
                 [samples[sample][place].range for place in places], mass, keywords.get(sample, {})
             )
             for sample in members
-        )
-        layouts.append(_Layout(members, columns, scales))
+        ]
+        layouts.append(_Layout(members, columns, scales, marked_transforms(header), recorded))
     # A height must not stand in for the area just because one file lacks the area.
     secondary = {c.channel for layout in layouts for c in layout.columns if c.secondary}
     for layout in layouts:
@@ -105,8 +140,26 @@ def _lend_labels(layouts: Sequence[_Layout]) -> None:
                     ]
 
 
-def _match_panel(panel: Table, layouts: Sequence[_Layout], aliases: Mapping[str, str]) -> None:
-    entries, problems = read_panel(panel)
+def _match_recorded(layout: _Layout, aliases: Mapping[str, str]) -> None:
+    """Give an export's channels the rows that they had."""
+    for place, column in enumerate(layout.columns):
+        recorded = layout.recorded.get(column.name)
+        if recorded is None or recorded.was_left_out:
+            continue
+        name = aliases.get(names.folded(recorded.marker), recorded.marker)
+        if all(name != other.name for other in layout.matched.values()):
+            entry = recorded.entry(column.name)
+            layout.matched[place] = matching.Wanted(name, names.folded(name), True, [entry])
+
+
+def _match_panel(
+    panel: Table,
+    layouts: Sequence[_Layout],
+    aliases: Mapping[str, str],
+    is_real: IsReal,
+) -> list[str]:
+    """Match every file to the panel, and return notes on the rows that went unused."""
+    entries, problems = read_panel(panel, is_real)
     columns = list(dict.fromkeys(column for layout in layouts for column in layout.columns))
     markers, conflicts = matching.wanted_markers(entries, columns, aliases)
     fits = {column: matching.fits(markers, column) for column in columns}
@@ -121,6 +174,12 @@ def _match_panel(panel: Table, layouts: Sequence[_Layout], aliases: Mapping[str,
     absent = [matching.unmatched(marker, columns) for marker in markers if marker.name not in found]
     problems += [*conflicts, *(undecided.values() or absent)]
     raise_problems(f"Cannot use {title(panel, 'panel')}:", problems)
+    used = {
+        (marker.name, layout.columns[place].channel)
+        for layout in layouts
+        for place, marker in layout.matched.items()
+    }
+    return [note for marker in markers for note in matching.unused_rows(marker, used, columns)]
 
 
 def _gather(layouts: Sequence[_Layout]) -> tuple[list[_Row], dict[str, tuple[int, ...]]]:
@@ -172,30 +231,22 @@ def _marker_names(rows: Sequence[_Row]) -> list[str]:
 
 
 def _settings(row: _Row, has_panel: bool) -> dict[str, object]:
-    """Return a row's role and transform: the panel's where it gives them, else inferred."""
+    """Return a row's role and class: the panel's where it gives them, else inferred."""
     columns = [column for column, _ in row.members]
-    entry = row.wanted.entries[0] if row.wanted else Entry(0, "", "", "", "", {})
+    entry = row.entry
     measured = commonest(row.tally("role"))
-    is_stain = measured not in ("scatter", "time", "other") or bool(columns[0].metal)
     if row.wanted:
-        role = entry.role or ("marker" if is_stain else measured)
+        role = entry.role or ("marker" if _is_stain(row) else measured)
         modelled = entry.role == "marker" or (not entry.role and entry.marker_class != "none")
     else:
         spare = columns[0].secondary or any(column.idle for column in columns)
         role = "other" if spare and measured == "marker" else measured
         modelled = role == "marker" and not has_panel
-    scales = [scale for _, layout in row.members for scale in layout.scales.elements()]
-    cofactor = statistics.median_high(scale.cofactor for scale in scales)
-    transform = entry.transform or ("arcsinh" if is_stain and cofactor else "none")
-    numbers = dict.fromkeys(NUMBERS, math.nan)
-    if transform == "arcsinh":
-        numbers["cofactor"] = entry.numbers.get("cofactor", cofactor or transforms.MASS_COFACTOR)
-    elif transform == "logicle":
-        top = statistics.median_high(scale.top for scale in scales)
-        given = {"logicle_t": top} | transforms.LOGICLE_DEFAULTS | entry.numbers
-        numbers |= {name: given[name] for name in LOGICLE}
-    settings = {"role": role, "transform": transform, **numbers, "modelled": modelled}
-    return settings | {"marker_class": entry.marker_class}
+    return {"role": role, "modelled": modelled, "marker_class": entry.marker_class}
+
+
+def _is_stain(row: _Row) -> bool:
+    return row.members[0][0]._replace(role=commonest(row.tally("role"))).is_stain
 
 
 def _notes(rows: Sequence[_Row], table: pd.DataFrame, samples: set[str]) -> list[str]:
@@ -228,24 +279,59 @@ def _notes(rows: Sequence[_Row], table: pd.DataFrame, samples: set[str]) -> list
     return notes
 
 
-def harmonise(
+def line_up(
     samples: Mapping[str, Sequence[Channel]],
     panel: Table | None,
     aliases: Table | None,
     keywords: Mapping[str, Mapping[str, str]],
 ) -> Panel:
     """Line up the channels of all samples. The result does not depend on the samples' order."""
-    meanings: dict[str, str] = {} if aliases is None else read_aliases(aliases)
+    is_real = naming({channel for channels in samples.values() for channel in channels})
+    meanings: dict[str, str] = {} if aliases is None else read_aliases(aliases, is_real)
     layouts = _layouts(samples, meanings, keywords)
     _lend_labels(layouts)
+    notes = []
+    are_exports = all(layout.recorded for layout in layouts)
     if panel is not None:
-        _match_panel(panel, layouts, meanings)
+        notes += _match_panel(panel, layouts, meanings, is_real)
+    elif are_exports:
+        for layout in layouts:
+            _match_recorded(layout, meanings)
     rows, places = _gather(layouts)
-    records = [
-        {"marker": marker, "channel": commonest(row.tally("name"))}
-        | _settings(row, has_panel=panel is not None)
-        for row, marker in zip(rows, _marker_names(rows), strict=True)
-    ]
+
+    empty = {
+        sample for sample, header in keywords.items() if whole_number(header.get("$TOT", "")) == 0
+    }
+    records = []
+    remarks = defaultdict(list)
+    conflicts = defaultdict(list)
+    for row, marker in zip(rows, _marker_names(rows), strict=True):
+        settings = _settings(row, has_panel=panel is not None or are_exports)
+        feeds = row.feeds()
+        scale, remark = row_scales.choose(feeds, row.entry, _is_stain(row))
+        records.append(
+            {"marker": marker, "channel": commonest(row.tally("name"))} | settings | scale
+        )
+        if settings["modelled"]:
+            remarks[remark].append(marker)
+            conflicts[row_scales.conflict(feeds, empty)].append(marker)
     table = pd.DataFrame(records, columns=list(TABLE_COLUMNS))
-    notes = _notes(rows, table, set(samples))
-    return Panel(table, {sample: places[sample] for sample in samples}, tuple(notes))
+    notes += [*_by_markers(remarks), *_notes(rows, table, set(samples))]
+    columns = {sample: places[sample] for sample in samples}
+    return Panel(table, columns, tuple(notes), tuple(_by_markers(conflicts)))
+
+
+def harmonise(
+    samples: Mapping[str, Sequence[Channel]],
+    panel: Table | None,
+    aliases: Table | None,
+    keywords: Mapping[str, Mapping[str, str]],
+) -> Panel:
+    """Line up the channels of all samples, and refuse a marker whose files differ in scale."""
+    found = line_up(samples, panel, aliases, keywords)
+    raise_problems("These files cannot be analysed together:", found.conflicts)
+    return found
+
+
+def _by_markers(markers_by_remark: Mapping[str, list[str]]) -> list[str]:
+    return [f"{listing(group)}: {remark}" for remark, group in markers_by_remark.items() if remark]

@@ -1,6 +1,8 @@
 """One view of a sample's file, whatever its format."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -9,6 +11,7 @@ from numpy.typing import NDArray
 from cytoscale.errors import InputError
 from cytoscale.fcs import Channel, Spillover, open_fcs
 from cytoscale.locations import Location, location
+from cytoscale.sheets import history
 from cytoscale.sheets.h5ad import h5ad_samples, is_h5ad
 from cytoscale.wording import listing, suggestion
 
@@ -40,7 +43,13 @@ def open_source(path: str | Location, part: int | str = 1) -> Source:
     Any suffix but .h5ad is taken for FCS, since instruments vary it.
     """
     if not is_h5ad(path):
-        return open_fcs(path, int(part))
+        fcs = open_fcs(path, int(part))
+        first_events = partial(fcs.read, 0, history.FIRST_EVENTS)
+        edited = history.was_rewritten(fcs.keywords)
+        keywords = history.with_transforms_marked(
+            fcs.keywords, fcs.channels, fcs.n_events, first_events, edited
+        )
+        return replace(fcs, keywords=keywords)
     samples = h5ad_samples(location(path))
     if part == 1 and len(samples) == 1:
         return next(iter(samples.values()))

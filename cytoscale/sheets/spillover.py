@@ -7,7 +7,7 @@ import numpy as np
 
 from cytoscale.errors import InputError
 from cytoscale.fcs import Spillover
-from cytoscale.fcs.exported_keywords import APPLIED_SPILLOVER
+from cytoscale.fcs.exported_keywords import APPLIED_SPILLOVER, TRANSFORMED
 from cytoscale.locations import Location
 from cytoscale.sheets import names
 from cytoscale.sheets.matrix import read_matrix
@@ -25,10 +25,12 @@ def names_a_table(choice: str) -> bool:
 
 
 def already_compensated(source: Source) -> bool:
-    """Tell whether the file says so. An identity matrix does not: instruments write it unasked."""
-    return APPLIED_SPILLOVER in source.keywords or any(
-        names.is_compensated(channel.name) for channel in source.channels
-    )
+    """Tell whether the file says so. An identity matrix does not: instruments write it unasked.
+
+    Transformed values count, since compensation comes first and cannot be done afterwards.
+    """
+    is_marked = APPLIED_SPILLOVER in source.keywords or TRANSFORMED in source.keywords
+    return is_marked or any(names.is_compensated(channel.name) for channel in source.channels)
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,15 +1,20 @@
 """A study checked from its headers, with every problem found before any event is read."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from cytoscale.errors import InputError
 from cytoscale.fcs import Spillover
+from cytoscale.fcs.exported_keywords import APPLIED_SPILLOVER, PANEL, TRANSFORMED
+from cytoscale.fcs.spillover import format_spillover
 from cytoscale.locations import each, location
+from cytoscale.sheets import history
+from cytoscale.sheets.h5ad import is_h5ad
 from cytoscale.sheets.samples import read_sheet
 from cytoscale.sheets.sheet import Sheet, locate
 from cytoscale.sheets.sources import Source, open_source
@@ -19,6 +24,7 @@ from cytoscale.sheets.transforms import is_mass
 from cytoscale.wording import listing
 
 Address = tuple[str, int | str]  # a path, and a data set or sample in it
+_NOT_APPLIED = "their matrix is not applied. To apply it, write file in the compensation column."
 
 
 @dataclass(frozen=True)
@@ -75,11 +81,38 @@ def _note_headers(sheet: Sheet, sources: dict[int, Source]) -> None:
             remarks[f"{repair}."].append(row)
         if source.data_sets > 1:
             remarks[f"choose among their {source.data_sets} data sets with data_set."].append(row)
-        if str(source.path) not in sheet.stamps:
-            remarks["gone, so the store's copy is kept."].append(row)
         if not source.n_events:
             remarks["no events."].append(row)
     _note(sheet, remarks)
+
+
+def _is_untouched_export(source: Source) -> bool:
+    return PANEL in source.keywords and not history.was_rewritten(source.keywords)
+
+
+def _found_compensated(
+    sheet: Sheet, sources: dict[int, Source], spillovers: dict[int, Spillover]
+) -> list[int]:
+    """Return those of these rows whose values are compensated, although the matrix was kept."""
+
+    def verdict(row: int) -> bool | None:
+        source, spillover = sources[row], spillovers[row]
+        known = [channel.name for channel in source.channels]
+        places = [known.index(name) for name in spillover.channels]
+        return history.looks_compensated(source.read(0, history.FIRST_EVENTS)[:, places], spillover)
+
+    rows = [
+        row
+        for row in spillovers
+        if str(sources[row].path) in sheet.stamps
+        and (history.was_rewritten(sources[row].keywords) or is_h5ad(sources[row].path))
+    ]
+    if not rows:
+        return []
+    verdicts = each(location(sources[rows[0]].path), verdict, rows)
+    # A file without bright cells cannot tell, and has been through the same script as the others.
+    usual = verdicts.count(True) > verdicts.count(False)
+    return [row for row, own in zip(rows, verdicts, strict=True) if own or (own is None and usual)]
 
 
 def _lacks_matrix(source: Source) -> bool:
@@ -91,37 +124,73 @@ def _lacks_matrix(source: Source) -> bool:
     )
 
 
-def plan_compensation(
+def _chosen_spillovers(
     sheet: Sheet, sources: dict[int, Source], option: str
 ) -> dict[int, Spillover | None]:
-    """Choose each row's matrix, adding to the sheet's problems and notes."""
-    spillovers: dict[int, Spillover | None] = {}
-    remarks = defaultdict(list)
+    """Return the matrix that each row asks for. A row whose matrix is unusable is left out."""
+    spillovers = {}
     failures: dict[str, int] = {}
-    silent = []
     cells = sheet.samples.get("compensation", {})
     for row, source in sources.items():
         cell = cells.get(row, "")
-        choice = cell or option
+        folder = sheet.folder if cell else Path.cwd()
         try:
-            spillovers[row] = choose_spillover(source, choice, sheet.folder if cell else Path.cwd())
+            spillovers[row] = choose_spillover(source, cell or option, folder)
         except InputError as error:
             # One bad table is one problem, however many rows use it.
             about_row = cell or str(source.path) in str(error)
             failures.setdefault(str(error), row if about_row else 0)
-            continue
+    sheet.problems += [(row, failure) for failure, row in failures.items()]
+    return spillovers
+
+
+def plan_compensation(
+    sheet: Sheet, sources: dict[int, Source], option: str
+) -> dict[int, Spillover | None]:
+    """Choose each row's matrix, adding to the sheet's problems and notes.
+
+    A source that turns out to be compensated is replaced by one whose keywords say so.
+    """
+    spillovers = _chosen_spillovers(sheet, sources, option)
+    cells = sheet.samples.get("compensation", {})
+    by_default = {
+        row: spillover
+        for row, spillover in spillovers.items()
+        if spillover and option.lower() == "file" and not cells.get(row)
+    }
+    # An export that kept its matrix was analysed without it, and is read back as it was.
+    exports = {row for row in by_default if _is_untouched_export(sources[row])}
+    spillovers |= dict.fromkeys(exports)
+    by_default = {row: matrix for row, matrix in by_default.items() if row not in exports}
+    found = _found_compensated(sheet, sources, by_default)
+    for row in found:
+        applied = {APPLIED_SPILLOVER: format_spillover(by_default[row])}
+        source: Any = sources[row]
+        sources[row] = replace(source, keywords=source.keywords | applied)
+        spillovers[row] = None
+
+    remarks = defaultdict(list)
+    silent = []
+    for row, spillover in spillovers.items():
+        source = sources[row]
+        choice = cells.get(row) or option
         from_file = choice.lower() == "file"
-        if spillovers[row] is not None:
+        if spillover is not None:
             remarks[f"compensated with {'their own matrix' if from_file else choice}."].append(row)
+        elif TRANSFORMED in source.keywords:
+            remarks["already transformed, so left as they are."].append(row)
         elif choice.lower() == "none":
             continue
+        elif row in found:
+            remarks[f"their values show no spillover, so {_NOT_APPLIED}"].append(row)
+        elif row in exports:
+            remarks[f"analysed without compensation before, so {_NOT_APPLIED}"].append(row)
         elif already_compensated(source):
             remarks["already compensated, so left as they are."].append(row)
         elif from_file and _lacks_matrix(source):
             silent.append(row)
         elif not is_mass(source.channels, source.keywords):
             remarks["not compensated, as the matrix is the identity."].append(row)
-    sheet.problems += [(row, failure) for failure, row in failures.items()]
     others_are = any(spillover is not None for spillover in spillovers.values())
     for row in silent:
         if cells.get(row) or others_are:
@@ -151,12 +220,13 @@ def read_study(
     compensation: str = "file",
     data_set: int = 1,
     remembered: Mapping[Address, Source] = {},
+    gone: Collection[str] = (),
 ) -> Study:
     """Check the samples, their headers and their matrices; raise all problems as one error.
 
     `remembered` holds headers that stand in for files that are gone.
     """
-    sheet = read_sheet(input, {path for path, _ in remembered})
+    sheet = read_sheet(input, {path for path, _ in remembered}, gone)
     sources = open_sources(sheet, data_set, remembered)
     spillovers = plan_compensation(sheet, sources, str(compensation))
     sheet.check()

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from cytoscale.fcs import Channel
 from cytoscale.sheets import names
 
-MASS_COFACTOR = 5.0
+MASS_COFACTOR, MASS_RANGE = 5.0, 2.0**14
 CONVENTIONAL_COFACTOR, CONVENTIONAL_RANGE = 150.0, 2.0**18
 SPECTRAL_COFACTOR, SPECTRAL_RANGE = 6000.0, 2.0**22
 # No detector has so few steps: values this small have been transformed already.
 TRANSFORMED_RANGE = 16.0
+# The length of FlowJo's axes, on which it and flowWorkspace put transformed values.
+DISPLAY_RANGE = 4096.0
 LOGICLE_DEFAULTS = {"logicle_w": 0.5, "logicle_m": 4.5, "logicle_a": 0.0}
 
 _SPECTRAL = re.compile(r"aurora|northern ?lights|spectroflo|id7000|sp6800|sa3800", re.I)
@@ -49,14 +51,17 @@ def default_scale(ranges: Sequence[float], mass: bool, keywords: Mapping[str, st
     top = 2.0 ** math.ceil(math.log2(highest) - 1e-3)
     if top <= TRANSFORMED_RANGE:
         return Scale(0.0, top)
-    if mass:
+    # A script that names no instrument and states the data's maximum leaves only this clue:
+    # ion counts end in the thousands, and digital fluorescence far above.
+    is_round = highest == top or math.isclose(math.log10(highest) % 1, 0, abs_tol=1e-3)
+    if mass or ("$CYT" not in keywords and not is_round and top <= MASS_RANGE):
         return Scale(MASS_COFACTOR, top)
     if _SPECTRAL.search(f"{keywords.get('$CYT', '')} {keywords.get('CREATOR', '')}"):
         return Scale(_rounded(SPECTRAL_COFACTOR * min(top / SPECTRAL_RANGE, 1)), top)
     if top <= CONVENTIONAL_RANGE:
         # Four log-amplified decades end at 10,000, which must not be rounded up.
         decades = math.log10(highest)
-        top = highest if math.isclose(decades, round(decades)) else top
+        top = highest if math.isclose(decades, round(decades), abs_tol=1e-3) else top
         return Scale(_rounded(CONVENTIONAL_COFACTOR * top / CONVENTIONAL_RANGE), top)
     # Bits beyond 18 add headroom as well as finer steps, so noise grows more slowly than range.
     return Scale(_rounded(CONVENTIONAL_COFACTOR * math.sqrt(top / CONVENTIONAL_RANGE)), top)

@@ -1,13 +1,21 @@
 """What a store remembers of a file, as the FCS reader would give it."""
 
 import numpy as np
+import pandas as pd
 
 from cytoscale.fcs import Channel, Spillover
+from cytoscale.sheets.recorded_panel import panel_keyword
 from cytoscale.store.origins import Origin
 
 
 def channels_of(origin: Origin) -> list[Channel]:
     return [Channel(*fields) for fields in origin.channels]
+
+
+def keywords_to_export(origin: Origin, panel: pd.DataFrame) -> dict[str, str]:
+    """Return the file's keywords, and one that holds its channels' rows of the store's panel."""
+    names = [channel.name for channel in channels_of(origin)]
+    return origin.keywords | panel_keyword(names, panel.iloc[origin.columns])
 
 
 def applied_matrix(origin: Origin) -> Spillover | None:

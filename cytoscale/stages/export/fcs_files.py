@@ -1,6 +1,7 @@
 """One FCS file per sample, with its source's name, channels, keywords and row order."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -17,7 +18,7 @@ from cytoscale.sheets import write_table
 from cytoscale.stages.export.cells import CellTable, blocks_by_sample, unused_names
 from cytoscale.stages.export.paths import claim, fcs_names
 from cytoscale.stages.export.resuming import write_files
-from cytoscale.stages.origins import applied_matrix
+from cytoscale.stages.origins import applied_matrix, keywords_to_export
 from cytoscale.stages.outputs import WRITTEN_BY
 from cytoscale.store import Block, Store
 from cytoscale.store.origins import Origin
@@ -39,14 +40,26 @@ def write(
     source = store.load("register") if table.kind == "registered" else store.contents
     # The whole cohort's top, so that every file which needs a wider axis gets the same one.
     tops = np.nan_to_num(np.fmax.reduce(source["highest"].to_numpy())).tolist()
-    ranges = dict.fromkeys(table.names, 2) | table.gated.row_ranges
-    ranges |= {"delta_y": 1, "cluster": len(table.cluster_names) + 1}
+    results = _result_channels(store, options, table)
     if broken := int(store.contents["n_broken"].sel(sample=samples).sum()):
         log.warning("%d events hold NaN or infinity, which FCS files get as 0.", broken)
     origins = [store.origins[sample] for sample in samples]
+    origins = [o._replace(keywords=keywords_to_export(o, store.panel)) for o in origins]
     jobs = list(zip(paths, map(_Job, origins, blocks_by_sample(store, samples)), strict=True))
-    write_files(store, options, executor, partial(_write_file, table, tops, ranges), jobs)
+    write_files(store, options, executor, partial(_write_file, table, tops, results), jobs)
     return paths + legend
+
+
+def _result_channels(store: Store, options: Export, table: CellTable) -> list[Channel]:
+    """Describe the results. A viewer shows a channel's label on its axes, far from any report."""
+    ranges = {"delta_y": 1, "cluster": len(table.cluster_names) + 1} | table.gated.row_ranges
+    labels = {}
+    if "population" in table.results:
+        explanation = store.load(store.find("explain", options.name))
+        for name, direction in (("population", "rising"), ("falling_population", "falling")):
+            if not explanation["confirmed"].sel(direction=direction):
+                labels[name] = f"{name} (not confirmed)"
+    return [Channel(name, labels.get(name, ""), ranges.get(name, 2)) for name in table.names]
 
 
 def _write_names(store: Store, names: list[str], folder: Location) -> list[Location]:
@@ -58,7 +71,7 @@ def _write_names(store: Store, names: list[str], folder: Location) -> list[Locat
 
 
 def _write_file(
-    table: CellTable, tops: list[float], ranges: dict[str, int], path: Path, job: _Job
+    table: CellTable, tops: list[float], results: list[Channel], path: Path, job: _Job
 ) -> None:
     origin, blocks = job
     channels = [
@@ -66,7 +79,7 @@ def _write_file(
         for (name, label, stated), column in zip(origin.channels, origin.columns, strict=True)
     ]
     names = unused_names(table.names, [channel.name for channel in channels])
-    channels += [Channel(n, "", ranges[r]) for n, r in zip(names, table.names, strict=True)]
+    channels += [replace(result, name=name) for result, name in zip(results, names, strict=True)]
     events = (table.read(block, origin.columns) for block in blocks)
     n_events = table.gated.n_rows(blocks)
     keywords = origin.keywords | {WRITTEN_BY: version("cytoscale")}

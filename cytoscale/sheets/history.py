@@ -1,0 +1,153 @@
+"""Whether another program has already transformed or compensated a file's values.
+
+R and Python tools keep a file's matrix and ranges whatever they do to its values, so the header
+alone cannot say. The first events can. They are read only if the header shows such a tool's hand.
+"""
+
+import functools
+import json
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import TypeAdapter, ValidationError
+
+from cytoscale.fcs import Channel, Spillover
+from cytoscale.fcs.exported_keywords import TRANSFORMED
+from cytoscale.fcs.keywords import real_number
+from cytoscale.sheets import names, transforms
+from cytoscale.sheets.layout import Names, describe
+from cytoscale.sheets.transforms import DISPLAY_RANGE, TRANSFORMED_RANGE
+
+Events = NDArray[np.float32]
+
+FIRST_EVENTS = 4096
+# Fewer events than this can all be dim by chance.
+MIN_EVENTS = 100
+# FlowJo's biexponential lets bright cells run a little past the end of its axis.
+_DISPLAY_LIMIT = 1.1 * DISPLAY_RANGE
+_TOPS = TypeAdapter(dict[str, float])
+
+
+def was_rewritten(keywords: Mapping[str, str]) -> bool:
+    """Tell whether flowCore, on which R's cytometry packages build, wrote the file last."""
+    return any(key in keywords for key in ("FCSVERSION", "TRANSFORMATION", "FLOWCORE_$P1RMAX"))
+
+
+def marked_transforms(keywords: Mapping[str, str]) -> dict[str, float]:
+    """Return the top of the scale of each channel that was found to be transformed."""
+    try:
+        return _TOPS.validate_json(keywords.get(TRANSFORMED, "{}"))
+    except ValidationError:
+        return {}
+
+
+def with_transforms_marked(
+    keywords: Mapping[str, str],
+    channels: Sequence[Channel],
+    n_events: int,
+    first_events: Callable[[], Events],
+    edited: bool,
+) -> Mapping[str, str]:
+    """Return the keywords, with one more if some stains' values are already transformed.
+
+    `edited` says that the values have been through a program that leaves the header behind.
+    """
+    if TRANSFORMED in keywords and not edited:
+        return keywords
+    stains, markers = _stains(tuple((channel.name, channel.label) for channel in channels))
+    ranges = np.array([channel.range for channel in channels])
+    tops = {
+        place: TRANSFORMED_RANGE
+        for place in stains
+        if names.before_transform(channels[place].name) and ranges[place] <= TRANSFORMED_RANGE
+    }
+    enough = n_events >= MIN_EVENTS
+    # Every instrument names itself, so a file that names none was put together by a script.
+    suspect = edited or (enough and "$CYT" not in keywords)
+    if markers and enough and ranges[markers].max() <= TRANSFORMED_RANGE:
+        tops |= {place: TRANSFORMED_RANGE for place in stains if ranges[place] <= TRANSFORMED_RANGE}
+    elif markers and n_events and suspect:
+        events = np.nan_to_num(first_events(), posinf=0, neginf=0)
+        highest = events.max(axis=0)
+        mass = transforms.is_mass(channels, keywords)
+        for place in stains:
+            top = _flowcore_top(keywords, place, ranges[place], mass)
+            if top and highest[place] <= _limit(top):
+                tops[place] = top
+        may_be_display = not mass and (edited or ranges[markers].max() <= _DISPLAY_LIMIT)
+        if enough and (top := _evident_top(events[:, markers], may_be_display)):
+            tops = {place: top for place in stains if highest[place] <= _limit(top)} | tops
+    unmarked = {key: value for key, value in keywords.items() if key != TRANSFORMED}
+    if not tops:
+        return unmarked
+    return unmarked | {TRANSFORMED: json.dumps({channels[i].name: tops[i] for i in sorted(tops)})}
+
+
+@functools.lru_cache(maxsize=64)
+def _stains(layout: Names) -> tuple[list[int], list[int]]:
+    """Return the positions of the channels that measure a stain, and of the markers among them."""
+    columns = list(enumerate(describe(layout, {}, set())))
+    stains = [place for place, column in columns if column.is_stain]
+    markers = [place for place, c in columns if c.role == "marker" and not (c.idle or c.secondary)]
+    return stains, markers
+
+
+def _limit(top: float) -> float:
+    return _DISPLAY_LIMIT if top == DISPLAY_RANGE else top
+
+
+def _flowcore_top(keywords: Mapping[str, str], place: int, stated: float, mass: bool) -> float:
+    """Return the scale that flowCore's `transform` has put a channel on, or 0.
+
+    It sends the top of the range through the same function as the values, and keeps $PnR.
+    """
+    top = real_number(keywords.get(f"FLOWCORE_$P{place + 1}RMAX", ""))
+    if keywords.get("TRANSFORMATION") != "custom" or not top or top >= stated / 2:
+        return 0
+    if top <= TRANSFORMED_RANGE:
+        return TRANSFORMED_RANGE
+    is_display = not mass and top <= _DISPLAY_LIMIT and stated >= transforms.CONVENTIONAL_RANGE
+    return DISPLAY_RANGE if is_display else 0
+
+
+def _evident_top(markers: Events, may_be_display: bool) -> float:
+    """Return the transformed scale that these (events, markers) are evidently on, or 0."""
+    low, high, highest = np.quantile(markers, [0.05, 0.9, 1], axis=0)
+    # A transform gathers positive cells just under the maximum. Linear values, even the small
+    # ones of an unstained sample, trail far beyond the bulk of their cells.
+    gathered = (high > 0.6 * highest) & (highest > 0) & (markers != markers.round()).any(axis=0)
+    small = highest <= TRANSFORMED_RANGE
+    if small.mean() >= 0.75 and (gathered & small).any():
+        return TRANSFORMED_RANGE
+    # A display axis puts zero well up its length. On a linear one, negative cells stay near 0.
+    fills_axis = DISPLAY_RANGE / 2 < highest.max() <= _DISPLAY_LIMIT
+    lifted = np.median(low) > DISPLAY_RANGE / 20
+    if may_be_display and len(highest) >= 3 and fills_axis and lifted and gathered.any():
+        return DISPLAY_RANGE
+    return 0
+
+
+def looks_compensated(events: Events, spillover: Spillover) -> bool | None:
+    """Judge (events, the matrix's channels); return None if they hold no evidence either way.
+
+    A cell that is bright in one dye and lacks another shows, in the other's detector, the
+    spillover that the matrix predicts if it is uncompensated, and nothing if it is compensated.
+    """
+    observed = events[np.isfinite(events).all(axis=1)].astype(np.float64)
+    if len(observed) < MIN_EVENTS:
+        return None
+    dyes = np.linalg.solve(spillover.matrix.T, observed.T).T
+    spills = spillover.matrix - np.diag(np.diag(spillover.matrix))
+    predicted = dyes.clip(min=0) @ spills.clip(min=0)
+    # The low tail measures each detector's noise, since no stain is negative.
+    lowest, low = np.quantile(observed, [0.01, 0.1], axis=0)
+    noise = np.maximum(-lowest, low - lowest)
+    telling = predicted > 3 * noise + np.finfo(np.float32).eps
+    shares = observed[telling] / predicted[telling]
+    absent = np.count_nonzero(shares < 0.25)
+    present = np.count_nonzero(abs(shares - 1) < 0.25)
+    # A matrix that is merely too strong puts cells between the two, and decides nothing.
+    if max(absent, present) < max(0.1 * len(shares), 20):
+        return None
+    return bool(absent > present)
