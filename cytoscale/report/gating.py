@@ -21,6 +21,7 @@ from cytoscale.report.parts import (
 from cytoscale.report.references import cite
 from cytoscale.stages import quality
 from cytoscale.stages.gate.summary import BINNING_SHARE, far_from_flowjo, shares_of_parents, tables
+from cytoscale.stages.membership import why_uncounted
 from cytoscale.store import Store
 from cytoscale.wording import counted, joined
 
@@ -43,7 +44,10 @@ def quality_section(study: Study, result: xr.Dataset, settings: dict[str, Any]) 
 
 def gate_section(study: Study, result: xr.Dataset, settings: dict[str, Any]) -> Section:
     shares = 100 * shares_of_parents(result)
-    rows = result[["definition"]].to_dataframe().assign(cells=result["count"].sum("sample"))
+    rows = result[["definition"]].to_dataframe()
+    rows["cells"] = result["count"].sum("sample").astype(int)
+    if not result["drawn"].all():
+        rows["samples counted"] = result["drawn"].sum("sample")
     if result["saved_count"].notnull().any():
         rows["FlowJo's count"] = result["saved_count"].sum("sample", min_count=1)
     rows = rows.join(spread_of(shares, "of parent"))
@@ -89,7 +93,15 @@ def _gate_findings(result: xr.Dataset, shares: pd.DataFrame) -> Iterator[Finding
     ]
     ending = ". The first:" if len(counts) > NAMED else ":" if examples else "."
     yield Finding(f"Counted {counted(len(counts), 'gate')}{ending}", examples=examples)
-    if len(empty := counts.index[counts == 0]):
+    for note in why_uncounted(result):
+        yield caution(note)
+    drawn = result["drawn"].to_pandas()
+    if len(partly := drawn.columns[~drawn.all()]):
+        yield caution(
+            f"Some samples lack {joined(partly)}: {joined(drawn.index[~drawn.all(axis=1)])}. "
+            "They are left out of those gates' shares and tests."
+        )
+    if len(empty := counts.index[(counts == 0) & drawn.any()]):
         yield caution(f"No cell lies in {joined(empty)}.")
     if apart := far_from_flowjo(result):
         yield caution(
@@ -144,8 +156,8 @@ def _methods(result: xr.Dataset) -> str:
     sentences = []
     if drawn := (~gates["kind"].isin(["rule", "quality"])).sum():
         sentences.append(
-            f"FlowKit {cite('flowkit')} read {counted(drawn, 'gate')} from FlowJo workspaces or "
-            f"Gating-ML {cite('gatingml')}."
+            f"FlowJo workspaces or Gating-ML {cite('gatingml')} supplied {counted(drawn, 'gate')}, "
+            f"applied with the transforms of FlowKit {cite('flowkit')}."
         )
     if len(rules):
         listed = joined((f"{path} ({rule})" for path, rule in rules.items()), 20)

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from cytoscale.errors import InputError, StoreError
+from cytoscale.errors import InputError, StoreError, raise_problems
 from cytoscale.store import Block, CellArray, Draft, Store
 from cytoscale.store.records import command
 from cytoscale.wording import listing, suggestion
@@ -29,8 +29,8 @@ class Mask:
     parent: str
     array: CellArray
     bit: int
-    counts: pd.Series  # by sample
-    lacking: list[str]  # samples that no gate file drew it for
+    counts: pd.Series  # by sample; 0 in those that lack it
+    lacking: list[str]  # samples that it was not drawn for, or cannot be applied to
     lineage: list[str]  # the definitions of its ancestors and itself
     inputs: list[str]  # what a result made from its cells depends on
 
@@ -110,6 +110,12 @@ def gate_paths(store: Store, name: str | None = None) -> list[str]:
     return store.load(result)["gate"].to_numpy().tolist() if result else []
 
 
+def why_uncounted(gates: xr.Dataset, wanted: str | None = None) -> list[str]:
+    """Return the notes on gates that could not be applied to a sample, or only those on one."""
+    losses = gates.attrs.get("uncounted", [])
+    return [loss["note"] for loss in losses if not wanted or wanted in loss["gates"]]
+
+
 def current_masks(store: Store, name: str | None = None) -> dict[str, Mask]:
     """Return the gates that are not stale, by path, with parents before their children."""
     if not (result := store.find("gate", name)):
@@ -141,26 +147,41 @@ def gates_to_test(store: Store, limit: Mask | None, name: str | None) -> list[Ma
 
 def find_mask(store: Store, wanted: str, name: str | None = None) -> Mask:
     """Return a gate, which must be current."""
-    path = find_path(wanted, gate_paths(store, name))
+    result = store.find("gate", name) or ""
+    gates = store.load(result) if result else xr.Dataset()
+    paths = gate_paths(store, name)
+    if not match_path(wanted, paths):
+        lost = {path for loss in gates.attrs.get("uncounted", []) for path in loss["gates"]}
+        if path := match_path(wanted, lost):
+            raise_problems(f"The gate {path!r} has no cells to use.", why_uncounted(gates, path))
+    path = find_path(wanted, paths)
     if mask := current_masks(store, name).get(path):
         return mask
-    result = str(store.find("gate", name))
     raise StoreError(
         f"The gate {path!r} in {store.path} is stale: {store.why_stale(result)}. "
         f"Run {command(result)} again."
     )
 
 
-def choose_gate(store: Store, wanted: str | None, name: str | None = None) -> Mask | None:
-    """Return the gate that a stage is to be limited to, if any. Every sample must have it."""
+def choose_gate(
+    store: Store, wanted: str | None, name: str | None = None, *, in_every_sample: bool = True
+) -> Mask | None:
+    """Return the gate that a stage is to be limited to, if any.
+
+    Only a stage that leaves out the gate's `lacking` samples may do without `in_every_sample`.
+    """
     if wanted is None:
         return None
     mask = find_mask(store, wanted, name)
     if mask.lacking:
-        raise InputError(
-            f"The gate {mask.path!r} was not drawn for {listing(mask.lacking)}. Add these samples "
-            "to the workspace and gate again, or leave them out of the sample sheet."
-        )
+        lacking = f"The gate {mask.path!r} was not drawn for {listing(mask.lacking)}"
+        if in_every_sample:
+            notes = why_uncounted(store.load(str(store.find("gate", name))), mask.path)
+            cure = (
+                "Give these samples the gate, name another, or leave them out of the sample sheet."
+            )
+            raise InputError(" ".join([f"{lacking}.", *notes, cure]))
+        log.warning("%s. These samples are left out.", lacking)
     if not mask.counts.any():
         raise InputError(f"The gate {mask.path!r} holds no cell. Widen it, or name another.")
     return mask
@@ -198,7 +219,7 @@ def _mask(store: Store, result: str, gates: xr.Dataset, index: int) -> Mask:
         str(gates["parent"].to_numpy()[index]),
         store.array(array, result),
         bit,
-        pd.Series(gates["count"].to_numpy()[:, index], samples),
+        pd.Series(np.nan_to_num(gates["count"].to_numpy()[:, index]).astype(np.int64), samples),
         list(samples[~gates["drawn"].to_numpy()[:, index]]),
         gates.attrs["lineages"][path],
         [f"{result}:{path}", *gates.attrs["reads"][path]],

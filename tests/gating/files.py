@@ -66,7 +66,7 @@ def dimension(channel, low=None, high=None, extra=""):
     )
 
 
-def _vertices(points):
+def vertices(points):
     coordinate = '<gating:coordinate data-type:value="{}"/>'.format
     return "".join(
         f"<gating:vertex>{coordinate(x)}{coordinate(y)}</gating:vertex>" for x, y in points
@@ -79,16 +79,17 @@ def box(*bounds, inside=1, tag="RectangleGate"):
 
 
 def polygon(x, y, points):
-    content = dimension(x) + dimension(y) + _vertices(points)
+    content = dimension(x) + dimension(y) + vertices(points)
     return f"<gating:PolygonGate>{content}</gating:PolygonGate>"
 
 
-def ellipse(x, y):
-    """Centred on (150, 120) of 256, with half-axes of 50 and 30."""
-    foci, edge = [(110, 120), (190, 120)], [(100, 120), (200, 120), (150, 90), (150, 150)]
+def ellipse(x, y, centre=(150, 120)):
+    """With half-axes of 50 and 30, in a plot of 256 by 256."""
+    foci = np.add(centre, [(-40, 0), (40, 0)])
+    edge = np.add(centre, [(-50, 0), (50, 0), (0, -30), (0, 30)])
     return (
-        f"<gating:EllipsoidGate>{dimension(x)}{dimension(y)}<gating:foci>{_vertices(foci)}"
-        f"</gating:foci><gating:edge>{_vertices(edge)}</gating:edge></gating:EllipsoidGate>"
+        f"<gating:EllipsoidGate>{dimension(x)}{dimension(y)}<gating:foci>{vertices(foci)}"
+        f"</gating:foci><gating:edge>{vertices(edge)}</gating:edge></gating:EllipsoidGate>"
     )
 
 
@@ -123,10 +124,14 @@ def _spillover(matrix):
     )
 
 
+def _spaced(key):
+    return key if key == "gain" else f"transforms:{key}"
+
+
 def sample(name, count, *gates, matrix=None, scales=SCALES, uri="", **keywords):
     listed = "".join(
         f"<transforms:{kind} "
-        + " ".join(f'transforms:{key}="{value}"' for key, value in numbers.items())
+        + " ".join(f'{_spaced(key)}="{value}"' for key, value in numbers.items())
         + f'><data-type:parameter data-type:name="{channel}"/></transforms:{kind}>'
         for channel, (kind, numbers) in scales.items()
     )
@@ -144,6 +149,68 @@ def workspace(path, *samples):
     content = f"<Groups/><SampleList>{''.join(samples)}</SampleList>"
     path.write_text(f'<Workspace flowJoVersion="10.8.1" {SPACES}>{content}</Workspace>', "utf-8")
     return path
+
+
+def transformation(key, kind, extra="", **numbers):
+    stated = " ".join(f'transforms:{name}="{value}"' for name, value in numbers.items())
+    return (
+        f'<transforms:transformation transforms:id="{key}" {extra}>'
+        f"<transforms:{kind} {stated}/></transforms:transformation>"
+    )
+
+
+def standard_axis(channel, low=None, high=None, scale="", matrix="uncompensated"):
+    extra = f'gating:compensation-ref="{matrix}"'
+    if scale:
+        extra += f' gating:transformation-ref="{scale}"'
+    return dimension(channel, low, high, extra)
+
+
+def standard_gate(kind, key, *content, parent=""):
+    above = parent and f'gating:parent_id="{parent}"'
+    return f'<gating:{kind} gating:id="{key}" {above}>{"".join(content)}</gating:{kind}>'
+
+
+def operation(form, *refs):
+    """A reference that starts with ! is a complement."""
+    listed = "".join(
+        f'<gating:gateReference gating:ref="{ref.lstrip("!")}" '
+        f'gating:use-as-complement="{str(ref.startswith("!")).lower()}"/>'
+        for ref in refs
+    )
+    return f"<gating:{form}>{listed}</gating:{form}>"
+
+
+def split(key, channel, cut, scale):
+    """The content of a quadrant gate with two parts, KEY_low and KEY_high."""
+    sides = "".join(
+        f'<gating:Quadrant gating:id="{key}_{side}"><gating:position '
+        f'gating:divider_ref="{key}_cut" gating:location="{location}"/></gating:Quadrant>'
+        for side, location in (("low", cut - 1), ("high", cut + 1))
+    )
+    return (
+        f'<gating:divider gating:id="{key}_cut" gating:compensation-ref="uncompensated" '
+        f'gating:transformation-ref="{scale}"><data-type:fcs-dimension data-type:name="{channel}"/>'
+        f"<gating:value>{cut}</gating:value></gating:divider>{sides}"
+    )
+
+
+def spectrum(matrix, dyes=("FITC", "PE", "APC"), extra=""):
+    def listed(names):
+        return "".join(f'<data-type:fcs-dimension data-type:name="{name}"/>' for name in names)
+
+    rows = "".join(
+        "<transforms:spectrum>"
+        + "".join(f'<transforms:coefficient transforms:value="{value}"/>' for value in row)
+        + "</transforms:spectrum>"
+        for row in matrix
+    )
+    return (
+        f'<transforms:spectrumMatrix transforms:id="M" {extra}>'
+        f"<transforms:fluorochromes>{listed(dyes)}</transforms:fluorochromes>"
+        f"<transforms:detectors>{listed(DETECTORS)}</transforms:detectors>"
+        f"{rows}</transforms:spectrumMatrix>"
+    )
 
 
 def gating_ml(path, *elements):

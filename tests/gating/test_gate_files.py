@@ -183,27 +183,9 @@ def _range(name, matrix, channel, low, parent=""):
     return f'<gating:RectangleGate gating:id="{name}" {above}>{dimension}</gating:RectangleGate>'
 
 
-def _spectrum(extra=""):
-    def listed(names):
-        return "".join(f'<data-type:fcs-dimension data-type:name="{name}"/>' for name in names)
-
-    rows = "".join(
-        "<transforms:spectrum>"
-        + "".join(f'<transforms:coefficient transforms:value="{value}"/>' for value in row)
-        + "</transforms:spectrum>"
-        for row in OTHER_SPILL[:2]
-    )
-    return (
-        f'<transforms:spectrumMatrix transforms:id="M" {extra}>'
-        f"<transforms:fluorochromes>{listed(['FITC', 'PE'])}</transforms:fluorochromes>"
-        f"<transforms:detectors>{listed(files.DETECTORS)}</transforms:detectors>"
-        f"{rows}</transforms:spectrumMatrix>"
-    )
-
-
 def test_gating_ml_reads_each_kind_of_compensation_once(one, tmp_path):
     elements = [
-        _spectrum(),
+        files.spectrum(OTHER_SPILL[:2], ["FITC", "PE"]),
         _range("bare", "uncompensated", "FL2-A", 400),
         _range("own", "FCS", "FL2-A", 400),
         _range("dye", "M", "PE", 400, parent="bare"),
@@ -230,29 +212,9 @@ def test_names_may_hold_slashes_and_there_may_be_over_63_gates(one, tmp_path):
         np.testing.assert_array_equal(members(one, f"Live/Dead-/{n}/k", "a"), expected)
 
 
-@pytest.mark.parametrize(
-    ("gate", "message"),
-    [
-        (population("q", box(("FL1-A", 1), tag="CurlyQuad")), "'q' is a CurlyQuad"),
-        ('<ExternalPopNode name="som"/>', "'som' is a ExternalPopNode"),
-        (boolean("AndNode", "b", ["large", "gone"]), "Boolean gate of large, gone"),
-        (boolean("NotNode", "b", ["b"]), "defined by each other"),
-        (LARGE, "name of 2 gates"),
-        (population("t", box(("tSNE_1", 1))), "t, in a: the channel 'tSNE_1'"),
-        (population("c", box(("Comp-FL1-A", 1))), "the channel 'Comp-FL1-A'"),
-        (population("p", polygon("FL1-A", "FL2-A", [(0, 0), (1, 1)])), "no extent"),
-        (population("h", box(("Time", 1))), "transform type 'miltenyi'"),
-    ],
-)
-def test_an_unsupported_gate_is_an_error_and_changes_nothing(one, tmp_path, gate, message):
-    scales = files.SCALES | {"Time": ("miltenyi", {})}
-    with pytest.raises(CytoscaleError, match=message):
-        one.gate(workspace(tmp_path / "w.wsp", sample("a.fcs", 3000, LARGE, gate, scales=scales)))
-    assert "gate" not in Store(one.path).records
-
-
 def test_files_that_cannot_be_trusted_are_refused(one, tmp_path, monkeypatch):
-    inverted = _spectrum('transforms:matrix-inverted-already="true"')
+    inverted = files.spectrum(SPILL, extra='transforms:matrix-inverted-already="true"')
+    inverted += _range("g", "M", "FL1-A", 0)
     texts = {
         "DOCTYPE": '<!DOCTYPE a [<!ENTITY x SYSTEM "other.txt">]><Workspace>&x;</Workspace>',
         "not well-formed": "<Workspace>",
@@ -289,7 +251,7 @@ def test_samples_match_by_name_fil_or_folder_and_the_rest_are_named(tmp_path, ca
     ]
     result = cohort.gate(workspace(tmp_path / "w.wsp", *entries))
     expected = [(measured(500, i)[:, 0] >= (i + 1) * 1e4).sum() for i in range(3)]
-    assert list(result["count"][:, 0]) == [*expected, 0]
+    np.testing.assert_array_equal(result["count"][:, 0], [*expected, np.nan])
     assert "not gated by it: lone. It has no match for its own stranger.fcs" in caplog.text
     assert "differ from FlowJo's by over 5% for g in p1." in caplog.text
     with pytest.raises(CytoscaleError, match="not drawn for lone"):

@@ -42,33 +42,44 @@ def run(store: Store, options: Gate, executor: Executor) -> xr.Dataset:
         spans, notes, store = quality.spans(assessed), quality.describe(assessed), Store(store.path)
 
     def compute(draft: Draft) -> xr.Dataset:
-        plan, paths = Plan(store, tree, rules, spans, executor), list(tree.gates)
+        plan = Plan(store, tree, rules, spans, executor)
+        paths = plan.paths
         work = partial(_gate_block, plan.steps, paths, create_arrays(draft, len(paths)))
         found = executor.per_sample("Gating", work, store.blocks() if paths else [])
         none = np.zeros((2, len(paths)), np.uint64)
         count, hashes = np.stack([found.get(sample, none) for sample in plan.steps], axis=1)
+        about = _about(tree, plan)
+        drawn = about["drawn"][1]
         lineages = {path: [words[above] for above in tree.ancestry(path)] for path in paths}
         # What rests on a gate goes stale when this changes, and not when another gate does.
         parts = {
-            path: fingerprint([lineages[path], int(total)])
-            for path, total in zip(paths, hashes.sum(axis=0), strict=True)
+            path: fingerprint([lineages[path], int(total), *store.sheet.index[~has_gate]])
+            for path, total, has_gate in zip(paths, hashes.sum(axis=0), drawn.T, strict=True)
         }
+        count = count.astype(np.int64) if drawn.all() else np.where(drawn, count, np.nan)
         return xr.Dataset(
             {
-                "count": (("sample", "gate"), count.astype(np.int64)),
+                "count": (("sample", "gate"), count),
                 "n_cells": ("sample", store.n_cells.to_numpy()),
-                "definition": ("gate", np.array(list(words.values()), str)),
+                "definition": ("gate", np.array([words[path] for path in paths], str)),
                 "tree": ("byte", np.frombuffer(encoded, np.uint8)),
-                **_about(tree, plan),
+                **about,
             },
             coords={"sample": store.sheet.index, "gate": np.array(paths, str)},
-            attrs={"verb": "gate", "parts": parts, "reads": reads, "lineages": lineages},
-        ).assign_attrs(quality=notes)
+            attrs={
+                "verb": "gate",
+                "parts": parts,
+                "reads": {path: reads[path] for path in paths},
+                "lineages": lineages,
+                "quality": notes,
+                "uncounted": plan.uncounted(),
+            },
+        )
 
     settings = {"gates": len(tree.gates), "definitions": fingerprint(encoded.decode())}
     inputs = {CELLS}.union(*reads.values())
     result = store.produce(result_id("gate", options.name), settings, inputs, compute)
-    warn(Store(store.path), result)
+    warn(Store(store.path), tree, result)
     return result
 
 
@@ -80,8 +91,7 @@ def _in_words(store: Store, tree: Tree, path: str, rules: dict[str, Parsed]) -> 
     if gate.kind == "quality":
         return STEADY
     # A drawn gate is adjusted from sample to sample, so it is known by its name and channels.
-    axes = (axis for shape in tree.shapes_of(path) for axis in shape.get("axes", []))
-    channels = sorted({name for axis in axes for name in axis["channels"]})
+    channels = sorted({name for axis in tree.axes_of(path) for name in axis["channels"]})
     name = path.removeprefix(f"{gate.parent}/")
     return f"{name} drawn on {', '.join(channels) or 'other gates'}"
 
@@ -100,16 +110,18 @@ def _reads(tree: Tree, rules: dict[str, Parsed]) -> dict[str, list[str]]:
 
 
 def _about(tree: Tree, plan: Plan) -> dict[str, tuple]:
-    gates, shape = tree.gates.values(), (len(plan.steps), len(tree.gates))
-    drawn = [[path in steps for path in tree.gates] for steps in plan.steps.values()]
+    gates = [tree.gates[path] for path in plan.paths]
+    drawn = np.array(
+        [[path in steps for path in plan.paths] for steps in plan.steps.values()], bool
+    )
     saved = [[(g.drawing(sample) or [None])[-1] for g in gates] for sample in plan.steps]
     cutoffs = pd.DataFrame(
         [(*key, *each) for key, found in plan.cutoffs.items() for each in found.items()],
         columns=["gate", "marker", "batch", "value"],
     )
     return {
-        "drawn": (("sample", "gate"), np.array(drawn, bool).reshape(shape)),
-        "saved_count": (("sample", "gate"), np.array(saved, float).reshape(shape)),
+        "drawn": (("sample", "gate"), drawn),
+        "saved_count": (("sample", "gate"), np.where(drawn, np.array(saved, float), np.nan)),
         **{
             name: ("gate", np.array([getattr(gate, field) for gate in gates], str))
             for name, field in [("parent", "parent"), ("kind", "kind"), ("reads", "values")]

@@ -14,7 +14,6 @@ from cytoscale.fcs.keywords import real_number
 from cytoscale.fcs.spillover import spillover_in
 from cytoscale.stages.origins import applied_matrix, channels_of
 from cytoscale.store.origins import Origin
-from cytoscale.wording import listing, suggestion
 
 SAME_WEIGHT = 3e-8  # half of float32's precision; workspaces round their copy of a file's matrix
 
@@ -34,10 +33,16 @@ class Channels:
     def __post_init__(self) -> None:
         self.names = [name for name, *_ in self.origin.channels]
         self._mixes: dict[tuple[str, str], Mix] = {}
-        self._unmixed: dict[str, tuple[list[str], list[int], NDArray[np.float64]]] = {}
+        self._unmixed: dict[str, NDArray[np.float64]] = {}
 
-    def mix(self, channel: str, matrix: str) -> Mix:
-        """Return a channel with ingest's matrix undone, and then this one applied."""
+    def mix(self, channel: str, matrix: str, time_gain: float | None) -> Mix:
+        """Return a channel with ingest's matrix undone, and then this one applied.
+
+        Time is multiplied by `time_gain`, or else by $TIMESTEP.
+        """
+        if (place := self._find(channel)) is not None and self.names[place].lower() == "time":
+            tick = time_gain or real_number(self.origin.keywords.get("$TIMESTEP", "")) or 1
+            return Mix((self.origin.columns[place],), (tick,))
         if (channel, matrix) not in self._mixes:
             weights = self._weights(channel, matrix)
             # Where the two matrices are the same, that leaves the stored column itself.
@@ -49,46 +54,54 @@ class Channels:
             self._mixes[channel, matrix] = Mix(columns, tuple(weights[places].tolist()))
         return self._mixes[channel, matrix]
 
-    def place(self, channel: str) -> int:
+    def _find(self, channel: str) -> int | None:
+        for spellings in self._spellings:
+            if spellings.count(channel.strip()) == 1:
+                return spellings.index(channel.strip())
+        return None
+
+    @cached_property
+    def _spellings(self) -> list[list[str]]:
         # FlowJo writes a slash as an underscore.
         labels = [label for _, label, _ in self.origin.channels]
         slashless = [[name.replace("/", "_") for name in each] for each in (self.names, labels)]
-        for spellings in (self.names, slashless[0], labels, slashless[1]):
-            if spellings.count(channel.strip()) == 1:
-                return spellings.index(channel.strip())
-        raise InputError(
-            f"the channel {channel!r} is not among {listing(self.names, 12)}."
-            f"{suggestion(channel, self.names)}"
-        )
+        return [self.names, slashless[0], labels, slashless[1]]
+
+    def _place(self, channel: str) -> int:
+        if (place := self._find(channel)) is None:
+            raise InputError(f"the channel {channel!r} is not in the FCS file")
+        return place
 
     def _weights(self, channel: str, matrix: str) -> NDArray[np.float64]:
-        dyes, places, unmixed = self._unmix(matrix)
+        dyes, detectors, rows = self._matrix(matrix)
         if channel in dyes:
-            return unmixed[:, dyes.index(channel)]
-        if (place := self.place(channel)) in places[: unmixed.shape[1]]:
-            return unmixed[:, places.index(place)]
+            return self._unmix(matrix)[:, dyes.index(channel)]
+        place = self._place(channel)
+        # A channel outside the matrix is spared if the sample lacks one of its detectors.
+        compensated = [self._find(detector) for detector in detectors[: len(rows)]]
+        if place in compensated:
+            return self._unmix(matrix)[:, compensated.index(place)]
         return self._uncompensated[:, place]
 
-    def _unmix(self, matrix: str) -> tuple[list[str], list[int], NDArray[np.float64]]:
-        """Return a matrix's dyes, its detectors' places, and (stored channels, dyes)."""
+    def _matrix(self, key: str) -> list:
+        return self._own if key == "FCS" else self.matrices.get(key, [[], [], []])
+
+    def _unmix(self, matrix: str) -> NDArray[np.float64]:
+        """Return (stored channels, dyes)."""
         if matrix not in self._unmixed:
-            dyes, detectors, rows = (
-                self._own if matrix == "FCS" else self.matrices.get(matrix, [[]] * 3)
-            )
-            places = [self.place(detector) for detector in detectors]
-            inverse = np.linalg.pinv(np.reshape(rows, (len(rows), len(places))))
-            self._unmixed[matrix] = dyes, places, self._uncompensated[:, places] @ inverse
+            _, detectors, rows = self._matrix(matrix)
+            places = [self._place(detector) for detector in detectors]
+            self._unmixed[matrix] = self._uncompensated[:, places] @ np.linalg.pinv(rows)
         return self._unmixed[matrix]
 
     @cached_property
     def _uncompensated(self) -> NDArray[np.float64]:
-        """(stored channels, channels as measured), with time in seconds."""
+        """(stored channels, channels as measured)."""
         undo = np.eye(len(self.names))
         if applied := applied_matrix(self.origin) or self._before_export:
             places = [self.names.index(name) for name in applied.channels]
             undo[np.ix_(places, places)] = applied.matrix
-        tick = real_number(self.origin.keywords.get("$TIMESTEP", "")) or 1
-        return undo * [tick if name.lower() == "time" else 1 for name in self.names]
+        return undo
 
     @property
     def _before_export(self) -> Spillover | None:

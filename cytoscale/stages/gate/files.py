@@ -1,4 +1,8 @@
-"""Gate files: reading one safely, and putting what FlowKit makes of it into plain data."""
+"""Gate files: reading one safely, and putting its gates into plain data.
+
+FlowKit supplies the scales. Its parsers are not used, since one gate that they cannot read costs
+the whole file.
+"""
 
 import io
 from importlib.util import find_spec
@@ -8,23 +12,29 @@ import numpy as np
 
 from cytoscale.errors import InputError
 from cytoscale.locations import Location
-from cytoscale.stages.gate.tree import Imported
+from cytoscale.stages.gate.tree import EVERY_SAMPLE, Imported
 from cytoscale.store import Store
 
 
 def read_gate_file(store: Store, file: Location) -> Imported:
     require_flowkit(f"Reading {file.name}")
-    from cytoscale.stages.gate import gating_ml, workspace
+    from cytoscale.stages.gate import cytobank, gating_ml, workspace
 
     root = _parse(file)
     try:
         with np.errstate(all="ignore"):
             if root.tag == "Workspace":
                 return workspace.read(store, root)
-            return gating_ml.read(root)
+            if root.tag != gating_ml.ROOT:
+                raise ValueError(f"its root is {root.tag}")
+            document = gating_ml.Document(root)
+            entries = document.entries
+            if root.find(f"*/{cytobank.INFO}") is not None:
+                entries = cytobank.populations(entries)
+            return Imported({EVERY_SAMPLE: gating_ml.nodes_of(entries)}, document.matrices)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
-    except Exception as error:  # FlowKit meets a malformed file with every kind of exception
+    except Exception as error:  # a malformed file can fail in any way
         raise InputError(
             f"{file} cannot be read as a FlowJo 10 workspace or as Gating-ML 2.0 "
             f"({type(error).__name__}: {error}). Save or export it again."
@@ -37,7 +47,6 @@ def require_flowkit(purpose: str) -> None:
 
 
 def _parse(file: Location) -> Any:
-    """FlowKit is only ever given what this has parsed, so no entity can reach it."""
     from lxml import etree
 
     parser = etree.XMLParser(

@@ -1,8 +1,9 @@
-"""Which of a workspace's samples is which of a store's."""
+"""Which of a gate file's samples is which of a store's."""
 
 import logging
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -40,10 +41,7 @@ class Identity(NamedTuple):
 def match_samples(store: Store, entries: list[Any]) -> dict[str, Any]:
     """Return the workspace's element for each sample that it has, naming those that it lacks."""
     theirs = list(map(_identity, entries))
-    ours = {
-        sample: Identity.of(sample, origin.path, origin.keywords, store.n_cells[sample])
-        for sample, origin in sorted(store.origins.items())
-    }
+    ours = _identities(store)
     called = defaultdict(set)
     for index, identity in enumerate(theirs):
         for name in identity.names:
@@ -69,6 +67,24 @@ def match_samples(store: Store, entries: list[Any]) -> dict[str, Any]:
         matched |= dict(free)
     _report(ours, theirs, matched, [entry.find("SampleNode").get("name") for entry in entries])
     return {sample: entries[matched[sample]] for sample in sorted(matched)}
+
+
+def match_files(store: Store, files: Iterable[str]) -> dict[str, list[str]]:
+    """Return the samples that each file name may mean. A renamed file is known by its $FIL."""
+    by_file, by_any_name = defaultdict(list), defaultdict(list)
+    for sample, own in _identities(store).items():
+        by_file[own.path[0].removesuffix(".fcs")].append(sample)
+        for name in own.names:
+            by_any_name[name].append(sample)
+    stems = {file: file.casefold().removesuffix(".fcs") for file in files}
+    return {file: by_file[stem] or by_any_name[stem] for file, stem in stems.items()}
+
+
+def _identities(store: Store) -> dict[str, Identity]:
+    return {
+        sample: Identity.of(sample, origin.path, origin.keywords, store.n_cells[sample])
+        for sample, origin in sorted(store.origins.items())
+    }
 
 
 def _identity(entry: Any) -> Identity:

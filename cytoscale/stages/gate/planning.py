@@ -1,24 +1,35 @@
 """From the definitions of gates to the steps that apply them to each sample."""
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from cytoscale.errors import InputError, raise_problems
+from cytoscale.errors import raise_problems
 from cytoscale.execution import Executor
-from cytoscale.stages.gate.channels import Channels
 from cytoscale.stages.gate.cutoffs import Cutoffs
-from cytoscale.stages.gate.files import require_flowkit
+from cytoscale.stages.gate.drawn import drawn_tests
 from cytoscale.stages.gate.rules import Parsed
-from cytoscale.stages.gate.steps import Axis, Boolean, Region, Rule, Steady, Test, flowkit_scale
-from cytoscale.stages.gate.tree import Shape, Tree
+from cytoscale.stages.gate.steps import Rule, Steady, Test
+from cytoscale.stages.gate.tree import Tree
 from cytoscale.store import Store
 from cytoscale.wording import listing
 
 
+class Loss(NamedTuple):
+    """Why a gate cannot be applied to a sample."""
+
+    gate: str  # the one at fault: itself, or one that it needs
+    reason: str
+
+
 class Plan:
-    """`steps` has each sample's gates, and `cutoffs` those of each gate and marker, by batch."""
+    """How each sample is gated.
+
+    `steps` has each sample's gates, and `losses` those that cannot be applied to it. `cutoffs` has
+    those of each gate and marker, by batch.
+    """
 
     def __init__(
         self,
@@ -31,7 +42,8 @@ class Plan:
         self.store, self.tree, self.finder = store, tree, Cutoffs(store, executor)
         self.steps: dict[str, Any] = {sample: {} for sample in store.sheet.index}
         self.cutoffs: dict[tuple[str, str], pd.Series] = {}
-        drawn = self._drawn_tests()
+        self.losses: dict[str, dict[str, Loss]] = {sample: {} for sample in self.steps}
+        drawn = drawn_tests(store, tree)
         for path in tree.working_order():
             gate = tree.gates[path]
             if gate.kind == "rule":
@@ -41,14 +53,54 @@ class Plan:
             else:
                 tests = drawn[path]
             for sample, test in tests.items():
-                needs = {gate.parent, *(ref for ref, _ in getattr(test, "refs", []))} - {""}
-                if needs <= self.steps[sample].keys():
-                    self.steps[sample][path] = gate.parent, test
+                self._add(sample, path, test)
+        applied = {path for steps in self.steps.values() for path in steps}
+        lost = {path for losses in self.losses.values() for path in losses} - applied
+        # A gate that fits no sample stays in the tree, but is no part of the result.
+        self.paths = [path for path in tree.gates if lost.isdisjoint(tree.ancestry(path))]
+        if not any(tree.gates[path].kind == "file" for path in self.paths) and drawn.keys() & lost:
+            raise_problems(
+                "No gate of the gate files can be applied. Check that they were made for these "
+                "samples. If they are in the store already, --remove deletes them.",
+                [loss["note"] for loss in self.uncounted()],
+            )
 
-    def _rule_tests(self, path: str, rule: Parsed) -> dict[str, Test]:
+    def uncounted(self) -> list[dict[str, Any]]:
+        """Return a note on each cause of a missing count, with the gates that it costs."""
+        samples, paths = defaultdict(dict), defaultdict(dict)  # as ordered sets
+        for sample, losses in self.losses.items():
+            for path, loss in losses.items():
+                samples[loss][sample] = None
+                paths[loss][path] = None
+        found = []
+        for loss, (_, *others) in paths.items():
+            everywhere = len(samples[loss]) == len(self.steps)
+            where = "any sample" if everywhere else listing(samples[loss])
+            note = f"{loss.gate} is not counted in {where}: {loss.reason}."
+            if others:
+                note += f" Nor are the gates that need it: {listing(others)}."
+            found.append({"gates": list(paths[loss]), "note": note})
+        return found
+
+    def _add(self, sample: str, path: str, test: Test | str) -> None:
+        """Add a step if the sample has all that it needs. Text is the reason that there is none."""
+        steps, losses = self.steps[sample], self.losses[sample]
+        needs = self.tree.needs_in(sample, path)
+        if inherited := [losses[need] for need in needs if need in losses]:
+            losses[path] = inherited[0]
+        elif not set(needs) <= steps.keys():
+            return
+        elif isinstance(test, str):
+            losses[path] = Loss(path, test)
+        else:
+            steps[path] = self.tree.gates[path].parent, test
+
+    def _rule_tests(self, path: str, rule: Parsed) -> Mapping[str, Test | str]:
         store, gate = self.store, self.tree.gates[path]
         if gate.values == "registered" and store.why_stale("register"):
             return {}
+        if gate.parent and not any(gate.parent in steps for steps in self.steps.values()):
+            return dict.fromkeys(self.steps, "its parent is not counted")
         above = self._leading_to(gate.parent)
         for marker in {term.marker: 0 for term in rule.terms if term.bound is None}:
             self.cutoffs[path, marker] = self.finder.find(marker, gate.values, gate.parent, above)
@@ -64,7 +116,13 @@ class Plan:
             return Rule(values, bounds, rule.vertices)
 
         by_batch = {batch: test(batch) for batch in batches.unique()}
-        return {sample: by_batch[batch] for sample, batch in batches.items()}
+        tests = {sample: by_batch[batch] for sample, batch in batches.items()}
+        unmeasured = store.contents["lowest"].to_pandas()[rule.markers].isna()
+        lacking = unmeasured[unmeasured.any(axis=1) & (store.n_cells > 0)]
+        return tests | {
+            sample: f"the FCS file has no {listing(row.index[row])}"
+            for sample, row in lacking.iterrows()
+        }
 
     def _leading_to(self, path: str) -> dict[str, Any]:
         """Return the steps so far, without those that a gate has no need of."""
@@ -76,40 +134,3 @@ class Plan:
             sample: {path: step for path, step in steps.items() if path in needed}
             for sample, steps in self.steps.items()
         }
-
-    def _drawn_tests(self) -> dict[str, dict[str, Test]]:
-        """Return the gates of files, by path and sample."""
-        tests: dict[str, dict[str, Test]] = defaultdict(dict)
-        problems, files = defaultdict(list), [g for g in self.tree.gates.values() if g.drawings]
-        if files:
-            require_flowkit("Applying the store's gate files")
-        for sample in self.steps if files else []:
-            channels = Channels(self.store.origins[sample], self.tree.matrices)
-            for path, gate in self.tree.gates.items():
-                if drawing := gate.drawing(sample):
-                    try:
-                        tests[path][sample] = self._test(self.tree.shapes[drawing[1]], channels)
-                    except InputError as error:
-                        problems[path, str(error)].append(sample)
-        raise_problems(
-            "These gates lie on channels that the files lack. Derived parameters are not "
-            "supported. Delete the gates from the file, or with --remove from the store.",
-            [f"{path}, in {listing(who, 3)}: {why}" for (path, why), who in problems.items()],
-        )
-        return tests
-
-    def _test(self, shape: Shape, channels: Channels) -> Test:
-        if "refs" in shape:
-            return Boolean(shape["form"], shape["refs"])
-        axes = [
-            Axis(
-                tuple(channels.mix(name, axis["matrix"]) for name in axis["channels"]),
-                tuple(axis["ratio"] or ()),
-                tuple(axis["scale"] or ()),
-            )
-            for axis in shape["axes"]
-        ]
-        for axis in filter(lambda axis: axis.scale, axes):
-            flowkit_scale(*axis.scale)  # FlowKit loads once, before threads ask for it
-        array, outside = self.store.array("intensity"), shape.get("outside", False)
-        return Region(array, axes, shape["form"], shape["numbers"], outside)

@@ -1,14 +1,16 @@
 """Rules as gates: reading one against a store's markers."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cytoscale.errors import InputError
+from cytoscale.sheets.names import folded
 from cytoscale.stages.gate_rules import NUMBER, Term, parse_rule, plain
-from cytoscale.stages.values import Values, find_markers, transform_of, values_of
+from cytoscale.stages.values import Values, transform_of, values_of
 from cytoscale.store import Store
+from cytoscale.wording import suggestion
 
 VERTEX = re.compile(rf"\(\s*({NUMBER})\s*,\s*({NUMBER})\s*\)")
 POLYGON = re.compile(r"(?P<x>.+?)\s*,\s*(?P<y>.+?)\s+in\s*(?P<vertices>\(.*)", re.IGNORECASE)
@@ -53,13 +55,13 @@ def read_rule(store: Store, rule: str) -> Parsed:
                 f"Cannot read the polygon {rule!r}. Give three corners or more that are not in "
                 'line, as in "FSC-A, SSC-A in (20000, 0) (90000, 0) (90000, 60000)".'
             )
-        parsed = Parsed(
-            [str(names.get(name, name)) for name in polygon.group("x", "y")], [], vertices
-        )
+        x, y = (_marker(name, names, rule) for name in polygon.group("x", "y"))
+        if x == y:
+            raise InputError(f"{x} is named twice in the polygon {rule!r}. Name two markers.")
+        parsed = Parsed([x, y], [], vertices)
     else:
         terms = [t._replace(marker=names[t.marker]) for t in parse_rule(rule, [*names], "store")]
         parsed = Parsed(list(dict.fromkeys(term.marker for term in terms)), terms, [])
-    parsed = parsed._replace(markers=find_markers(store, parsed.markers))
     for marker, number in parsed.numbers:
         transform = transform_of(store.panel.loc[[marker]])
         if transform.scales[0].kind != "none" and abs(number) > BEYOND_ANY_SCALE:
@@ -69,3 +71,10 @@ def read_rule(store: Store, rule: str) -> Parsed:
                 f"{rule!r}. For {number:g} on the instrument's scale, write {meant:.4g}."
             )
     return parsed
+
+
+def _marker(name: str, names: dict[Any, Any], rule: str) -> str:
+    spellings = {folded(known): marker for known, marker in names.items()}
+    if marker := names.get(name) or spellings.get(folded(name)):
+        return marker
+    raise InputError(f"There is no marker {name!r} for {rule!r}.{suggestion(name, names)}")

@@ -1,6 +1,6 @@
 """Applying gates to a block of cells. Workers get these."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
@@ -57,6 +57,7 @@ class Axis(NamedTuple):
     mixes: tuple[Mix, ...]  # two for a ratio
     ratio: tuple[float, ...]
     scale: tuple  # the name of FlowKit's transform and its parameters, or nothing
+    ends: tuple[float | None, ...]
 
     def read(self, events: NDArray[np.float32]) -> tuple[NDArray, Members]:
         """Return the values, and whether each was measured."""
@@ -65,11 +66,24 @@ class Axis(NamedTuple):
         if divisor:
             a, b, c = self.ratio
             values = a * ((values - b) / (divisor[0] - c))
-        if self.scale:
-            usable = np.isfinite(values)
-            scaled = flowkit_scale(*self.scale).apply(np.where(usable, values, 0)[:, None])[:, 0]
-            values = np.where(usable, scaled, values)
+        values = on_scale(self.scale, values)
+        # FlowJo and Cytobank pile such cells on the plot's edge, and gate them there.
+        bottom, top = self.ends
+        if bottom is not None:
+            values = np.maximum(values, bottom)
+        if top is not None:
+            values = np.minimum(values, top)
         return values, finite
+
+
+def on_scale(scale: Sequence | None, values: NDArray) -> NDArray:
+    if not scale:
+        return values
+    usable = np.isfinite(values)
+    scaled = flowkit_scale(*scale).apply(np.where(usable, values, 0)[:, None])[:, 0]
+    # A negative value has no logarithm, and lies below all that have one.
+    scaled[np.isnan(scaled)] = -np.inf
+    return np.where(usable, scaled, values)
 
 
 @lru_cache(maxsize=256)
@@ -94,12 +108,21 @@ class Region(NamedTuple):
         return (inside != self.outside) & np.all(measured, axis=0)
 
 
-class Boolean(NamedTuple):
-    form: str
-    refs: list[list]
+class Earlier(NamedTuple):
+    """A gate that has been applied already."""
+
+    path: str
 
     def __call__(self, view: View) -> Members:
-        members = [view.inside[path] != negated for path, negated in self.refs]
+        return view.inside[self.path]
+
+
+class Boolean(NamedTuple):
+    form: str
+    parts: list[tuple[Test, bool]]  # with whether to take the complement
+
+    def __call__(self, view: View) -> Members:
+        members = [test(view) != negated for test, negated in self.parts]
         return BOOLEANS[self.form](members)  # type: ignore[operator]
 
 

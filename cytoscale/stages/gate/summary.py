@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from cytoscale.stages.gate.tree import Tree
+from cytoscale.stages.membership import why_uncounted
 from cytoscale.store import Store
 from cytoscale.wording import counted, listing
 
@@ -68,7 +70,15 @@ def far_from_flowjo(result: xr.Dataset) -> list[str]:
     return [f"{gate} in {sample}" for sample, gate in apart.index[apart]]
 
 
-def warn(store: Store, result: xr.Dataset) -> None:
+def warn(store: Store, tree: Tree, result: xr.Dataset) -> None:
+    for note in why_uncounted(result):
+        log.warning("%s", note)
+    if early := [p for p in tree.gates if any("ends" not in axis for axis in tree.axes_of(p))]:
+        log.warning(
+            "Release 0.1.0 read these gates without the edges and time gain of their plots: %s. "
+            "Give their file to `cytoscale gate` again.",
+            listing(early),
+        )
     waiting = [path for path, reads in result.attrs["reads"].items() if "register" in reads]
     if waiting and (why := store.why_stale("register")):
         log.warning(
@@ -94,7 +104,7 @@ def tables(result: xr.Dataset) -> dict[str, pd.DataFrame]:
     table["flowjo_count"] = table.pop("saved_count").astype("Int64")
     table["parent_count"] = _parent_counts(result).to_numpy().ravel()
     table["share_of_parent"] = shares_of_parents(result).to_numpy().ravel()
-    table = table[table.pop("drawn")].reset_index()
+    table = table[table.pop("drawn")].reset_index().astype({"count": int, "parent_count": int})
     found = {"gate_counts": table[["sample", "gate", "count"]], "gate_statistics": table}
     return found | ({"gate_cutoffs": _cutoff_table(result)} if result.sizes["cutoff"] else {})
 

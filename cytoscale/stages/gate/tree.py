@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
@@ -14,9 +14,29 @@ from cytoscale.wording import listing
 log = logging.getLogger(__name__)
 
 EVERY_SAMPLE = ""
-# `form` is a region's or and, or, not. A region has `axes`, `numbers` and perhaps `outside`; the
-# others have `refs`, which are (path, whether to take its complement).
+# A region has a `form` of `kernels.regions`, `axes`, `numbers` and `outside`. The forms and, or,
+# not have `refs`, which are (path, whether to take its complement), or `parts`, which have a shape
+# in place of the path. The form unsupported has a `reason`. Any may have other shapes in
+# `tailored`, by the name of the FCS file that each is for.
+#
+# An axis has `channels`, two of them for a `ratio`, and a `matrix`: a key, "FCS" for the sample's
+# own, or "" for none. `time_gain` is the length of a tick, in place of $TIMESTEP. `scale` is the
+# name of FlowKit's transform and its parameters. Cells beyond the `ends` are moved onto them.
 Shape = dict[str, Any]
+
+
+def unsupported(reason: str) -> Shape:
+    return {"form": "unsupported", "reason": reason}
+
+
+def shapes_in(shape: Shape) -> Iterator[Shape]:
+    """Yield a shape and all that it holds."""
+    yield shape
+    for inner in [
+        *(part for part, _ in shape.get("parts", [])),
+        *shape.get("tailored", {}).values(),
+    ]:
+        yield from shapes_in(inner)
 
 
 class Node(NamedTuple):
@@ -64,7 +84,7 @@ class Tree:
 
     def encoded(self) -> bytes:
         shapes = {key: self.shapes[key] for path in self.gates for key in self._keys(path)}
-        used = {axis["matrix"] for shape in shapes.values() for axis in shape.get("axes", [])}
+        used = {axis["matrix"] for path in self.gates for axis in self.axes_of(path)}
         plain = {
             "gates": [[path, asdict(gate)] for path, gate in self.gates.items()],
             "shapes": shapes,
@@ -73,7 +93,10 @@ class Tree:
         return json.dumps(plain, sort_keys=True).encode()
 
     def shapes_of(self, path: str) -> list[Shape]:
-        return [self.shapes[key] for key in self._keys(path)]
+        return [shape for key in self._keys(path) for shape in shapes_in(self.shapes[key])]
+
+    def axes_of(self, path: str) -> list[dict[str, Any]]:
+        return [axis for shape in self.shapes_of(path) for axis in shape.get("axes", [])]
 
     def ancestry(self, path: str) -> list[str]:
         """Return the gates from the top down to this one."""
@@ -83,6 +106,13 @@ class Tree:
         """Return the gates that this one is worked out from."""
         refs = [ref for shape in self.shapes_of(path) for ref, _ in shape.get("refs", [])]
         return [need for need in (self.gates[path].parent, *refs) if need]
+
+    def needs_in(self, sample: str, path: str) -> list[str]:
+        """Return those that it is worked out from in one sample."""
+        gate = self.gates[path]
+        drawing = gate.drawing(sample)
+        refs = self.shapes[drawing[1]].get("refs", []) if drawing else []
+        return [need for need in (gate.parent, *(ref for ref, _ in refs)) if need]
 
     def working_order(self) -> list[str]:
         try:

@@ -1,46 +1,44 @@
-"""FlowJo 10 workspaces: each sample's own gates, transforms and matrix.
-
-The tree is walked here, because FlowKit passes over nodes that it does not know, and trips on a
-slash in a name.
-"""
+"""FlowJo 10 workspaces: each sample's own gates, transforms and matrix."""
 
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-import flowkit
-
-from cytoscale.errors import InputError, raise_problems
+from cytoscale.errors import InputError
 from cytoscale.stages.gate.matching import match_samples
-from cytoscale.stages.gate.shapes import tag_of
+from cytoscale.stages.gate.shapes import shape_or_reason, tag_of
 from cytoscale.stages.gate.tree import Imported, Node, Shape, join_path
 from cytoscale.stages.gate.workspace_regions import RegionReader
 from cytoscale.store import Store
 from cytoscale.wording import listing
 
 BOOLEANS = {"AndNode": "and", "OrNode": "or", "NotNode": "not"}
-REGIONS = ("RectangleGate", "PolygonGate", "EllipsoidGate")
+OLDEST_VERSION = 10  # earlier ones save gates in other units
 
 
 def read(store: Store, root: Any) -> Imported:
-    entries = match_samples(store, root.findall("SampleList/Sample"))
-    trees = {sample: list(_walk(e.find("SampleNode"), "")) for sample, e in entries.items()}
-    problems = {text: sample for sample, tree in trees.items() for text in _unsupported(tree)}
-    raise_problems(
-        "These gates are not supported. Redraw them as rectangles, polygons or ellipses, "
-        "or delete them from a copy of the workspace.",
-        [f"In {sample}, {text}." for text, sample in problems.items()],
-    )
-    if not any(trees.values()):
-        raise InputError(f"It has no gate for {listing(trees)}. Apply the group's gates, and save.")
-    reader, nodes = RegionReader(root), {}
-    for sample, tree in trees.items():
-        drawn = {path: each.find("Gate") for path, _, each in tree if each.tag not in BOOLEANS}
-        try:
-            nodes[sample] = _nodes(tree, reader.read(entries[sample], drawn))
-        except (ValueError, NotImplementedError, flowkit.exceptions.FlowKitException) as error:
-            raise InputError(f"The gates of {sample} are not supported. {error}") from None
-    return Imported(nodes, reader.matrices)
+    if int(root.get("flowJoVersion", "0").split(".")[0]) < OLDEST_VERSION:
+        raise InputError("It is from before FlowJo 10. Open it in FlowJo 10, and save it again.")
+    matrices: dict[str, Any] = {}
+    # FlowJo copies a matrix into each of its samples. FlowKit's exports only list it.
+    copied = root.find("SampleList/Sample/{*}spilloverMatrix") is not None
+    listed = None if copied else root.find("Matrices/{*}spilloverMatrix")
+    nodes = {}
+    for sample, entry in match_samples(store, root.findall("SampleList/Sample")).items():
+        matrix = entry.find("{*}spilloverMatrix") if copied else listed
+        nodes[sample] = list(_nodes(entry, RegionReader(entry, matrix, matrices)))
+    if not any(nodes.values()):
+        raise InputError(f"It has no gate for {listing(nodes)}. Apply the group's gates, and save.")
+    return Imported(nodes, matrices)
+
+
+def _nodes(entry: Any, regions: RegionReader) -> Iterator[Node]:
+    tree = list(_walk(entry.find("SampleNode"), ""))
+    paths = Counter(path for path, *_ in tree)
+    for path, parent, element in tree:
+        count = element.get("count", "")
+        shape = shape_or_reason(_shape, path, element, paths, regions)
+        yield Node(path, parent, shape, int(count) if count.isdecimal() else None)
 
 
 def _walk(node: Any, path: str) -> Iterator[tuple[str, str, Any]]:
@@ -52,34 +50,17 @@ def _walk(node: Any, path: str) -> Iterator[tuple[str, str, Any]]:
             yield from _walk(child, own)
 
 
-def _unsupported(tree: list[tuple[str, str, Any]]) -> Iterator[str]:
-    paths = Counter(path for path, *_ in tree)
-    for path, _, element in tree:
-        kinds = [tag_of(region) for region in element.iterfind("Gate/*")]
-        if paths[path] > 1:
-            yield f"{path!r} is the name of {paths[path]} gates"
-        elif element.tag in BOOLEANS:
-            refs = _refs(element)
-            if not refs or not paths.keys() >= set(refs) or (element.tag == "NotNode" and refs[1:]):
-                yield f"{path!r} is a Boolean gate of {listing(refs) or 'nothing'}"
-        elif element.tag != "Population" or not kinds:
-            yield f"{path!r} is a {element.tag} without a region"
-        elif len(kinds) > 1 or kinds[0] not in REGIONS:
-            yield f"{path!r} is a {listing(kinds)}"
-
-
-def _refs(element: Any) -> list[str]:
-    return [ref.get("name", "").lstrip("/") for ref in element.iterfind("Dependents/Dependent")]
-
-
-def _nodes(tree: list[tuple[str, str, Any]], regions: dict[str, Shape]) -> list[Node]:
-    return [
-        Node(
-            path,
-            parent,
-            regions.get(path)
-            or {"form": BOOLEANS[element.tag], "refs": [[ref, False] for ref in _refs(element)]},
-            int(count) if (count := element.get("count", "")).isdecimal() else None,
-        )
-        for path, parent, element in tree
-    ]
+def _shape(path: str, element: Any, paths: Counter[str], regions: RegionReader) -> Shape:
+    if paths[path] > 1:
+        raise InputError(f"it is the name of {paths[path]} gates")
+    if element.tag in BOOLEANS:
+        refs = [ref.get("name", "").lstrip("/") for ref in element.iterfind("Dependents/Dependent")]
+        if absent := [ref for ref in refs if ref not in paths]:
+            raise InputError(f"it refers to {listing(absent)}, which the sample does not have")
+        if not refs or (element.tag == "NotNode" and len(refs) > 1):
+            raise InputError(f"it is a {element.tag} of {len(refs)} gates")
+        return {"form": BOOLEANS[element.tag], "refs": [[ref, False] for ref in refs]}
+    drawn = element.findall("Gate/*")
+    if element.tag != "Population" or len(drawn) != 1:
+        raise InputError(f"a {tag_of(element)} with {len(drawn)} regions is not supported")
+    return regions.read(drawn[0])

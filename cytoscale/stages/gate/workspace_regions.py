@@ -1,107 +1,149 @@
-"""A FlowJo sample's regions, with their scales and matrix, as FlowKit reads them."""
+"""A FlowJo sample's regions, on the axes that they were drawn on."""
 
-from copy import deepcopy
+from functools import cached_property
 from typing import Any
 
-import flowkit
 import numpy as np
-from flowkit import transforms
-from lxml import etree
+from numpy.typing import NDArray
 
-from cytoscale.stages.gate.shapes import as_file, axis_of, matrix_of, region_of
+from cytoscale.errors import InputError
+from cytoscale.stages.gate.shapes import (
+    add_matrix,
+    attribute,
+    axis_of,
+    bounds,
+    checked_scale,
+    number,
+    numbers,
+    plot_edges,
+    region,
+    tag_of,
+    vertices,
+)
+from cytoscale.stages.gate.steps import on_scale
 from cytoscale.stages.gate.tree import Shape
 
-TYPES = "{http://www.isac-net.org/std/Gating-ML/v2.0/datatypes}"
-NAME, PARAMETER = f"{TYPES}name", f"{TYPES}parameter"
-IDS = ("{*}id", "{*}parent_id")
+# FlowKit's transform for each of FlowJo's scales, and the attributes that are its parameters.
+SCALES = {
+    "log": ("WSPLogTransform", "offset", "decades"),
+    "biex": ("WSPBiexTransform", "neg", "width", "pos", "maxRange"),
+    "logicle": ("LogicleTransform", "T", "W", "M", "A"),
+    "fasinh": ("AsinhTransform", "T", "M", "A"),
+}
 BIEX_STEPS = 4096  # FlowKit's biex scale ends here, and its others at 1
+PLOT_STEPS = 256  # FlowJo saves an ellipse in these steps along each axis
+ELLIPSE_CORNERS = 128  # FlowJo too gates an ellipse as a polygon; this many miss 0.04% of its area
 
 
 class RegionReader:
-    """FlowKit is slow, so it reads once what several samples have in common."""
+    """Reads one sample's regions, and adds the matrix that they use to `matrices`."""
 
-    def __init__(self, root: Any) -> None:
-        self.root = root
-        self.matrices: dict[str, Any] = {}
-        self._read: dict[bytes, list[Shape]] = {}
-        # FlowJo copies a matrix into each of its samples. FlowKit's exports only list it.
-        copied = root.find("SampleList/Sample/{*}spilloverMatrix") is not None
-        self._listed = [] if copied else root.findall("Matrices/{*}spilloverMatrix")
+    def __init__(self, entry: Any, matrix: Any, matrices: dict[str, Any]) -> None:
+        self.matrix = matrix
+        self.matrices = matrices
+        self.scales = {
+            _name(parameter): parameter.getparent()
+            for parameter in entry.iterfind("Transformations/*/{*}parameter")
+        }
+        self._axes: dict[str, dict[str, Any]] = {}
 
-    def read(self, entry: Any, gates: dict[str, Any]) -> dict[str, Shape]:
-        """Return the shape of each of a sample's `Gate` elements, by path."""
-        alone = self._alone(entry, list(gates.values()))
-        if (key := etree.tostring(alone)) not in self._read:
-            self._read[key] = self._shapes(alone, list(gates))
-        return dict(zip(gates, self._read[key], strict=True))
+    def read(self, gate: Any) -> Shape:
+        kind = tag_of(gate)
+        dimensions = gate.findall("{*}dimension")
+        axes = [self._axis(_name(each)) for each in gate.iterfind("{*}dimension/{*}fcs-dimension")]
+        outside = gate.get("eventsInside") == "0"
+        if kind == "RectangleGate":
+            ranges = [
+                [None if bound is None else _scaled(axis, bound) for bound in bounds(dimension)]
+                for axis, dimension in zip(axes, dimensions, strict=True)
+            ]
+            return region("range", axes, ranges, outside)
+        if kind == "PolygonGate":
+            corners = [
+                [_scaled(axis, value) for axis, value in zip(axes, vertex, strict=True)]
+                for vertex in vertices(gate)
+            ]
+            return region("polygon", axes, corners, outside)
+        if kind == "EllipsoidGate":
+            corners = _ellipse(gate) / PLOT_STEPS * [_length(axis) for axis in axes]
+            return region("polygon", axes, corners.tolist(), outside)
+        raise InputError(f"a {kind} is not supported")
 
-    def _alone(self, entry: Any, gates: list[Any]) -> Any:
-        """Return a workspace of one sample, with numbered regions and only the scales in use."""
-        add, version = etree.SubElement, self.root.get("flowJoVersion", "0")
-        alone = etree.Element("Workspace", flowJoVersion=version, nsmap=self.root.nsmap)
-        add(alone, "Groups")
-        sample = add(add(alone, "SampleList"), "Sample")
-        add(sample, "DataSet")
-        add(sample, "Keywords")
-        top = add(add(sample, "SampleNode", name="sample", sampleID="1"), "Subpopulations")
-        for number, gate in enumerate(gates):
-            add(top, "Population", name=str(number), owningGroup="").append(_copy(gate))
-        names = set(_channels(top))
-        for matrix in entry.findall("{*}spilloverMatrix") or [
-            m for m in self._listed if any(name.startswith(m.get("prefix")) for name in names)
-        ]:
-            sample.append(_copy(matrix))
-            prefix, suffix = matrix.get("prefix", ""), matrix.get("suffix", "")
-            names |= {name.removeprefix(prefix).removesuffix(suffix) for name in names}
-        scales = map(_copy, entry.iterfind("Transformations/*"))
-        add(sample, "Transformations").extend(
-            scale for scale in scales if scale.find("{*}parameter").get(NAME) in names
-        )
-        etree.strip_attributes(alone, *IDS)
-        return alone
+    def _axis(self, written: str) -> dict[str, Any]:
+        if written not in self._axes:
+            # Only a name with the matrix's prefix means compensated values.
+            dye = self._dyes.get(written)
+            axis = axis_of([dye], self._matrix_key) if dye else axis_of([written], "")
+            # Other programs save no scale of its own for a compensated channel.
+            scale = self.scales.get(written, self.scales.get(dye))
+            self._axes[written] = axis if scale is None else axis | _display(scale)
+        return self._axes[written]
 
-    def _shapes(self, alone: Any, paths: list[str]) -> list[Shape]:
-        (parsed,) = flowkit.parse_wsp(as_file(alone))["samples"].values()
-        own, scales, key = parsed["compensation"], parsed["transforms"], ""
-        if own:
-            self.matrices |= (found := matrix_of(own["matrix_name"], own["matrix"]))
-            (key,) = found
-        shapes = []
-        for path, element in zip(paths, alone.iter("Population"), strict=True):
-            gate, axes = parsed["gating_strategy"].get_gate(element.get("name")), []
-            for column, written in enumerate(_channels(element)):
-                dim = gate.dimensions[column]
-                scale = scales.get(dim.transformation_ref)
-                if element.find("Gate/{*}EllipsoidGate") is not None:
-                    scale = _as_displayed(gate, column, scale, scales.get(written, scale), written)
-                # FlowKit compensates a detector's bare name too, which FlowJo does not.
-                marked = dim.compensation_ref and written == own["prefix"] + dim.id + own["suffix"]
-                axes.append(axis_of([dim.id if marked else written], key if marked else "", scale))
-            shapes.append(region_of(path, gate, axes))
-        return shapes
+    @cached_property
+    def _dyes(self) -> dict[str, str]:
+        """The matrix's channels, by the names of their compensated values."""
+        if self.matrix is None:
+            return {}
+        prefix = self.matrix.get("prefix", "")
+        suffix = self.matrix.get("suffix", "")
+        names = map(_name, self.matrix.iterfind("{*}parameters/{*}parameter"))
+        return {prefix + name + suffix: name for name in names}
 
-
-def _copy(element: Any) -> Any:
-    """Copy it with one spelling of channels: FlowJo writes their slashes as underscores."""
-    copied = deepcopy(element)
-    for each in copied.iter():
-        for key in (NAME, PARAMETER):
-            if "/" in each.get(key, ""):
-                each.set(key, each.get(key).replace("/", "_"))
-    return copied
+    @cached_property
+    def _matrix_key(self) -> str:
+        method = self.matrix.get("weightOptAlgorithmType", "OLS")
+        if self.matrix.get("spectral") == "1" and method != "OLS":
+            raise InputError(f"spectral unmixing by {method} is not supported")
+        first_row = self.matrix.iterfind("{*}spillover[1]/{*}coefficient")
+        detectors = [_name(each, "parameter") for each in first_row]
+        rows = [numbers(row, "{*}coefficient") for row in self.matrix.iterfind("{*}spillover")]
+        dyes = list(self._dyes.values())
+        return add_matrix(self.matrices, self.matrix.get("name"), dyes, detectors, rows)
 
 
-def _channels(element: Any) -> list[str]:
-    found = element.iterfind(".//Gate/*/{*}dimension/{*}fcs-dimension")
-    return [each.get(NAME) for each in found]
+def _name(element: Any, key: str = "name") -> str:
+    """Return a channel in one spelling: FlowJo mostly writes its slashes as underscores."""
+    return attribute(element, key, "").replace("/", "_")
 
 
-def _as_displayed(gate: Any, column: int, used: Any, shown: Any, written: str) -> Any:
-    """An ellipse is saved as it was displayed, so it needs the very scale that it was drawn on."""
-    if shown is None:
-        raise ValueError(f"An ellipse lies on {written}, whose scale was not saved. Redraw it.")
-    biex = [isinstance(each, transforms.WSPBiexTransform) for each in (shown, used)]
-    np.asarray(gate.vertices)[:, column] *= BIEX_STEPS ** (biex[0] - biex[1])
-    # FlowKit passes an axis's lower end as Gating-ML's A, which is that end's negative.
-    linear = isinstance(shown, transforms.LinearTransform)
-    return transforms.LinearTransform(shown.param_t, 0 - shown.param_a) if linear else shown
+def _display(element: Any) -> dict[str, Any]:
+    """Return the entries of an axis that one of a sample's `Transformations` gives."""
+    kind = tag_of(element)
+    if kind == "linear":
+        # FlowKit takes Gating-ML's A, which is the negative of the lower end.
+        parameters = number(element, "maxRange"), 0 - number(element, "minRange")
+        scale = checked_scale("LinearTransform", *parameters)
+    elif kind not in SCALES:
+        raise InputError(f"a {kind} scale is not supported")
+    elif kind == "biex" and number(element, "length") != PLOT_STEPS:
+        raise InputError(f"a biex scale whose length is not {PLOT_STEPS} is not supported")
+    else:
+        transform, *names = SCALES[kind]
+        scale = checked_scale(transform, *(number(element, name) for name in names))
+    top = _scaled({"scale": scale}, number(element, "maxRange")) if kind == "biex" else 1
+    gain = number(element, "gain") if element.get("gain") else None
+    return {"scale": scale, "ends": plot_edges(0, top), "time_gain": gain}
+
+
+def _scaled(axis: dict[str, Any], value: float) -> float:
+    return on_scale(axis["scale"], np.array([value])).item()
+
+
+def _length(axis: dict[str, Any]) -> int:
+    if not axis["scale"]:
+        raise InputError(f"it is an ellipse on {axis['channels'][0]}, whose scale was not saved")
+    return BIEX_STEPS if axis["scale"][0] == SCALES["biex"][0] else 1
+
+
+def _ellipse(gate: Any) -> NDArray[np.float64]:
+    """Return points around an ellipse, from its foci and the farthest of its edge points."""
+    (foci,) = gate.findall("{*}foci")
+    (edge,) = gate.findall("{*}edge")
+    first, second = (complex(x, y) for x, y in vertices(foci))
+    centre = (first + second) / 2
+    major = max(abs(complex(x, y) - centre) for x, y in vertices(edge))
+    minor = np.sqrt(abs(major**2 - abs(first - centre) ** 2))
+    angles = np.linspace(0, 2 * np.pi, ELLIPSE_CORNERS, endpoint=False)
+    level = major * np.cos(angles) + 1j * minor * np.sin(angles)
+    points = centre + level * np.exp(1j * np.angle(second - first))
+    return np.column_stack([points.real, points.imag])
