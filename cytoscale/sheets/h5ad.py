@@ -29,8 +29,7 @@ MAX_VARIABLES = 4096
 WINDOW_ROWS = 65_536
 # Where an export says which layer is untransformed, and what each sample's file was like.
 EXPORT_KEY = "cytoscale"
-OTHER_CHANNELS = "obsm/other_channels"
-_PER_CELL_IN_EXPORTS = {"cell", "cluster_name", *PER_CELL_RESULTS}
+_PER_CELL_IN_EXPORTS = {"cell", "cluster_number", *PER_CELL_RESULTS}
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class H5adSample:
     group: Group = field(repr=False)
     element: str  # X, or a layer
     columns: list[int]
-    others: tuple[str, ...] = ()  # one-channel elements, whose columns follow those of `element`
+    in_obs: tuple[str, ...] = ()  # an export's other channels, which follow those of `element`
     stored: Sequence[Column] = field(default=(), repr=False)
     repairs: tuple[str, ...] = ()
     data_sets: int = 1
@@ -57,7 +56,7 @@ class H5adSample:
         # HDF5 picks scattered rows slowly, so windows are read whole and thinned here.
         windows = np.split(rows, np.flatnonzero(np.diff((rows - rows[0]) // WINDOW_ROWS)) + 1)
         with _opened(self.path) as file:
-            elements = [_matrix(file[name]) for name in (self.element, *self.others)]
+            elements = [_matrix(file[self.element]), *(file["obs"][name] for name in self.in_obs)]
             parts = [np.column_stack([_rows(each, own) for each in elements]) for own in windows]
         return _scaled(np.concatenate(parts).take(self.columns, axis=1), self.stored)
 
@@ -92,11 +91,12 @@ def _samples(path: Location, _version: tuple[int, ...]) -> dict[str, H5adSample]
                 f"{path} has {len(var):,} variables; 1 to {MAX_VARIABLES:,} are allowed. "
                 "Keep the cytometry channels only."
             )
-        skipped = _PER_CELL_IN_EXPORTS if export else set()
+        in_obs = _channels_in_obs(export, obs) if export else {}
+        skipped = {*_PER_CELL_IN_EXPORTS, *in_obs} if export else set()
         columns = [name for name in obs.attrs["column-order"] if name not in skipped]
         groups, varying = group_cells(path, events.shape[0], columns, lambda c: read_elem(obs[c]))
         if export:
-            headers = _exported_headers(path, file, export, var, groups)
+            headers = _exported_headers(path, export, var, in_obs, groups)
         else:
             headers = dict.fromkeys(groups, _foreign_header(path, file, var))
 
@@ -137,8 +137,18 @@ def _foreign_header(path: Location, file: Any, var: pd.DataFrame) -> dict[str, A
     return {"keywords": marked, "channels": channels, "columns": columns, "stored": stored}
 
 
+def _channels_in_obs(export: dict[str, Any], obs: Any) -> dict[str, str]:
+    """Return the markers that an export keeps outside X, by their column in obs."""
+    listed = json.loads(export.get("other_channels", "{}"))
+    return {column: marker for column, marker in listed.items() if column in obs}
+
+
 def _exported_headers(
-    path: Location, file: Any, export: dict[str, Any], var: pd.DataFrame, groups: dict[str, Group]
+    path: Location,
+    export: dict[str, Any],
+    var: pd.DataFrame,
+    in_obs: dict[str, str],
+    groups: dict[str, Group],
 ) -> dict[str, dict[str, Any]]:
     """Describe each sample of one of cytoscale's exports, as the fields of an `H5adSample`."""
     files = json.loads(export["files"])
@@ -149,11 +159,8 @@ def _exported_headers(
             f"{listing(map(repr, sorted(unknown)))}. Restore the column `sample` of obs, or "
             f"delete uns[{EXPORT_KEY!r}] to have X read as it is."
         )
-    keys = json.loads(export.get("other_channels", "{}"))
-    others = {f"{OTHER_CHANNELS}/{key}": marker for key, marker in keys.items()}
-    others = {element: marker for element, marker in others.items() if element in file}
     # By marker, so that an export may have been cut down or reordered since.
-    places = {marker: place for place, marker in enumerate([*var.index, *others.values()])}
+    places = {marker: place for place, marker in enumerate([*var.index, *in_obs.values()])}
 
     def header(described: dict[str, Any]) -> dict[str, Any]:
         channels = {m: Channel(*c) for m, c in described["channels"].items() if m in places}
@@ -166,7 +173,7 @@ def _exported_headers(
             "keywords": keywords | {PANEL: json.dumps(recorded)},
             "channels": tuple(channels.values()),
             "columns": [places[marker] for marker in channels],
-            "others": tuple(others),
+            "in_obs": tuple(in_obs),
         }
 
     return {name: header(files.get(name) or next(iter(files.values()))) for name in groups}

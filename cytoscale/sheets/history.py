@@ -22,8 +22,9 @@ from cytoscale.sheets.transforms import DISPLAY_RANGE, TRANSFORMED_RANGE
 Events = NDArray[np.float32]
 
 FIRST_EVENTS = 4096
-# Fewer events than this can all be dim by chance.
+# Fewer events than this can all be dim by chance, so more evidence is needed than their values.
 MIN_EVENTS = 100
+FEWEST_EVENTS = 10  # fewer tell nothing
 # FlowJo's biexponential lets bright cells run a little past the end of its axis.
 _DISPLAY_LIMIT = 1.1 * DISPLAY_RANGE
 _TOPS = TypeAdapter(dict[str, float])
@@ -63,21 +64,27 @@ def with_transforms_marked(
         if names.before_transform(channels[place].name) and ranges[place] <= TRANSFORMED_RANGE
     }
     enough = n_events >= MIN_EVENTS
+    widest = ranges[markers].max(initial=0)
     # Every instrument names itself, so a file that names none was put together by a script.
     suspect = edited or (enough and "$CYT" not in keywords)
-    if markers and enough and ranges[markers].max() <= TRANSFORMED_RANGE:
+    if markers and enough and widest <= TRANSFORMED_RANGE:
         tops |= {place: TRANSFORMED_RANGE for place in stains if ranges[place] <= TRANSFORMED_RANGE}
     elif markers and n_events and suspect:
         events = np.nan_to_num(first_events(), posinf=0, neginf=0)
         highest = events.max(axis=0)
         mass = transforms.is_mass(channels, keywords)
+        # Noise alone is larger than any transformed value on a digital fluorescence instrument.
+        is_noisy = edited and not mass and widest >= transforms.CONVENTIONAL_RANGE
+        may_be_display = not mass and enough and (edited or widest <= _DISPLAY_LIMIT)
+        top = 0.0
+        if n_events >= FEWEST_EVENTS and _are_small(events, markers, stains, is_noisy):
+            top = TRANSFORMED_RANGE
+        elif may_be_display and _are_on_display_axis(events[:, markers]):
+            top = DISPLAY_RANGE
         for place in stains:
-            top = _flowcore_top(keywords, place, ranges[place], mass)
-            if top and highest[place] <= _limit(top):
-                tops[place] = top
-        may_be_display = not mass and (edited or ranges[markers].max() <= _DISPLAY_LIMIT)
-        if enough and (top := _evident_top(events[:, markers], may_be_display)):
-            tops = {place: top for place in stains if highest[place] <= _limit(top)} | tops
+            own_top = _flowcore_top(keywords, place, ranges[place], mass) or top
+            if own_top and highest[place] <= _limit(own_top):
+                tops[place] = own_top
     unmarked = {key: value for key, value in keywords.items() if key != TRANSFORMED}
     if not tops:
         return unmarked
@@ -111,21 +118,26 @@ def _flowcore_top(keywords: Mapping[str, str], place: int, stated: float, mass: 
     return DISPLAY_RANGE if is_display else 0
 
 
-def _evident_top(markers: Events, may_be_display: bool) -> float:
-    """Return the transformed scale that these (events, markers) are evidently on, or 0."""
-    low, high, highest = np.quantile(markers, [0.05, 0.9, 1], axis=0)
-    # A transform gathers positive cells just under the maximum. Linear values, even the small
-    # ones of an unstained sample, trail far beyond the bulk of their cells.
-    gathered = (high > 0.6 * highest) & (highest > 0) & (markers != markers.round()).any(axis=0)
-    small = highest <= TRANSFORMED_RANGE
-    if small.mean() >= 0.75 and (gathered & small).any():
-        return TRANSFORMED_RANGE
-    # A display axis puts zero well up its length. On a linear one, negative cells stay near 0.
-    fills_axis = DISPLAY_RANGE / 2 < highest.max() <= _DISPLAY_LIMIT
-    lifted = np.median(low) > DISPLAY_RANGE / 20
-    if may_be_display and len(highest) >= 3 and fills_axis and lifted and gathered.any():
-        return DISPLAY_RANGE
-    return 0
+def _are_small(events: Events, markers: list[int], stains: list[int], is_noisy: bool) -> bool:
+    """Tell whether most markers are small because they are transformed, not for want of stain."""
+    small = events.max(axis=0) <= TRANSFORMED_RANGE
+    fractional = (events != events.round()).any(axis=0)
+    telling = small & fractional if is_noisy else small & fractional & _gathered(events)
+    # A script may well have passed over a few markers.
+    return bool(small[markers].mean() >= 0.75 and telling[stains].any())
+
+
+def _gathered(events: Events) -> NDArray[np.bool_]:
+    """A transform gathers positive cells under the maximum. Linear values trail far beyond them."""
+    high, highest = np.quantile(events, [0.9, 1], axis=0)
+    return (highest > 0) & (high > 0.6 * highest)
+
+
+def _are_on_display_axis(markers: Events) -> bool:
+    """Such an axis has zero well up its length. On a linear one, negative cells stay near 0."""
+    fills_axis = DISPLAY_RANGE / 2 < markers.max() <= _DISPLAY_LIMIT
+    lifted = np.median(np.quantile(markers, 0.05, axis=0)) > DISPLAY_RANGE / 20
+    return bool(markers.shape[1] >= 3 and fills_axis and lifted and _gathered(markers).any())
 
 
 def looks_compensated(events: Events, spillover: Spillover) -> bool | None:
@@ -144,10 +156,11 @@ def looks_compensated(events: Events, spillover: Spillover) -> bool | None:
     lowest, low = np.quantile(observed, [0.01, 0.1], axis=0)
     noise = np.maximum(-lowest, low - lowest)
     telling = predicted > 3 * noise + np.finfo(np.float32).eps
-    shares = observed[telling] / predicted[telling]
-    absent = np.count_nonzero(shares < 0.25)
-    present = np.count_nonzero(abs(shares - 1) < 0.25)
-    # A matrix that is merely too strong puts cells between the two, and decides nothing.
-    if max(absent, present) < max(0.1 * len(shares), 20):
-        return None
-    return bool(absent > present)
+    shares = np.divide(observed, predicted, out=np.full_like(observed, np.nan), where=telling)
+    absent = np.count_nonzero(shares < 0.25, axis=0)
+    present = np.count_nonzero(abs(shares - 1) < 0.25, axis=0)
+    # A matrix that is merely too strong puts cells between the two. Each detector has one vote,
+    # so that one wrong entry decides nothing.
+    has_vote = np.maximum(absent, present) >= np.maximum(0.1 * telling.sum(axis=0), FEWEST_EVENTS)
+    lead = np.sign(absent - present)[has_vote].sum()
+    return bool(lead > 0) if lead else None

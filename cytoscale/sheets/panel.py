@@ -12,7 +12,7 @@ from cytoscale.fcs.exported_keywords import PANEL, TRANSFORMED
 from cytoscale.fcs.keywords import whole_number
 from cytoscale.sheets import matching, names, row_scales, transforms
 from cytoscale.sheets.cells import commonest
-from cytoscale.sheets.history import marked_transforms
+from cytoscale.sheets.history import FEWEST_EVENTS, marked_transforms
 from cytoscale.sheets.layout import Column, Names, describe, has_labels
 from cytoscale.sheets.panel_sheet import NUMBERS, Entry, IsReal, naming, read_aliases, read_panel
 from cytoscale.sheets.recorded_panel import Recorded, recorded_panel
@@ -299,9 +299,8 @@ def line_up(
             _match_recorded(layout, meanings)
     rows, places = _gather(layouts)
 
-    empty = {
-        sample for sample, header in keywords.items() if whole_number(header.get("$TOT", "")) == 0
-    }
+    counts = {sample: whole_number(header.get("$TOT", "")) for sample, header in keywords.items()}
+    tiny = {sample for sample, n in counts.items() if n is not None and n < FEWEST_EVENTS}
     records = []
     remarks = defaultdict(list)
     conflicts = defaultdict(list)
@@ -314,7 +313,7 @@ def line_up(
         )
         if settings["modelled"]:
             remarks[remark].append(marker)
-            conflicts[row_scales.conflict(feeds, empty)].append(marker)
+            conflicts[row_scales.conflict(feeds, tiny)].append(marker)
     table = pd.DataFrame(records, columns=list(TABLE_COLUMNS))
     notes += [*_by_markers(remarks), *_notes(rows, table, set(samples))]
     columns = {sample: places[sample] for sample in samples}

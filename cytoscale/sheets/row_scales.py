@@ -69,12 +69,12 @@ def _is_for_linear_values(transform: str, numbers: dict[str, float]) -> bool:
     return transform == "arcsinh" and numbers["cofactor"] > MAX_DELIBERATE_COFACTOR
 
 
-def conflict(feeds: Sequence[Feed], empty: Set[str]) -> str:
+def conflict(feeds: Sequence[Feed], tiny: Set[str]) -> str:
     """Say how the samples differ in scale; return "" if they do not."""
     samples = defaultdict(list)
     for feed in feeds:
-        # A small range, in a file with too few events to be judged, fits either scale.
-        if feed.sample not in empty and (feed.transformed_top or feed.default.cofactor):
+        # A file that had too few events to be judged fits either scale.
+        if feed.transformed_top or (feed.default.cofactor and feed.sample not in tiny):
             samples[_SCALES.get(feed.transformed_top, "already transformed")].append(feed.sample)
     if len(samples) < 2:
         return ""
