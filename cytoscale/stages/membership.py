@@ -193,15 +193,17 @@ def gate_like(
     fitted_in: Mapping[str, Any] | None,
     wanted: str | None,
     name: str | None,
+    *,
+    in_every_sample: bool = True,
 ) -> Mask | None:
     """Return the gate that `source` was fitted in, or the `wanted` one if it lies within that."""
     if not fitted_in:
-        return choose_gate(store, wanted, name)
+        return choose_gate(store, wanted, name, in_every_sample=in_every_sample)
     path, lineage = fitted_in["path"], fitted_in["lineage"]
     defined = f"{source} was fitted in the gate {path!r} ({'; then '.join(lineage)})"
     if wanted is None and path not in gate_paths(store, name):
         raise InputError(f"{defined}, which {store.path} lacks. Add it with `cytoscale gate`.")
-    mask = choose_gate(store, wanted or path, name)
+    mask = choose_gate(store, wanted or path, name, in_every_sample=in_every_sample)
     assert mask is not None
     if (mask.lineage[: len(lineage)] if wanted else mask.lineage) != lineage:
         raise InputError(
