@@ -11,6 +11,7 @@ import pandas as pd
 from cytoscale import schema
 from cytoscale.errors import MAX_PROBLEMS_SHOWN, raise_problems
 from cytoscale.locations import Location, absolute, location, relative, write_whole
+from cytoscale.locations.spelling import as_text
 from cytoscale.schema.signatures import with_options
 from cytoscale.sheets import Survey, survey
 from cytoscale.sheets.overview import is_free
@@ -86,7 +87,7 @@ def _draft_study(found: Survey, input: str | Location | pd.DataFrame, folder: Lo
     if not isinstance(input, pd.DataFrame) and location(input).suffix.lower() in TABLE_SUFFIXES:
         sheet = location(input)  # a second list of the samples would go unedited
     return STUDY.format(
-        sheet=json.dumps(relative(absolute(sheet), absolute(folder)), ensure_ascii=False),
+        sheet=json.dumps(as_text(relative(absolute(sheet), absolute(folder))), ensure_ascii=False),
         no_panel="# " * found.draft_panel.empty,
         no_markers="# " * (not set(found.panels[0]).intersection(*found.panels)),
         no_batches="# " * (found.draft_samples["batch"].nunique() < 2),

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from cytoscale.fcs.keywords import DECISIVE, real_number, whole_number
 from cytoscale.fcs.source import Refusal
 from cytoscale.fcs.spillover import SPELLINGS, Spillover, find_spillover, format_spillover
+from cytoscale.locations.spelling import as_name
 
 APPLIED_SPILLOVER = "CYTOSCALE_APPLIED_SPILLOVER"
 TRANSFORMED = "CYTOSCALE_TRANSFORMED"  # JSON: the top of the scale, by channel
@@ -47,7 +48,7 @@ def exported_keywords(
         kept = {key: value for key, value in kept.items() if not _COMPENSATION.fullmatch(key)}
     else:
         kept = _with_exact_spillover(kept, source, names[:source_channels])
-    return kept | {"$FIL": file_name, "$ORIGINALITY": "DataModified"}
+    return kept | {"$FIL": as_name(file_name), "$ORIGINALITY": "DataModified"}
 
 
 def _holds_path(key: str, value: str) -> bool:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from cytoscale.errors import InputError
 from cytoscale.locations import Location, absolute, relative
+from cytoscale.locations.spelling import as_text
 from cytoscale.sheets.panel import Panel, line_up
 from cytoscale.sheets.panel_sheet import LOGICLE
 from cytoscale.sheets.recorded_panel import typed_role
@@ -38,7 +39,8 @@ class Survey:
     def write_drafts(self, folder: Location) -> list[Location]:
         """Write samples.csv and panel.csv unless they exist; return the paths written."""
         samples = self.draft_samples.copy()
-        samples["file"] = [relative(absolute(file), absolute(folder)) for file in samples["file"]]
+        top = absolute(folder)
+        samples["file"] = [as_text(relative(absolute(file), top)) for file in samples["file"]]
         drafts = {folder / "samples.csv": samples, folder / "panel.csv": self.draft_panel}
         new = [path for path, draft in drafts.items() if len(draft) and is_free(path)]
         for path in new:
@@ -72,11 +74,12 @@ def _markers_by_sample(panel: Panel) -> dict[str, tuple[str, ...]]:
 def _draft_samples(sheet: Sheet, rows: list[int]) -> pd.DataFrame:
     """Return the usable rows, with empty columns for what only the user knows."""
     draft = sheet.samples.loc[rows].reset_index(drop=True)
+    draft["file"] = draft["file"].map(as_text)
     draft["control"] = ["yes" if control else "no" for control in draft["control"]]
     if "compensation" in draft:
         # The draft may be saved in another folder than the sheet.
         draft["compensation"] = [
-            str(sheet.folder / cell) if names_a_table(cell) else cell
+            as_text(sheet.folder / cell) if names_a_table(cell) else cell
             for cell in draft["compensation"]
         ]
     first = ["file", "sample", "subject", "batch"]
@@ -118,7 +121,7 @@ def survey(input: Table) -> Survey:
     files = [
         (
             sample,
-            str(source.path),
+            as_text(source.path),
             source.n_events,
             len(source.channels),
             panels.index(markers[sample]) + 1,

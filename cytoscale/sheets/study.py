@@ -13,6 +13,7 @@ from cytoscale.fcs import Spillover
 from cytoscale.fcs.exported_keywords import APPLIED_SPILLOVER, PANEL, TRANSFORMED
 from cytoscale.fcs.spillover import format_spillover
 from cytoscale.locations import each, location
+from cytoscale.locations.spelling import as_text
 from cytoscale.sheets import history
 from cytoscale.sheets.h5ad import is_h5ad
 from cytoscale.sheets.samples import read_sheet
@@ -232,7 +233,7 @@ def read_study(
     sheet.check()
     name = sheet.samples["sample"]
     return Study(
-        sheet.samples.reset_index(drop=True),
+        sheet.samples.assign(file=sheet.samples["file"].map(as_text)).reset_index(drop=True),
         {name[row]: source for row, source in sources.items()},
         {name[row]: spillover for row, spillover in spillovers.items()},
         tuple(sheet.notes),
