@@ -1,5 +1,7 @@
-"""The batch effect that each method and peer leaves, on gated cohorts and on distorted ones."""
+"""The batch effect that each method and peer leaves, on real cohorts and on generated ones."""
 
+import argparse
+import json
 import subprocess
 import tempfile
 from pathlib import Path
@@ -7,66 +9,110 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import xxhash
-from harness import cells_of, ingest, parser, pooled_cells, workspace
-from registration_cohorts import DISTORTIONS, cell_types, distort, residual, write_cohort
+from harness import cells_of, heading, ingest
+from registration_scores import scores
+from registration_suite import Study, read_gated, read_source, suite
 
-import cytoscale
-from cytoscale.simulate import Simulation
+from cytoscale.errors import InputError
 
 PEER_SCRIPT = Path(__file__).with_name("registration_peers.py")
 PEERS = {"controls": ["cytonorm1", "cytonorm5", "cytonorm10"], "consensus": ["cycombine"]}
 
-
-def save_for_peers(cohort: cytoscale.Cohort, cells: dict[str, np.ndarray], file: Path) -> None:
-    sheet = cohort.samples
-    columns = {"batch": sheet["batch"].to_numpy(str), "control": sheet["control"].to_numpy()}
-    rows = {"sample": sheet.index.to_numpy(str), "size": sheet["n_cells"].to_numpy()}
-    np.savez(file, cells=np.concatenate(list(cells.values())), **rows, **columns)
+Scores = dict[tuple[str, str], dict[str, float]]  # by anchor and method
 
 
-def compare(data: Path, peers: Path | None, cache: Path) -> dict[tuple, float]:
-    """Return the residual of each anchor and method. The peers' cells are kept in `cache`."""
+def own_scores(study: Study, folder: Path, methods: list[str]) -> Scores:
+    """Register the study's files with each anchor and method. A refused run has no scores."""
+    found = {}
     with tempfile.TemporaryDirectory() as scratch:
-        cohort, found = ingest(data, Path(scratch) / "s"), {}
-        sheet, before = cohort.samples, cells_of(cohort, "raw")
-        gates = {sample: np.load(data / "gates" / f"{sample}.npy") for sample in before}
-        save_for_peers(cohort, before, source := Path(scratch) / "cells.npz")
-        given = [*np.load(source).values(), PEER_SCRIPT.read_bytes(), str(peers).encode()]
-        key = xxhash.xxh3_128_hexdigest(b"".join(map(bytes, map(memoryview, given))))
-        for anchor, rivals in PEERS.items():
-            for method in ("quantile", "swiftreg"):
-                cohort.register(method=method, anchor=anchor)
-                after = cells_of(cohort, "registered")
-                found[anchor, method] = residual(sheet, before, after, gates)
-            for peer in rivals if peers else []:
-                if not (out := cache / f"{key}.{peer}.npy").exists():
-                    call = [peers, PEER_SCRIPT, source, out, peer]
-                    subprocess.run(call, check=True, capture_output=True)
-                parts = np.split(np.load(out), sheet["n_cells"].cumsum().to_numpy()[:-1])
-                after = dict(zip(before, parts, strict=True))
-                found[anchor, peer] = residual(sheet, before, after, gates)
+        cohort = ingest(folder, Path(scratch) / "store")
+        for anchor in PEERS:
+            for method in methods:
+                try:
+                    cohort.register(method=method, anchor=anchor)
+                except InputError as error:
+                    print(f"{folder.name} by {anchor} was refused: {error}")
+                else:
+                    found[anchor, method] = scores(study, cells_of(cohort, "registered"))
     return found
 
 
+def peer_scores(studies: dict[str, Study], python: Path, cache: Path) -> dict[str, Scores]:
+    """Run the peers in one process, on the studies whose scores are not in `cache` yet."""
+    cache.mkdir(exist_ok=True)
+    files = {name: cache / f"{_key(study)}.json" for name, study in studies.items()}
+    new = {file: studies[name] for name, file in files.items() if not file.exists()}
+    for file, study in new.items():
+        _save_for_peers(study, file.with_suffix(".npz"))
+    call = [python, PEER_SCRIPT, *(file.with_suffix(".npz") for file in new)]
+    subprocess.run(call, check=True, stdout=subprocess.DEVNULL)
+    for file, study in new.items():
+        ends = np.cumsum([len(cells) for cells in study.cells.values()])
+        found = {}
+        for out in list(cache.glob(f"{file.stem}.*.npy")):
+            after = dict(zip(study.cells, np.split(np.load(out), ends[:-1]), strict=True))
+            found[out.suffixes[0][1:]] = scores(study, after)
+            out.unlink()
+        file.write_text(json.dumps(found))
+        file.with_suffix(".npz").unlink()
+    by_peer = {name: json.loads(file.read_text()) for name, file in files.items()}
+    return {
+        name: {(anchor, peer): found[peer] for anchor in PEERS for peer in PEERS[anchor]}
+        for name, found in by_peer.items()
+    }
+
+
+def _key(study: Study) -> str:
+    return xxhash.xxh3_128_hexdigest(b"".join(cells.tobytes() for cells in study.cells.values()))
+
+
+def _save_for_peers(study: Study, file: Path) -> None:
+    np.savez(
+        file,
+        cells=np.concatenate(list(study.cells.values())),
+        sample=study.sheet.index.to_numpy(str),
+        size=[len(cells) for cells in study.cells.values()],
+        batch=study.sheet["batch"].to_numpy(str),
+        control=study.sheet["control"].to_numpy(),
+    )
+
+
+def show(found: dict[str, Scores]) -> None:
+    for measure in ("residual", "difference_kept", "turned_positive", "zeros_kept"):
+        rows = {name: {run: own[run][measure] for run in own} for name, own in found.items()}
+        table = pd.DataFrame(rows).T.dropna(how="all")
+        if measure == "residual":
+            if ("controls", "cytonorm1") in table:
+                table["controls", "best cytonorm"] = table["controls"][PEERS["controls"]].min(
+                    axis=1
+                )
+            table.loc["geometric mean"] = np.exp(np.log(table).mean())
+        heading(measure)
+        print(table.sort_index(axis=1).round(3).to_string())
+
+
 def main() -> None:
-    arguments = parser(__doc__)
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("--sources", nargs="*", type=Path, default=[], help="of the suite")
+    arguments.add_argument("--half", choices=["development", "confirmation"], default="development")
     arguments.add_argument("--gated", nargs="*", type=Path, default=[], help="cohorts with gates/")
+    arguments.add_argument("--methods", nargs="*", default=["quantile"])
     arguments.add_argument("--peers", type=Path, help="a Python with cytonormpy and cycombinepy")
-    arguments.add_argument("--cache", type=Path, help="a folder to keep the peers' results in")
+    arguments.add_argument("--cache", type=Path, help="a folder to keep the peers' scores in")
     given = arguments.parse_args()
-    simulation = Simulation(samples=4, cells=25_000, markers=25, batches=1, instrument="mass")
-    with workspace(given.data, simulation) as (data, scratch):
-        pool = pooled_cells(ingest(data, scratch / "pool"))
-        folders, types = {folder.name: folder for folder in given.gated}, cell_types(pool)
-        for name, effect in DISTORTIONS.items():
-            folders[name] = write_cohort(scratch / name, *distort(pool, types, effect))
-        cache = given.cache or scratch
-        rows = {name: compare(folder, given.peers, cache) for name, folder in folders.items()}
-    table = pd.DataFrame(rows).T
-    if given.peers:
-        table["controls", "best cytonorm"] = table["controls"][PEERS["controls"]].min(axis=1)
-    table.loc["geometric mean"] = np.exp(np.log(table).mean())
-    print(table.sort_index(axis=1).round(3).to_string())
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = Path(temporary)
+        sources = {f.name: read_source(f, scratch / f"{f.name}.zarr") for f in given.sources}
+        studies = dict(suite(sources, given.half))
+        folders = {name: study.write(scratch / name) for name, study in studies.items()}
+        for folder in given.gated:
+            studies[folder.name] = read_gated(folder, scratch / f"{folder.name}.gated.zarr")
+            folders[folder.name] = folder
+        found = {name: own_scores(studies[name], folders[name], given.methods) for name in studies}
+        if given.peers:
+            for name, theirs in peer_scores(studies, given.peers, given.cache or scratch).items():
+                found[name] |= theirs
+    show(found)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,12 @@
-"""Run a peer on transformed cells. This needs cytonormpy and cycombinepy, but not cytoscale.
+"""Run the peers on transformed cells. This needs cytonormpy and cycombinepy, but not cytoscale.
 
-registration_peers.py CELLS.npz OUT.npy PEER, where PEER is cycombine, or cytonorm and a number of
-clusters, such as cytonorm10. CELLS.npz has `cells`, and `sample`, `size`, `batch` and `control`
-for each of its runs of rows.
+registration_peers.py NAME.npz ... writes NAME.PEER.npy for each peer, unless it exists. NAME.npz
+has `cells`, and `sample`, `size`, `batch` and `control` for each of its runs of rows.
 """
 
 import sys
+from functools import partial
+from pathlib import Path
 
 import anndata
 import numpy as np
@@ -49,12 +50,16 @@ def annotated(
     return data
 
 
-def main(source: str, out: str, peer: str) -> None:
-    data = annotated(**np.load(source))
-    clusters = peer.removeprefix("cytonorm")
-    moved = cycombine(data) if peer == "cycombine" else cytonorm(data, int(clusters))
-    np.save(out, np.asarray(moved, np.float32))
+PEERS = {f"cytonorm{n}": partial(cytonorm, clusters=n) for n in (1, 5, 10)}
+PEERS["cycombine"] = cycombine
+
+
+def main(sources: list[str]) -> None:
+    for source in map(Path, sources):
+        for name, peer in PEERS.items():
+            if not (out := source.with_suffix(f".{name}.npy")).exists():
+                np.save(out, np.asarray(peer(annotated(**np.load(source))), np.float32))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1:])
