@@ -115,7 +115,7 @@ def values_like(
         for marker, scale in zip(markers, scales, strict=True)
         if (store.panel.loc[marker, "transform"] == "none") != (scale.kind == "none")
     ]
-    if file and unlike:
+    if file and unlike and not fitted_on.get("reads_counts"):
         raise InputError(
             f"{file} and this store disagree on whether {listing(unlike)} came already "
             "transformed. Ingest files on the same scale, with the same transforms in the panel."
