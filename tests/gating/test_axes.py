@@ -1,5 +1,7 @@
 """Gates lie on the axes that they were drawn on, with their gain, scale and edges."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -78,6 +80,23 @@ def test_a_gate_keeps_the_cells_beyond_each_edge_that_it_reaches(grid, tmp_path,
         assert not inside[(x == 1e5) & (y == 3e3)].any()
 
 
+@pytest.mark.parametrize("kind", SCALES)
+def test_quadrants_share_out_every_cell_wherever_they_cross(grid, tmp_path, kind):
+    cohort, x, _ = grid
+    crossings = np.random.default_rng(0).choice([*LEVELS, 1, 1e7], (12, 2))
+    gates = [
+        population(f"{number} {place}", box(("FL1-A", *across), ("FL2-A", *up)))
+        for number, (a, b) in enumerate(crossings)
+        for place, (across, up) in enumerate(
+            product([(None, a), (a, None)], [(None, b), (b, None)])
+        )
+    ]
+    scales = dict.fromkeys(["FL1-A", "FL2-A"], (kind, SCALES[kind]))
+    file = workspace(tmp_path / "w.wsp", sample("a.fcs", len(x), *gates, scales=scales))
+    counts = cohort.gate(file, replace=True)["count"].to_numpy()
+    np.testing.assert_array_equal(counts.reshape(-1, 4).sum(axis=1), len(x))
+
+
 def test_a_gate_that_starts_at_zero_on_a_linear_axis_keeps_negative_cells(grid, tmp_path):
     cohort, x, _ = grid
     gates = [population(str(low), box(("FL1-A", low, 1e3))) for low in (0, -1000)]
@@ -143,6 +162,12 @@ def test_time_has_each_samples_gain_or_else_the_files_step(tmp_path):
     entries = [_timed("a", gain=0.004), _timed("b", gain=0.005), _timed("c")]
     counts = cohort.gate(workspace(tmp_path / "w.wsp", *entries))["count"]
     np.testing.assert_array_equal(counts.T, [[250, 200, 100]] * 2)
+
+
+def test_time_under_another_name_has_its_gain_too(tmp_path):
+    cohort = cohort_of(tmp_path, {"a": measured(1000)}, names=[*files.NAMES[:-1], "HDR-T"])
+    entry = _timed("a", gain=0.004).replace('"Time"', '"HDR-T"')
+    assert list(cohort.gate(workspace(tmp_path / "w.wsp", entry))["count"][0]) == [250, 250]
 
 
 def test_gates_stored_without_edges_or_gain_are_named_and_read_again(tmp_path, monkeypatch, caplog):

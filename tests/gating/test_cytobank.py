@@ -51,7 +51,7 @@ def over(low):
     return standard_axis("FSC-A", low, 3e5)
 
 
-LARGE = gate("G1", 1, over(5e4))
+LARGE = gate("G1", 1, over(5e4), tailored="false", fcs_file_id=7)
 BRIGHT = gate("G2", 2, standard_axis("FL1-A", 2, 9, "Tr_Arcsinh_150"))
 EARLY = gate("G3", 3, standard_axis("Time", 0, 500))
 IS_LARGE, IS_BRIGHT, IS_EARLY = FSC >= 5e4, np.arcsinh(FL1 / 150) >= 2, TIME < 500

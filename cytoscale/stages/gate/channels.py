@@ -29,6 +29,7 @@ class Channels:
 
     origin: Origin
     matrices: dict[str, Any]
+    time_columns: list[int]  # of the cube; some instruments have another name for time
 
     def __post_init__(self) -> None:
         self.names = [name for name, *_ in self.origin.channels]
@@ -40,9 +41,12 @@ class Channels:
 
         Time is multiplied by `time_gain`, or else by $TIMESTEP.
         """
-        if (place := self._find(channel)) is not None and self.names[place].lower() == "time":
-            tick = time_gain or real_number(self.origin.keywords.get("$TIMESTEP", "")) or 1
-            return Mix((self.origin.columns[place],), (tick,))
+        if (place := self._find(channel)) is not None:
+            column = self.origin.columns[place]
+            is_called_time = self.names[place].lower() == "time"
+            if is_called_time or (time_gain and column in self.time_columns):
+                tick = time_gain or real_number(self.origin.keywords.get("$TIMESTEP", "")) or 1
+                return Mix((column,), (tick,))
         if (channel, matrix) not in self._mixes:
             weights = self._weights(channel, matrix)
             # Where the two matrices are the same, that leaves the stored column itself.

@@ -88,7 +88,7 @@ class Experiment:
         return list(dict.fromkeys(found))
 
     def population(self, key: str, terms: list[Term], inherited: list[Term]) -> Shape:
-        """Return what a population adds to its parent."""
+        """Return what a population adds to its parent, whose terms are `inherited`."""
         entry = self.entries[key]
         number = _info(entry, "gate_set_id")
         if any(self._tailored_to(term.key, {number}) for term in inherited):
@@ -101,7 +101,10 @@ class Experiment:
         return self._all_of([term for term in terms if term not in inherited], numbers, ())
 
     def shape(self, key: str, population: set[str]) -> Shape:
-        """Return a gate as one population has it, with its versions for single files."""
+        """Return a gate, with its versions for single files.
+
+        A version that was tailored to one of the numbers in `population` comes before the usual.
+        """
         for_all = [k for k in self.versions[key] if not _info(self.entries[k], POPULATION_ID)]
         by_file = {
             _file(self.entries[k]): shape_or_reason(_as_plotted, self.entries[k])
@@ -111,6 +114,7 @@ class Experiment:
         return usual | {"tailored": by_file} if by_file else usual
 
     def unused(self) -> list[str]:
+        """Return the names of the gates that no population is made from."""
         used = {ref for entry in self.entries.values() for ref, _ in entry.shape.get("refs", [])}
         used |= {entry.parent for entry in self.entries.values()} | set(self.sets.values())
         elements = {self.entries[self._first[key]].element for key in used & self.entries.keys()}
@@ -119,9 +123,9 @@ class Experiment:
         return list(dict.fromkeys(names))
 
     def _all_of(self, terms: list[Term], population: set[str], within: tuple[str, ...]) -> Shape:
+        if len(terms) == 1 and not terms[0].negated:
+            return self._inlined(terms[0].key, population, within)
         parts = [[self._inlined(key, population, within), negated] for key, negated in terms]
-        if len(parts) == 1 and not terms[0].negated:
-            return parts[0][0]
         return {"form": "and", "parts": parts}
 
     def _inlined(self, key: str, population: set[str], within: tuple[str, ...]) -> Shape:
@@ -160,6 +164,8 @@ def _name(entry: Entry) -> str:
 
 def _file(entry: Entry) -> str:
     """Return the file that a gate was tailored to, or "" if it is for all."""
+    if _info(entry, "tailored") == "false":
+        return ""
     number = _info(entry, "fcs_file_id")
     return _info(entry, "fcs_file_filename") or (number and f"file number {number}")
 

@@ -3,6 +3,8 @@
 import logging
 from collections import defaultdict
 
+import numpy as np
+
 from cytoscale.errors import InputError
 from cytoscale.stages.gate.channels import Channels
 from cytoscale.stages.gate.files import require_flowkit
@@ -57,7 +59,8 @@ class _Builder:
 
     def __init__(self, store: Store, tree: Tree, sample: str, files: dict[str, list[str]]) -> None:
         self.array = store.array("intensity")
-        self.channels = Channels(store.origins[sample], tree.matrices)
+        time_columns = np.flatnonzero(store.panel["role"] == "time").tolist()
+        self.channels = Channels(store.origins[sample], tree.matrices, time_columns)
         self.files = files
 
     def test(self, shape: Shape) -> Test:

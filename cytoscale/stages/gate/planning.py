@@ -28,7 +28,7 @@ class Plan:
     """How each sample is gated.
 
     `steps` has each sample's gates, and `losses` those that cannot be applied to it. `cutoffs` has
-    those of each gate and marker, by batch.
+    those of each gate and marker, by batch. `paths` has the gates of the result.
     """
 
     def __init__(
@@ -54,20 +54,13 @@ class Plan:
                 tests = drawn[path]
             for sample, test in tests.items():
                 self._add(sample, path, test)
-        applied = {path for steps in self.steps.values() for path in steps}
-        lost = {path for losses in self.losses.values() for path in losses} - applied
-        # A gate that fits no sample stays in the tree, but is no part of the result.
-        self.paths = [path for path in tree.gates if lost.isdisjoint(tree.ancestry(path))]
-        if not any(tree.gates[path].kind == "file" for path in self.paths) and drawn.keys() & lost:
-            raise_problems(
-                "No gate of the gate files can be applied. Check that they were made for these "
-                "samples. If they are in the store already, --remove deletes them.",
-                [loss["note"] for loss in self.uncounted()],
-            )
+        self.paths = self._usable_paths()
 
     def uncounted(self) -> list[dict[str, Any]]:
         """Return a note on each cause of a missing count, with the gates that it costs."""
-        samples, paths = defaultdict(dict), defaultdict(dict)  # as ordered sets
+        # The inner dictionaries are ordered sets.
+        samples: dict[Loss, dict[str, None]] = defaultdict(dict)
+        paths: dict[Loss, dict[str, None]] = defaultdict(dict)
         for sample, losses in self.losses.items():
             for path, loss in losses.items():
                 samples[loss][sample] = None
@@ -81,6 +74,20 @@ class Plan:
                 note += f" Nor are the gates that need it: {listing(others)}."
             found.append({"gates": list(paths[loss]), "note": note})
         return found
+
+    def _usable_paths(self) -> list[str]:
+        """A gate that fits no sample stays in the tree, but is no part of the result."""
+        applied = {path for steps in self.steps.values() for path in steps}
+        lost = {path for losses in self.losses.values() for path in losses} - applied
+        usable = [path for path in self.tree.gates if lost.isdisjoint(self.tree.ancestry(path))]
+        drawn = {path for path, gate in self.tree.gates.items() if gate.drawings}
+        if drawn and drawn.isdisjoint(usable):
+            raise_problems(
+                "No gate of the gate files can be applied. Check that they were made for these "
+                "samples. If they are in the store already, --remove deletes them.",
+                [loss["note"] for loss in self.uncounted()],
+            )
+        return usable
 
     def _add(self, sample: str, path: str, test: Test | str) -> None:
         """Add a step if the sample has all that it needs. Text is the reason that there is none."""

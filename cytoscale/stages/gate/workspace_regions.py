@@ -54,16 +54,17 @@ class RegionReader:
         outside = gate.get("eventsInside") == "0"
         if kind == "RectangleGate":
             ranges = [
-                [None if bound is None else _scaled(axis, bound) for bound in bounds(dimension)]
+                [
+                    None if bound is None else _scaled(axis["scale"], bound)
+                    for bound in bounds(dimension)
+                ]
                 for axis, dimension in zip(axes, dimensions, strict=True)
             ]
             return region("range", axes, ranges, outside)
         if kind == "PolygonGate":
-            corners = [
-                [_scaled(axis, value) for axis, value in zip(axes, vertex, strict=True)]
-                for vertex in vertices(gate)
-            ]
-            return region("polygon", axes, corners, outside)
+            columns = zip(axes, np.transpose(vertices(gate)), strict=True)
+            corners = np.column_stack([on_scale(axis["scale"], values) for axis, values in columns])
+            return region("polygon", axes, corners.tolist(), outside)
         if kind == "EllipsoidGate":
             corners = _ellipse(gate) / PLOT_STEPS * [_length(axis) for axis in axes]
             return region("polygon", axes, corners.tolist(), outside)
@@ -72,10 +73,10 @@ class RegionReader:
     def _axis(self, written: str) -> dict[str, Any]:
         if written not in self._axes:
             # Only a name with the matrix's prefix means compensated values.
-            dye = self._dyes.get(written)
+            dye = self._dyes.get(written, "")
             axis = axis_of([dye], self._matrix_key) if dye else axis_of([written], "")
             # Other programs save no scale of its own for a compensated channel.
-            scale = self.scales.get(written, self.scales.get(dye))
+            scale = self.scales.get(written, self.scales.get(dye or written))
             self._axes[written] = axis if scale is None else axis | _display(scale)
         return self._axes[written]
 
@@ -120,13 +121,13 @@ def _display(element: Any) -> dict[str, Any]:
     else:
         transform, *names = SCALES[kind]
         scale = checked_scale(transform, *(number(element, name) for name in names))
-    top = _scaled({"scale": scale}, number(element, "maxRange")) if kind == "biex" else 1
+    top = _scaled(scale, number(element, "maxRange")) if kind == "biex" else 1
     gain = number(element, "gain") if element.get("gain") else None
     return {"scale": scale, "ends": plot_edges(0, top), "time_gain": gain}
 
 
-def _scaled(axis: dict[str, Any], value: float) -> float:
-    return on_scale(axis["scale"], np.array([value])).item()
+def _scaled(scale: list | None, value: float) -> float:
+    return on_scale(scale, np.array([value])).item()
 
 
 def _length(axis: dict[str, Any]) -> int:
