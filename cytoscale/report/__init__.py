@@ -11,7 +11,7 @@ from cytoscale.errors import InputError
 from cytoscale.execution import Executor
 from cytoscale.locations import Location, absolute, replacing
 from cytoscale.report.contents import gather
-from cytoscale.report.page import closing_of, is_report, render, template
+from cytoscale.report.page import is_report, key_of, render, template
 from cytoscale.schema import Report
 from cytoscale.store import Store, fingerprint
 
@@ -22,7 +22,7 @@ def run(store: Store, options: Report, executor: Executor, stopped: str = "") ->
     # With their content: a repair keeps a result's key, but need not give the same numbers.
     records = {id_: [each.key, each.files] for id_, each in store.records.items()}
     key = fingerprint([records, store.path.name, stopped, version("cytoscale")])
-    reused = holds_report(out) and out.read_bytes().endswith(closing_of(key))
+    reused = holds_report(out) and key_of(out.read_bytes()) == key
     if not reused:
         page = render(gather(store, executor, stopped), key)
         with replacing(out) as partial:
@@ -45,11 +45,20 @@ def holds_report(out: Location) -> bool:
     """Say whether there is an earlier report, and refuse to replace anything else."""
     if not out.exists():
         return False
-    if out.is_file():
-        with out.open("rb") as file:
-            if is_report(file):
-                return True
+    if not _is_report(out):
+        cause = "exists and is not a cytoscale report"
+    elif key_of(out.read_bytes()) is None:
+        cause = "has been edited since cytoscale wrote it"
+    else:
+        return True
     raise InputError(
-        f"{out} exists and is not a cytoscale report. Move it, or name another file with --out, "
+        f"{out} {cause}. Move it, or name another file with --out, "
         "or with `out` under [report] in a study file."
     )
+
+
+def _is_report(path: Location) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return is_report(file)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
@@ -12,6 +13,7 @@ import matplotlib.style
 import numpy as np
 import pandas as pd
 import PIL.Image
+import xxhash
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from cytoscale.execution.progress import progress_bar
@@ -23,6 +25,7 @@ from cytoscale.wording import joined
 SIGNATURE = b'<meta name="generator" content="cytoscale report">'
 DPI, PAGE_DPI = 144, 96
 MOST_ROWS = 2_000
+_CLOSING = re.compile(rb"\n<!-- (\w+) (?:(\w+) )?-->\n\Z")
 
 
 class Image(NamedTuple):
@@ -32,7 +35,7 @@ class Image(NamedTuple):
 
 
 def render(contents: Contents, key: str) -> bytes:
-    """Return the page. `key` stands for its content, and `closing_of` finds it again."""
+    """Return the page. `key` stands for its content, and `key_of` finds it again."""
     charts = {entry.id: list(entry.section.charts) for entry in contents.entries}
     drawn: dict[str, list] = {id_: [] for id_ in charts}
     with progress_bar("Drawing", sum(map(len, charts.values()))) as advance:
@@ -44,11 +47,19 @@ def render(contents: Contents, key: str) -> bytes:
     page = template("report.html").render(
         contents=contents, charts=drawn, references=cited_in(methods), versions=_versions(contents)
     )
-    return page.encode(errors="replace") + closing_of(key)
+    body = page.encode(errors="replace")
+    return body + f"\n<!-- {key} {xxhash.xxh3_64_hexdigest(body)} -->\n".encode()
 
 
-def closing_of(key: str) -> bytes:
-    return f"\n<!-- {key} -->\n".encode()
+def key_of(page: bytes) -> str | None:
+    """Return the key that a report was made with, "" if it is cut short, and None if edited."""
+    if not (closing := _CLOSING.search(page)):
+        return None if b"</html>" in page else ""
+    key, stated = closing.groups()
+    if not stated:  # the first release's reports have no hash
+        return ""
+    is_intact = stated.decode() == xxhash.xxh3_64_hexdigest(page[: closing.start()])
+    return key.decode() if is_intact else None
 
 
 def is_report(file: IO[bytes]) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cytoscale.locations import Location, relative
+from cytoscale.locations.receipts import on_record
 from cytoscale.sheets.sources import DATA_SUFFIXES
 
 
@@ -16,6 +17,19 @@ def data_files(folder: Location) -> tuple[list[Location], list[str]]:
         path for path in paths if _is_data(path) and "/." not in f"/{relative(path, folder)}"
     ]
     return sorted(found), notes
+
+
+def without_exports(files: list[Location], top: Location) -> tuple[list[Location], list[str]]:
+    """Leave out what was exported to subfolders, unless the folder holds nothing but exports."""
+    exported = {file for folder in {file.parent for file in files} for file in on_record(folder)}
+    if exported.issuperset(files):
+        return files, []
+    skipped = {file for file in exported.intersection(files) if file.parent != top}
+    notes = [
+        f"Skipped cytoscale's exports in {folder}. To read them, list them in a sheet."
+        for folder in sorted({file.parent for file in skipped})
+    ]
+    return [file for file in files if file not in skipped], notes
 
 
 def _is_data(path: Location) -> bool:

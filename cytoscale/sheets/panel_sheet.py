@@ -107,7 +107,7 @@ def naming(channels: Iterable[Channel]) -> IsReal:
     return lambda cell: cell in texts or (cell[0] != "#" and names.folded(cell) in known)
 
 
-def read_panel(panel: Table, is_real: IsReal = naming([])) -> tuple[list[Entry], list[str]]:  # noqa: B008
+def read_panel(panel: Table, is_real: IsReal) -> tuple[list[Entry], list[str]]:
     """Return the panel's rows and their problems, to be reported with those of matching them."""
     table = read_table(panel, "panel", PANEL_HEADERS, is_real)
     if table.empty:
@@ -130,7 +130,7 @@ def read_panel(panel: Table, is_real: IsReal = naming([])) -> tuple[list[Entry],
     return [entry for entry in entries if entry.channel or entry.marker], problems
 
 
-def read_aliases(aliases: Table, is_real: IsReal = naming([])) -> dict[str, str]:  # noqa: B008
+def read_aliases(aliases: Table, is_real: IsReal) -> dict[str, str]:
     """Map each folded alias, and each marker that they stand for, to that marker's name."""
     table = read_table(aliases, "alias table", ALIAS_HEADERS, is_real)
     summary = f"Cannot use {title(aliases, 'alias table')}:"

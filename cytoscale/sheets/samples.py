@@ -9,7 +9,7 @@ import pandas as pd
 from cytoscale.errors import InputError
 from cytoscale.locations import Location, absolute, location, stamp_of
 from cytoscale.sheets import cells
-from cytoscale.sheets.folders import data_files
+from cytoscale.sheets.folders import data_files, without_exports
 from cytoscale.sheets.sample_columns import check_cells, tidy_column
 from cytoscale.sheets.sample_files import default_names, find_files, unfold_anndata
 from cytoscale.sheets.sheet import Sheet, locate
@@ -67,7 +67,8 @@ def _listed(input: Table, remembered: Container[str], gone: Collection[str]) -> 
     if not (files := sorted({*found, *map(location, gone)})):
         cure = "List files with other suffixes in a sheet."
         raise InputError(" ".join([f"{path} holds no .fcs, .lmd or .h5ad file.", *notes, cure]))
-    return _unlisted(files, path, str(input), notes)
+    files, of_exports = without_exports(files, path)
+    return _unlisted(files, path, str(input), notes + of_exports)
 
 
 def _unlisted(files: list[Location], folder: Location, name: str, notes: list[str]) -> Sheet:

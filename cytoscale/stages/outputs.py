@@ -1,20 +1,18 @@
 """The guard on every file that a stage writes outside the store."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import compress
 
 from cytoscale.errors import InputError
-from cytoscale.fcs import open_fcs
 from cytoscale.locations import Location, S3Path, each, is_inside, location
-from cytoscale.store import Store
+from cytoscale.store import Store, load_bundle
 from cytoscale.wording import listing
 
 WRITTEN_BY = "CYTOSCALE_VERSION"  # the keyword that marks an exported FCS file
 
 
 def check_outputs(store: Store, paths: Sequence[Location]) -> None:
-    """Refuse to write in the store, or over its inputs (by any path) or any instrument's file."""
+    """Refuse to write in the store, over its inputs by any path, or over a user's NumPy file."""
 
     def exists(path: Location) -> bool:
         if is_inside(path.resolve(), store.path):
@@ -23,37 +21,35 @@ def check_outputs(store: Store, paths: Sequence[Location]) -> None:
             raise InputError(f"{path} is a folder. Name a file.")
         return path.is_file()
 
-    existing = {_identity(path): path for path in _those(exists, paths)}
+    existing = {identity(path): path for path in compress(paths, each(paths[0], exists, paths))}
     if not existing:
         return
-    inputs = map(location, [*store.sheet["file"], *store.contents.attrs["tables_read"]])
-    if clashes := [existing[key] for key in map(_identity, inputs) if key in existing]:
+    if clashes := [existing[key] for key in map(identity, inputs_of(store)) if key in existing]:
         raise InputError(
             f"This would overwrite the study's own {listing(clashes, 3)}. Write somewhere else."
         )
-    # The store cannot know a study's files once they have moved, nor another study's namesakes.
-    if clashes := _those(_is_original_fcs, [*existing.values()]):
-        raise InputError(
-            f"This would overwrite FCS data that cytoscale did not write: {listing(clashes, 3)}. "
-            "Write somewhere else."
-        )
+    for path in existing.values():
+        if path.suffix == ".npz" and path.stat().st_size:
+            _check_saved(path)
 
 
-def _those(test: Callable[[Location], bool], paths: Sequence[Location]) -> list[Location]:
-    return list(compress(paths, each(paths[0], test, paths))) if paths else []
+def inputs_of(store: Store) -> list[Location]:
+    """Return the study's data files and tables."""
+    return list(map(location, [*store.sheet["file"], *store.contents.attrs["tables_read"]]))
 
 
-def _is_original_fcs(path: Location) -> bool:
-    with path.open("rb") as file:
-        if not re.match(rb"FCS\d", file.read(4)):
-            return False
+def _check_saved(path: Location) -> None:
     try:
-        return WRITTEN_BY not in open_fcs(path).keywords
+        load_bundle(path)
     except InputError:
-        return True
+        raise InputError(
+            f"{path} is kept, as it is not a file that this cytoscale can have saved. "
+            "Move or delete it, or name another."
+        ) from None
 
 
-def _identity(path: Location) -> tuple[int, int] | S3Path | None:
+def identity(path: Location) -> tuple[int, int] | S3Path | None:
+    """Return what all paths to one file share."""
     if isinstance(path, S3Path):
         return path
     try:

@@ -207,6 +207,18 @@ def test_a_report_replaces_nothing_but_a_report(single, tmp_path, target):
     assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
 
 
+def test_an_edited_report_is_kept_and_one_of_the_first_release_is_renewed(single):
+    path = single.report()
+    whole = path.read_bytes()
+    for edited in (whole.replace(b"Samples", b"Donors"), whole + b"<p>Seen by the core</p>"):
+        path.write_bytes(edited)
+        with pytest.raises(CytoscaleError, match="has been edited"):
+            single.report()
+        assert path.read_bytes() == edited
+    path.write_bytes(whole.rpartition(b"\n<!--")[0] + b"\n<!-- 0123abcd -->\n")
+    assert single.report().read_bytes() == whole
+
+
 def test_a_bare_folder_becomes_a_report_with_clusters_in_two_commands(study, tmp_path):
     for file in sorted(study.glob("*.fcs"))[:2]:
         shutil.copy(file, tmp_path)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from cytoscale.errors import InputError
 from cytoscale.fcs import Channel
 from cytoscale.sheets import harmonise, names, read_study
-from cytoscale.sheets.panel_sheet import read_panel
+from cytoscale.sheets.panel_sheet import naming, read_panel
 
 
 def frame(text):
@@ -256,7 +256,7 @@ def test_a_failed_formula_is_not_a_blank(tmp_path, error):
     rows = [["CD3", "a", error], ["CD4", "b", 5], [error, None, None]]
     path = tmp_path / "panel.xlsx"
     pd.DataFrame(rows, columns=["marker", "channel", "cofactor"]).to_excel(path, index=False)
-    assert sorted(problem.partition(". ")[0] for problem in read_panel(path)[1]) == [
+    assert sorted(problem.partition(". ")[0] for problem in read_panel(path, naming([]))[1]) == [
         f"Row 2: the cofactor is the spreadsheet error {error}",
         f"Row 4: the marker is the spreadsheet error {error}",
     ]

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import cytoscale
 from cytoscale.errors import InputError, StoreError
 from cytoscale.fcs import open_fcs
+from cytoscale.locations.receipts import receipt_path
 from cytoscale.store import BLOCK_CELLS
 from tests.fcs.files import PANEL, SPILL, compensated, put, sheet, snapshot, stored
 
@@ -119,7 +120,7 @@ def test_names_neither_escape_nor_collide(tmp_path, format):
     cohort = cytoscale.ingest(pd.DataFrame({"file": files, "sample": names}), tmp_path / "s")
     before, out = snapshot(tmp_path), tmp_path / "deep/out"
     paths = [out / name for name in cohort.export(out, format=format).index]
-    assert snapshot(tmp_path).keys() - before.keys() == set(paths)
+    assert snapshot(tmp_path).keys() - before.keys() == {*paths, *map(receipt_path, paths)}
     assert len({path.name.casefold() for path in paths}) == len(names)
     assert not any(path.name.startswith((".", "NUL")) for path in paths)
     firsts = [read(p)[1][0, 0] if format == "fcs" else pd.read_csv(p).iloc[0, 0] for p in paths]
@@ -151,10 +152,11 @@ def test_moved_files_and_the_store_are_never_overwritten(tmp_path):
     put(tmp_path / "in/a.fcs", events=200)
     cohort = cytoscale.ingest(tmp_path / "in", tmp_path / "s")
     (tmp_path / "in").rename(tmp_path / "moved")
+    cohort.template(method="gmm", components=2)
     before = snapshot(tmp_path)
-    with pytest.raises(InputError, match="cytoscale did not write"):
+    with pytest.raises(InputError, match="not on record"):
         cohort.export(tmp_path / "moved")
-    for out, cause in {"moved/a.fcs": "did not write", "s/zarr.json": "inside the store"}.items():
+    for out, cause in {"moved/a.fcs": "another kind", "s/zarr.json": "inside the store"}.items():
         with pytest.raises(InputError, match=cause):
             cohort.template(method="gmm", components=2, out=tmp_path / out)
     assert snapshot(tmp_path) == before

@@ -118,17 +118,39 @@ def test_anndata_reads_an_export_with_its_results(cohort, tmp_path):
     (path,) = cohort.export(tmp_path, format="h5ad", samples=names)["path"]
     data = anndata.read_h5ad(path)
     assert data.obs_names.is_unique
-    assert list(data.var_names) == list(cohort.panel.index)
+    modelled = list(cohort.panel.index[cohort.panel["modelled"]])
+    assert list(data.var_names) == modelled
     assert list(data.obs["sample"].unique()) == names
     own = data[data.obs["sample"] == names[1]]
     cells = {"sample": names[1], "cell": own.obs["cell"].to_numpy()}
     assert len(own) == cohort.samples["n_cells"][names[1]]
     assert set(own.obs["batch"]) == {cohort.samples["batch"][names[1]]}
-    assert_allclose(own.X, cohort.cube.sel(cells), atol=1e-6)
-    assert_array_equal(own.layers["raw"], cohort.dataset["intensity"].sel(cells))
-    assert_array_equal(own.layers["registered"], cohort.dataset["registered"].sel(cells))
-    assert_array_equal(own.obs["cluster"], cohort.dataset["cluster"].sel(cells))
+    stored = cohort.dataset.sel(cells)
+    assert_allclose(own.X, cohort.cube.sel(cells).sel(marker=modelled), atol=1e-6)
+    assert_array_equal(own.layers["raw"], stored["intensity"].sel(marker=modelled))
+    assert_array_equal(own.layers["registered"], stored["registered"].sel(marker=modelled))
+    assert_array_equal(own.obs["cluster_number"], stored["cluster"])
+    cluster_names = cohort.result("assign")["name"]
+    assert list(own.obs["cluster"]) == list(cluster_names.sel(cluster=stored["cluster"].to_numpy()))
 
     own.copy().write_h5ad(tmp_path / "cut.h5ad")
     again = cytoscale.ingest(tmp_path / "cut.h5ad", tmp_path / "t")
-    assert_array_equal(again.dataset["intensity"][0], own.layers["registered"])
+    assert_array_equal(again.dataset["intensity"][0], stored["registered"])
+
+
+def test_x_holds_the_markers_and_awkward_channels_come_back_from_obs(tmp_path):
+    events = put(tmp_path / "a.fcs", ["Time", "FITC-A=CD3", "V1-A=Live/Dead", "PE-A=CD4", "Batch"])
+    listed = pd.DataFrame({"file": [tmp_path / "a.fcs"], "batch": "one"})
+    first = cytoscale.ingest(listed, tmp_path / "s", panel=pd.DataFrame({"marker": MARKERS}))
+    first.gate(rules={"T": "CD3>1", "T/helper": "CD4>1"})
+    (path,) = first.export(tmp_path / "out", format="h5ad")["path"]
+
+    data = anndata.read_h5ad(path)
+    assert list(data.var_names) == MARKERS
+    assert_allclose(data.X, np.arcsinh(events[:, [1, 3]] / 150), atol=1e-6)
+    assert_array_equal(data.obs[["Time", "Live_Dead", "Batch_2"]], events[:, [0, 2, 4]])
+    assert "gate_T_helper" in data.obs
+    data.write_h5ad(tmp_path / "saved.h5ad")
+    second = cytoscale.ingest(tmp_path / "saved.h5ad", tmp_path / "t")
+    pd.testing.assert_frame_equal(second.panel, first.panel)
+    assert_array_equal(second.dataset["intensity"][0, : len(events)], events)

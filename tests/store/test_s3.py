@@ -74,6 +74,7 @@ def test_a_study_on_s3_gives_the_local_results(study, bucket, tmp_path, capsys):
     assert {name.rpartition("/")[2] for name in ours if ours[name] != theirs[name]} <= {
         *("zarr.json", "ingest.npz", "ingest.origins.json", "0"),
         *("sample_summary.csv", "provenance.csv", "study.h5ad", "report.html"),
+        *("provenance.csv.json", "study.h5ad.json"),
     }
     assert there.dataset.drop_vars("file").equals(here.dataset.drop_vars("file"))
     plain = ObjectStore(S3Store.from_url(str(there.path), client_options={"allow_http": True}))

@@ -7,6 +7,7 @@ import xarray as xr
 from cytoscale.execution import Executor
 from cytoscale.locations import Location
 from cytoscale.schema import Export
+from cytoscale.stages.export.folder import Folder
 from cytoscale.stages.selection import choose_samples
 from cytoscale.store import Store
 from cytoscale.wording import counted, listing
@@ -17,14 +18,15 @@ WRITERS = {"fcs": "fcs_files", "csv": "csv_files", "h5ad": "h5ad_file", "tables"
 
 def run(store: Store, options: Export, executor: Executor) -> xr.Dataset:
     samples = choose_samples(store, options.samples)
-    folder = options.dir.resolve()
+    folder = Folder(store, options)
     writer = import_module(f"{__name__}.{WRITERS[options.format]}")
     paths: list[Location] = writer.write(store, options, samples, folder, executor)
     store.check_unchanged()
+    folder.tidy()
     return xr.Dataset(
         {"path": ("file", [str(path) for path in paths])},
         coords={"file": [path.name for path in paths]},
-        attrs={"folder": str(folder)},
+        attrs={"folder": str(folder.path)},
     )
 
 

@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass
 
 import numpy as np
+import xarray as xr
 from numpy.typing import NDArray
 
 from cytoscale.schema import Export
@@ -13,6 +14,8 @@ from cytoscale.stages.values import choose_kind
 from cytoscale.store import Block, CellArray, Store, by_sample
 
 log = logging.getLogger(__name__)
+
+POPULATIONS = {"population": "rising", "falling_population": "falling"}  # and their directions
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class CellTable:
     results: dict[str, CellArray]
     cluster_names: list[str]  # from cluster 1 on
     gated: Gated
+    sources: dict[str, str]  # the id of each verb's result
+    labels: dict[str, str]  # for the column of each population that is not confirmed
 
     @classmethod
     def of(cls, store: Store, options: Export) -> "CellTable":
@@ -36,7 +41,9 @@ class CellTable:
         }
         names = store.load(current["assign"])["name"] if "assign" in current else []
         values = store.array("intensity" if kind == "raw" else "registered")
-        return cls(kind, values, results, np.asarray(names).tolist(), Gated.of(store, options))
+        labels = _population_labels(store.load(current["explain"])) if "explain" in current else {}
+        gated = Gated.of(store, options)
+        return cls(kind, values, results, np.asarray(names).tolist(), gated, current, labels)
 
     @property
     def names(self) -> list[str]:
@@ -54,6 +61,15 @@ class CellTable:
         if extras := [column[:, None] for column in self.extras(block)]:
             events = np.concatenate([events, *extras], axis=1, dtype=np.float32)
         return events[self.gated.rows(block)]
+
+
+def _population_labels(explanation: xr.Dataset) -> dict[str, str]:
+    confirmed = explanation["confirmed"].to_series()
+    return {
+        column: f"{column} (not confirmed)"
+        for column, direction in POPULATIONS.items()
+        if not confirmed[direction]
+    }
 
 
 def blocks_by_sample(store: Store, samples: list[str]) -> list[list[Block]]:

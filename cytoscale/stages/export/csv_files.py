@@ -7,24 +7,37 @@ import pandas as pd
 
 from cytoscale.execution import Executor
 from cytoscale.locations import Location
+from cytoscale.locations.receipts import Claim
 from cytoscale.schema import Export
 from cytoscale.sheets import write_table
-from cytoscale.stages.export.cells import CellTable, blocks_by_sample, unused_names
-from cytoscale.stages.export.paths import claim, sample_stems
+from cytoscale.stages.export.cells import POPULATIONS, CellTable, blocks_by_sample, unused_names
+from cytoscale.stages.export.folder import Folder
+from cytoscale.stages.export.paths import sample_stems
 from cytoscale.stages.export.resuming import write_files
 from cytoscale.store import Block, Store
 
+LEGEND = "populations.txt"  # not .csv, so that every CSV file in the folder is a sample
+
 
 def write(
-    store: Store, options: Export, samples: list[str], folder: Location, executor: Executor
+    store: Store, options: Export, samples: list[str], folder: Folder, executor: Executor
 ) -> list[Location]:
     table, stems = CellTable.of(store, options), sample_stems(store)
-    paths = claim(store, folder, [f"{stems[sample]}.csv" for sample in samples])
+    legend = {LEGEND: table.sources["explain"]} if "explain" in table.sources else {}
+    claims = folder.claim({f"{stems[sample]}.csv": sample for sample in samples}, legend)
+    if legend:
+        _write_legend(table, claims.pop(LEGEND))
     markers = list(store.panel.index)
     header = markers + unused_names(table.names, markers)
-    jobs = list(zip(paths, blocks_by_sample(store, samples), strict=True))
-    write_files(store, options, executor, partial(_write_file, table, header), jobs)
-    return paths
+    jobs = list(zip(claims.values(), blocks_by_sample(store, samples), strict=True))
+    write_files(folder, executor, partial(_write_file, table, header), jobs)
+    return [claim.path for claim in claims.values()]
+
+
+def _write_legend(table: CellTable, claim: Claim) -> None:
+    lines = [f"{table.labels.get(name, f'{name} (confirmed)')}\n" for name in POPULATIONS]
+    with claim.writing() as path:
+        path.write_text("".join(lines))
 
 
 def _write_file(table: CellTable, header: list[str], path: Path, blocks: list[Block]) -> None:

@@ -13,10 +13,12 @@ import pandas as pd
 from cytoscale.execution import Executor
 from cytoscale.fcs import Channel, write_fcs
 from cytoscale.locations import Location
+from cytoscale.locations.receipts import Claim
 from cytoscale.schema import Export
 from cytoscale.sheets import write_table
 from cytoscale.stages.export.cells import CellTable, blocks_by_sample, unused_names
-from cytoscale.stages.export.paths import claim, fcs_names
+from cytoscale.stages.export.folder import Folder
+from cytoscale.stages.export.paths import fcs_names
 from cytoscale.stages.export.resuming import write_files
 from cytoscale.stages.origins import applied_matrix, keywords_to_export
 from cytoscale.stages.outputs import WRITTEN_BY
@@ -32,42 +34,38 @@ class _Job(NamedTuple):
 
 
 def write(
-    store: Store, options: Export, samples: list[str], folder: Location, executor: Executor
+    store: Store, options: Export, samples: list[str], folder: Folder, executor: Executor
 ) -> list[Location]:
     table, names = CellTable.of(store, options), fcs_names(store)
-    paths = claim(store, folder, [names[sample] for sample in samples])
-    legend = _write_names(store, table.cluster_names, folder)
+    legend = {"cluster_names.csv": table.sources["assign"]} if table.cluster_names else {}
+    claims = folder.claim({names[sample]: sample for sample in samples}, legend)
+    paths = [claim.path for claim in claims.values()]
+    if legend:
+        _write_names(table.cluster_names, claims.pop("cluster_names.csv"))
     source = store.load("register") if table.kind == "registered" else store.contents
     # The whole cohort's top, so that every file which needs a wider axis gets the same one.
     tops = np.nan_to_num(np.fmax.reduce(source["highest"].to_numpy())).tolist()
-    results = _result_channels(store, options, table)
+    results = _result_channels(table)
     if broken := int(store.contents["n_broken"].sel(sample=samples).sum()):
         log.warning("%d events hold NaN or infinity, which FCS files get as 0.", broken)
     origins = [store.origins[sample] for sample in samples]
     origins = [o._replace(keywords=keywords_to_export(o, store.panel)) for o in origins]
-    jobs = list(zip(paths, map(_Job, origins, blocks_by_sample(store, samples)), strict=True))
-    write_files(store, options, executor, partial(_write_file, table, tops, results), jobs)
-    return paths + legend
+    jobs = map(_Job, origins, blocks_by_sample(store, samples))
+    files = list(zip(claims.values(), jobs, strict=True))
+    write_files(folder, executor, partial(_write_file, table, tops, results), files)
+    return paths
 
 
-def _result_channels(store: Store, options: Export, table: CellTable) -> list[Channel]:
+def _result_channels(table: CellTable) -> list[Channel]:
     """Describe the results. A viewer shows a channel's label on its axes, far from any report."""
     ranges = {"delta_y": 1, "cluster": len(table.cluster_names) + 1} | table.gated.row_ranges
-    labels = {}
-    if "population" in table.results:
-        explanation = store.load(store.find("explain", options.name))
-        for name, direction in (("population", "rising"), ("falling_population", "falling")):
-            if not explanation["confirmed"].sel(direction=direction):
-                labels[name] = f"{name} (not confirmed)"
-    return [Channel(name, labels.get(name, ""), ranges.get(name, 2)) for name in table.names]
+    return [Channel(name, table.labels.get(name, ""), ranges.get(name, 2)) for name in table.names]
 
 
-def _write_names(store: Store, names: list[str], folder: Location) -> list[Location]:
-    """Write what the `cluster` channel's numbers stand for, if there is that channel."""
-    paths = claim(store, folder, ["cluster_names.csv"] if names else [])
-    for path in paths:
+def _write_names(names: list[str], claim: Claim) -> None:
+    """Write what the `cluster` channel's numbers stand for."""
+    with claim.writing() as path:
         write_table(pd.DataFrame(enumerate(names, 1), columns=["cluster", "name"]), path)
-    return paths
 
 
 def _write_file(

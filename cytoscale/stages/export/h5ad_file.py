@@ -1,7 +1,8 @@
 """One AnnData file for the chosen samples, written a block at a time."""
 
 import json
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,18 +11,19 @@ from cytoscale.errors import InputError
 from cytoscale.execution import Executor
 from cytoscale.execution.progress import progress_bar
 from cytoscale.fcs.exported_keywords import exported_keywords
-from cytoscale.locations import Location, replacing
+from cytoscale.locations import Location
 from cytoscale.schema import Export
 from cytoscale.sheets.h5ad import EXPORT_KEY
 from cytoscale.stages.export.cells import CellTable, unused_names
-from cytoscale.stages.export.paths import claim
-from cytoscale.stages.origins import applied_matrix
+from cytoscale.stages.export.folder import Folder
+from cytoscale.stages.export.paths import without_folders
+from cytoscale.stages.origins import applied_matrix, keywords_to_export
 from cytoscale.stages.values import transform_of
 from cytoscale.store import Block, Store
 
 
 def write(
-    store: Store, options: Export, samples: list[str], folder: Location, executor: Executor
+    store: Store, options: Export, samples: list[str], folder: Folder, executor: Executor
 ) -> list[Location]:
     try:
         import h5py
@@ -32,19 +34,52 @@ def write(
         ) from None
 
     table = CellTable.of(store, options)
-    (path,) = claim(store, folder, [f"{store.path.stem}.h5ad"])
-    sheet = store.sheet.loc[samples].reset_index()
-    files = json.dumps({sample: _file_of(store, sample) for sample in samples})
+    (claim,) = folder.claim(results={f"{store.path.stem}.h5ad": "ingest"}).values()
+    sheet = without_folders(store.sheet.loc[samples].reset_index())
+    layout = _Layout.of(store, table, sheet)
+    var = store.panel.iloc[layout.markers].dropna(axis=1, how="all")
+    about = {
+        "values": table.kind,
+        "files": json.dumps({sample: _file_of(store, sample) for sample in samples}),
+        "other_channels": json.dumps({c: store.panel.index[n] for c, n in layout.others.items()}),
+    }
+    legends = {"cluster_names": table.cluster_names, "column_labels": table.labels}
     # HDF5 takes one writer, so this runs where the command does.
-    with replacing(path) as partial_path, h5py.File(partial_path, "w") as file:
+    with claim.writing() as path, h5py.File(path, "w") as file:
         file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
-        write_elem(file, "var", store.panel.dropna(axis=1, how="all"))
-        about = {"values": table.kind, "files": files}
-        names = {"cluster_names": table.cluster_names} if table.cluster_names else {}
-        write_elem(file, "uns", {EXPORT_KEY: about, **names})
-        write_elem(file, "layers", {})
-        _write_cells(file, store, table, sheet, write_elem)
-    return [path]
+        write_elem(file, "var", _plain_text(var))
+        write_elem(file, "uns", {EXPORT_KEY: about} | {k: v for k, v in legends.items() if v})
+        _write_cells(file, store, table, sheet, layout, write_elem)
+    return [claim.path]
+
+
+class _Layout(NamedTuple):
+    """Where the cube's channels and the results go."""
+
+    markers: list[int]  # the channels in X
+    others: dict[str, int]  # the rest, by their column in obs
+    extras: list[str]  # the column in obs of each of the table's names
+
+    @classmethod
+    def of(cls, store: Store, table: CellTable, sheet: pd.DataFrame) -> "_Layout":
+        modelled = store.panel["modelled"].to_numpy()
+        in_x = modelled | ~modelled.any()
+        others = np.flatnonzero(~in_x).tolist()
+        # HDF5 has no slash in a name.
+        wanted = [re.sub(r"/|^\.$", "_", name) for name in store.panel.index[others]]
+        extras = ["cluster_number" if name == "cluster" else name for name in table.names]
+        names = unused_names([*extras, *wanted], [*sheet, "cell", "cluster", "_index"])
+        return cls(
+            markers=np.flatnonzero(in_x).tolist(),
+            others=dict(zip(names[len(extras) :], others, strict=True)),
+            extras=names[: len(extras)],
+        )
+
+
+def _plain_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """Undo pandas 3's own type for text, which older AnnData cannot write or read."""
+    text = {name: object for name in frame if frame[name].dtype.kind == "O"}
+    return frame.astype(text).set_axis(frame.index.astype(object))
 
 
 def _file_of(store: Store, sample: str) -> dict[str, Any]:
@@ -57,29 +92,35 @@ def _file_of(store: Store, sample: str) -> dict[str, Any]:
         for (marker, is_modelled), (name, label, top) in zip(modelled, origin.channels, strict=True)
     }
     names = [name for name, *_ in origin.channels]
-    keywords = exported_keywords(origin.keywords, sample, names, applied_matrix(origin))
+    with_panel = keywords_to_export(origin, store.panel)
+    keywords = exported_keywords(with_panel, sample, names, applied_matrix(origin))
     return {"keywords": keywords | {"$PAR": str(len(names))}, "channels": channels}
 
 
 def _write_cells(
-    file: Any, store: Store, table: CellTable, sheet: pd.DataFrame, write_elem: Any
+    file: Any, store: Store, table: CellTable, sheet: pd.DataFrame, layout: _Layout, write_elem: Any
 ) -> None:
     """Write X (transformed), the layers (untransformed) and obs, none of them held whole."""
     blocks = sorted(store.blocks(sheet["sample"]), key=lambda block: block.position)
-    n_cells, transform = table.gated.n_rows(blocks), transform_of(store.panel)
+    n_cells = table.gated.n_rows(blocks)
+    transform = transform_of(store.panel.iloc[layout.markers])
     layers = {"raw": store.array("intensity"), table.kind: table.values}
     rows_of = {sample: row for row, sample in enumerate(sheet["sample"])}
     per_sample = {name: _per_sample(sheet[name]) for name in sheet}
 
     # AnnData writes the layout of an empty table, and its columns are then grown to full length.
     empty = pd.DataFrame({name: column[:0] for name, column in per_sample.items()})
-    extras = unused_names(table.names, list(sheet))
-    kinds = {"cell": np.int64, "cluster": np.int32, "delta_y": np.float32}
-    per_cell = {name: np.zeros(0, kinds.get(name, np.int8)) for name in ["cell", *extras]}
-    empty = empty.assign(**per_cell)
+    empty["cell"] = np.zeros(0, np.int64)
+    if table.cluster_names:
+        empty["cluster"] = pd.Categorical([], pd.Index(table.cluster_names, dtype=object))
+    kinds = {"cluster": np.int32, "delta_y": np.float32}
+    for name, column in zip(table.names, layout.extras, strict=True):
+        empty[column] = np.zeros(0, kinds.get(name, np.int8))
+    empty = empty.assign(**dict.fromkeys(layout.others, np.zeros(0, np.float32)))
     write_elem(file, "obs", empty.set_axis(pd.Index([], dtype=object)))
-    for name in ["X", *(f"layers/{layer}" for layer in layers)]:
-        write_elem(file, name, np.zeros((0, len(store.panel)), np.float32))
+    no_cells = np.zeros((0, len(layout.markers)), np.float32)
+    write_elem(file, "X", no_cells)
+    write_elem(file, "layers", dict.fromkeys(layers, no_cells))
 
     def put(name: str, start: int, data: np.ndarray) -> None:
         if len(file[name]) != n_cells:
@@ -92,19 +133,25 @@ def _write_cells(
         rows = table.gated.rows(block)
         cells = np.arange(block.start, block.stop)[rows]
         events = {layer: array.read(block)[rows] for layer, array in layers.items()}
-        put("X", start, transform.forward(events[table.kind]))
-        for layer, values in events.items():
+        markers = {layer: values.take(layout.markers, axis=1) for layer, values in events.items()}
+        put("X", start, transform.forward(markers[table.kind]))
+        for layer, values in markers.items():
             put(f"layers/{layer}", start, values)
+        for column, channel in layout.others.items():
+            put(f"obs/{column}", start, events[table.kind][:, channel])
         put("obs/_index", start, np.arange(start, start + len(cells)).astype("S").astype(object))
         put("obs/cell", start, cells)
-        for name, extra in zip(extras, table.extras(block), strict=True):
-            put(f"obs/{name}", start, extra[rows])
+        extras = table.extras(block)
+        for name, column, extra in zip(table.names, layout.extras, extras, strict=True):
+            put(f"obs/{column}", start, extra[rows])
+            if name == "cluster":
+                put("obs/cluster/codes", start, np.maximum(extra[rows] - 1, -1))
         row = rows_of[block.sample]
-        for name, column in per_sample.items():
-            if isinstance(column, pd.Categorical):
-                put(f"obs/{name}/codes", start, np.full(len(cells), column.codes[row]))
+        for name, values in per_sample.items():
+            if isinstance(values, pd.Categorical):
+                put(f"obs/{name}/codes", start, np.full(len(cells), values.codes[row]))
             else:
-                put(f"obs/{name}", start, np.full(len(cells), column[row]))
+                put(f"obs/{name}", start, np.full(len(cells), values[row]))
         return len(cells)
 
     with progress_bar("Exporting", n_cells) as advance:

@@ -1,18 +1,17 @@
-"""Names for exported files, which stay inside the output folder and never replace an input."""
+"""Names for exported files, which stay inside the output folder."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable
 
-from cytoscale.errors import InputError
-from cytoscale.locations import Location, location
+import pandas as pd
+
+from cytoscale.locations import location
 from cytoscale.sheets.h5ad import is_h5ad
 from cytoscale.stages.export.cells import unused_names
-from cytoscale.stages.outputs import check_outputs
 from cytoscale.store import Store
-from cytoscale.wording import listing
 
 _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.I)
+_FOLDERS = re.compile(r"^(/|~|[A-Za-z]:(?=[\\/])|\\\\|s3://).*[\\/]")  # of an absolute path
 
 
 def _safe_stem(text: str) -> str:
@@ -40,16 +39,8 @@ def fcs_names(store: Store) -> dict[str, str]:
     return names | {sample: f"{stem}.fcs" for sample, stem in zip(by_id, stems, strict=True)}
 
 
-def claim(store: Store, folder: Location, names: Iterable[str]) -> list[Location]:
-    """Return the paths of these files, having checked them and made their folder."""
-    paths = [folder / name for name in names]
-    check_outputs(store, paths)
-    # A file put where a source used to be would be taken for it by the next ingest.
-    sources = {location(file).resolve() for file in store.sheet["file"]}
-    if clashes := [path for path in paths if path in sources]:
-        raise InputError(
-            f"This would take the place of the study's own {listing(clashes, 3)}. "
-            "Write somewhere else."
-        )
-    folder.mkdir(parents=True, exist_ok=True)
-    return paths
+def without_folders(sheet: pd.DataFrame) -> pd.DataFrame:
+    """Return a sheet with each path cut down to its file's name, as exports are passed on."""
+    text = [name for name in sheet if sheet[name].dtype.kind not in "biuf" and name != "sample"]
+    cut = {name: sheet[name].str.replace(_FOLDERS, "", regex=True) for name in text}
+    return sheet.assign(**cut)

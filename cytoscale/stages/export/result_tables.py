@@ -9,24 +9,31 @@ from cytoscale.schema import STAGES, Export
 from cytoscale.sheets import write_table
 from cytoscale.stages import stage
 from cytoscale.stages.export.cells import current_results
-from cytoscale.stages.export.paths import claim
+from cytoscale.stages.export.folder import Folder
+from cytoscale.stages.export.paths import without_folders
 from cytoscale.stages.info import provenance
 from cytoscale.store import Store
 
 
 def write(
-    store: Store, options: Export, samples: list[str], folder: Location, executor: Executor
+    store: Store, options: Export, samples: list[str], folder: Folder, executor: Executor
 ) -> list[Location]:
-    tables: dict[str, pd.DataFrame] = {}
     if options.gate:
         raise InputError("Tables hold results as they were made. Give --gate to those stages.")
     verbs = {"quality", *(model.verb for model in STAGES)}
+    tables: dict[str, pd.DataFrame] = {}
+    results: dict[str, str] = {}
     for verb, result in current_results(store, options.name, verbs).items():
         if hasattr(stage(verb), "tables"):
-            tables |= stage(verb).tables(store.load(result))
-    tables["provenance"] = provenance(store)
-    paths = claim(store, folder, [f"{stem}.csv" for stem in tables])
-    for path, table in zip(paths, tables.values(), strict=True):
-        chosen = table[table["sample"].isin(samples)] if "sample" in table else table
-        write_table(chosen, path)
-    return paths
+            for stem, table in stage(verb).tables(store.load(result)).items():
+                tables[f"{stem}.csv"] = table
+                results[f"{stem}.csv"] = result
+    tables["sample_summary.csv"] = without_folders(tables["sample_summary.csv"])
+    tables["provenance.csv"] = provenance(store)
+    results["provenance.csv"] = "ingest"
+    claims = folder.claim(results=results)
+    for name, claim in claims.items():
+        table = tables[name]
+        with claim.writing() as path:
+            write_table(table[table["sample"].isin(samples)] if "sample" in table else table, path)
+    return [claim.path for claim in claims.values()]
