@@ -9,7 +9,7 @@ import xarray as xr
 from cytoscale import schema
 from cytoscale.execution import connect
 from cytoscale.locations import Location, location
-from cytoscale.notebooks import summarised, table_of
+from cytoscale.notebooks import Dataset, summarised, table_of
 from cytoscale.performing import perform
 from cytoscale.schema.signatures import with_options
 from cytoscale.stages import stage
@@ -24,8 +24,16 @@ from cytoscale.store.draft import DIMENSIONS
 class Cohort:
     """A store, opened. Verbs run on the current Dask client if there is one."""
 
-    def __init__(self, store: str | Location) -> None:
+    def __init__(self, store: str | Location, hidden: set[str] | None = None) -> None:
         self.path = Store(store).path
+        # What a study's run left out stays out of its cohort, until it is asked for or made again.
+        self._hidden = hidden
+
+    def _store(self) -> Store:
+        return Store(self.path, hidden=self._hidden)
+
+    def _perform(self, options: schema.Computing) -> Dataset:
+        return perform(self.path, options, self._hidden)
 
     def __repr__(self) -> str:
         return self.info()
@@ -33,7 +41,7 @@ class Cohort:
     def _repr_html_(self) -> str:
         from cytoscale.report import overview
 
-        return overview(Store(self.path))
+        return overview(self._store())
 
     @with_options(schema.Info)
     def info(self, **options: Any) -> str:
@@ -47,20 +55,20 @@ class Cohort:
     @property
     def samples(self) -> pd.DataFrame:
         """The sample sheet, with each sample's cell count."""
-        store = Store(self.path)
+        store = self._store()
         return store.sheet.assign(n_cells=store.n_cells)
 
     @property
     def panel(self) -> pd.DataFrame:
         """Every channel, with its role and transform."""
-        return Store(self.path).panel
+        return self._store().panel
 
     @property
     def dataset(self) -> xr.Dataset:
         """The store's current arrays, untransformed and lazy."""
         from cytoscale.execution.lazy import lazy_array
 
-        store = Store(self.path)
+        store = self._store()
         arrays = {
             array.path.name: (DIMENSIONS[: len(array.chunk) + 1], lazy_array(store, array))
             for result in store.records
@@ -76,7 +84,7 @@ class Cohort:
 
     def transformed(self, values: str | None = None) -> xr.DataArray:
         """Return the lazy cube of "raw" or "registered" values. Padding is NaN."""
-        store = Store(self.path)
+        store = self._store()
         kind = choose_kind(store, schema.Export.parse({"dir": ".", "values": values}).values)
         transform = transform_of(store.panel)
 
@@ -93,12 +101,12 @@ class Cohort:
     def histograms(self) -> xr.DataArray:
         """Return each sample's histogram of each modelled marker, from a bounded draw of cells."""
         with connect() as executor:
-            return stage("histograms").marker_histograms(Store(self.path), executor)
+            return stage("histograms").marker_histograms(self._store(), executor)
 
     def quality(self) -> xr.Dataset:
         """Return each sample's clogs, bursts and drift, and its traces over time."""
         with connect() as executor:
-            result = stage("quality").assess(Store(self.path), executor)
+            result = stage("quality").assess(self._store(), executor)
         return summarised(result, stage("quality").describe(result))
 
     def result(self, verb: str, name: str | None = None) -> xr.Dataset:
@@ -109,57 +117,66 @@ class Cohort:
         return summarised(result, stage(verb).describe(result))
 
     def in_gate(self, gate: str, name: str | None = None) -> xr.DataArray:
-        """Return (sample, cell), lazy: whether each cell lies in a gate. Padding is False."""
+        """Return (sample, cell), lazy: whether each cell lies in a gate. Padding is False.
+
+        The coordinate `drawn` is False for a sample that lacks the gate.
+        """
         from cytoscale.execution.lazy import lazy_array
 
-        store = Store(self.path)
+        store = self._store()
         mask = find_mask(store, gate, name)
         words = lazy_array(store, mask.array)
         inside = (words >= 0) & (words & (1 << mask.bit) > 0)
-        return xr.DataArray(inside, {"sample": store.sheet.index}, DIMENSIONS[:2], mask.path)
+        samples = store.sheet.index
+        coords = {"sample": samples, "drawn": ("sample", ~samples.isin(mask.lacking))}
+        return xr.DataArray(inside, coords, DIMENSIONS[:2], mask.path)
+
+    @with_options(schema.Remove)
+    def remove(self, result: str, **options: Any) -> None:
+        self._perform(schema.Remove.parse({"result": result, **options}))
 
     @with_options(schema.Gate)
     def gate(self, gates: str | Location | list = [], **options: Any) -> xr.Dataset:  # noqa: B006
-        return perform(self.path, schema.Gate.parse({"gates": gates, **options}))
+        return self._perform(schema.Gate.parse({"gates": gates, **options}))
 
     @with_options(schema.Register)
     def register(self, **options: Any) -> xr.Dataset:
-        return perform(self.path, schema.Register.parse(options))
+        return self._perform(schema.Register.parse(options))
 
     @with_options(schema.Template)
     def template(self, **options: Any) -> xr.Dataset:
-        return perform(self.path, schema.Template.parse(options))
+        return self._perform(schema.Template.parse(options))
 
     @with_options(schema.Assign)
     def assign(self, **options: Any) -> xr.Dataset:
-        return perform(self.path, schema.Assign.parse(options))
+        return self._perform(schema.Assign.parse(options))
 
     @with_options(schema.Compare)
     def compare(self, by: str, **options: Any) -> pd.DataFrame:
-        result = perform(self.path, schema.Compare.parse({"by": by, **options}))
+        result = self._perform(schema.Compare.parse({"by": by, **options}))
         return table_of(result, stage("compare").tables(result)["comparisons"])
 
     @with_options(schema.Train)
     def train(self, outcome: str, **options: Any) -> xr.Dataset:
-        return perform(self.path, schema.Train.parse({"outcome": outcome, **options}))
+        return self._perform(schema.Train.parse({"outcome": outcome, **options}))
 
     @with_options(schema.Predict)
     def predict(self, **options: Any) -> pd.DataFrame:
-        result = perform(self.path, schema.Predict.parse(options))
+        result = self._perform(schema.Predict.parse(options))
         return table_of(result, stage("predict").tables(result)["predictions"])
 
     @with_options(schema.Explain)
     def explain(self, **options: Any) -> xr.Dataset:
-        return perform(self.path, schema.Explain.parse(options))
+        return self._perform(schema.Explain.parse(options))
 
     @with_options(schema.Export)
     def export(self, dir: str | Location, **options: Any) -> pd.DataFrame:
-        result = perform(self.path, schema.Export.parse({"dir": dir, **options}))
+        result = self._perform(schema.Export.parse({"dir": dir, **options}))
         return table_of(result, result.to_dataframe())
 
     @with_options(schema.Report)
     def report(self, out: str | Location = "report.html", **options: Any) -> Location:
-        result = perform(self.path, schema.Report.parse({"out": out, **options}))
+        result = self._perform(schema.Report.parse({"out": out, **options}))
         return location(result.attrs["out"])
 
 

@@ -15,9 +15,11 @@ from cytoscale.store import Store
 log = logging.getLogger(__name__)
 
 
-def perform(path: str | Location, options: schema.Computing) -> Dataset:
-    """Run one stage on a store, and log its result in words."""
-    store = Store(path, may_be_new=isinstance(options, schema.Ingest))
+def perform(
+    path: str | Location, options: schema.Computing, hidden: set[str] | None = None
+) -> Dataset:
+    """Run one stage on a store, as if it lacked the `hidden` results. Log the result in words."""
+    store = Store(path, may_be_new=options.verb == "ingest", hidden=hidden)
     if out := getattr(options, "out", None):
         check_outputs(store, [out])
     # The report draws figures, and so stands a layer above the other stages.

@@ -15,14 +15,15 @@ from cytoscale.execution.clusters import open_cluster
 from cytoscale.execution.memory import check_memory
 from cytoscale.execution.preflight import check_workers
 from cytoscale.locations import Location, absolute
-from cytoscale.performing import perform, saved_file
+from cytoscale.performing import perform
 from cytoscale.schema.gating import is_gate_file
 from cytoscale.schema.signatures import with_options
 from cytoscale.sheets.spillover import names_a_table
 from cytoscale.sheets.tables import read_text
 from cytoscale.stages.outputs import check_outputs
+from cytoscale.stages.remove import removable
 from cytoscale.store import Store
-from cytoscale.wording import suggestion
+from cytoscale.wording import listing, suggestion
 
 log = logging.getLogger(__name__)
 
@@ -56,21 +57,40 @@ def run(study: str | Location, **options: Any) -> Cohort:
     with open_cluster(where):
         with connect() as executor:
             check_workers(executor, verbs)
+        hidden: set[str] = set()
         for stage in stages:
+            if isinstance(stage, schema.Remove) and not _has_to_remove(Store(store), stage):
+                continue
             try:
-                perform(store, stage)
+                perform(store, stage, hidden)
             except Exception:
-                if not isinstance(stage, schema.Ingest | schema.Report):
-                    _report_so_far(store, reports, stage.verb)
+                if stage.verb not in ("ingest", "report"):
+                    _report_so_far(store, hidden, reports, stage.verb)
                 raise
-    return Cohort(store)
+            if stage.verb == "ingest":
+                # From here on the store is as a fresh one, whose results appear as they are made.
+                hidden.update(Store(store).records.keys() - {"ingest"})
+    if unused := sorted(hidden & Store(store).records.keys()):
+        log.warning(
+            "The store also holds %s, which this study does not make or use. "
+            "`cytoscale remove` deletes a result.",
+            listing(unused),
+        )
+    return Cohort(store, hidden)
 
 
-def _report_so_far(path: Location, reports: list[schema.Report], stopped: str) -> None:
+def _has_to_remove(store: Store, stage: schema.Remove) -> bool:
+    """A study is run again and again, so what it removes may be gone already."""
+    return stage.result in ("ingest", *removable(store))
+
+
+def _report_so_far(
+    path: Location, hidden: set[str], reports: list[schema.Report], stopped: str
+) -> None:
     """Write up the finished stages, here, as the cluster may be what failed."""
     for options in reports:
         with suppress(CytoscaleError, OSError):  # the stage's own error matters more
-            store = Store(path)
+            store = Store(path, hidden=hidden)
             check_outputs(store, [options.out])
             written = report.run(store, options, Executor(workers=1), stopped)
             log.info("report (up to the error below): %s", report.describe(written))
@@ -113,31 +133,29 @@ def read_study_file(
             if not isinstance(table, dict):
                 problems.append(f"{verb} must be a table: write [{verb}] on a line of its own.")
                 continue
-            # A study file describes the whole study, so the store holds what it lists and no more.
-            whole = {"replace": not stages} if model is schema.Ingest else {}
             table = ({"out": str(schema.Report().out)} if model is schema.Report else {}) | table
             table = _gate_table(table, tables, folder) if model is schema.Gate else table
             try:
-                given = shared | whole | _from_folder(model, table, folder) | overrides
+                given = shared | _from_folder(model, table, folder) | overrides
                 stages.append(model.parse(_fold_choices(model, given)))
             except InputError as error:
                 problems.append(str(error).replace("\n", "\n  "))
     raise_problems(f"{path} needs correcting:", problems)
-    stages = sorted(_without_leftovers(stages), key=_turn)
+    stages = sorted(_with_one_ingest(stages), key=_turn)
     return StudyFile(_resolve(study["store"], folder), where, stages)
 
 
-def _without_leftovers(stages: list[schema.Computing]) -> list[schema.Computing]:
-    """Keep a whole study off a registration that the store holds but the file no longer names."""
-    verbs = {stage.verb for stage in stages}
-    if "ingest" not in verbs or "register" in verbs or any(map(saved_file, stages)):
+def _with_one_ingest(stages: list[schema.Computing]) -> list[schema.Computing]:
+    """Join the [ingest] tables, so that the store holds what they list and no more."""
+    inputs = [stage for stage in stages if isinstance(stage, schema.Ingest)]
+    if not inputs:
         return stages
-    return [
-        stage.model_copy(update={"values": stage.values or "raw"})
-        if isinstance(stage, schema.Template | schema.Train | schema.Export)
-        else stage
-        for stage in stages
-    ]
+    first = inputs[0]
+    replace = first.replace or "replace" not in first.model_fields_set
+    whole = schema.StudyInputs(
+        inputs=inputs, replace=replace, workers=first.workers, scheduler=first.scheduler
+    )
+    return [whole, *(stage for stage in stages if stage.verb != "ingest")]
 
 
 def _gate_table(table: dict[str, Any], tables: Any, folder: Location) -> dict[str, Any]:
@@ -157,7 +175,8 @@ def _gate_table(table: dict[str, Any], tables: Any, folder: Location) -> dict[st
 def _turn(stage: schema.Computing) -> float:
     """Gates come before registration, unless they read its values."""
     late = isinstance(stage, schema.Gate) and stage.values == "registered"
-    return schema.STAGES.index(schema.Register if late else type(stage)) + late / 2
+    order = list(VERBS)
+    return order.index("register") + 0.5 if late else order.index(stage.verb)
 
 
 def _cluster_of(table: Any, overrides: dict[str, Any], folder: Location) -> schema.Cluster:

@@ -1,5 +1,6 @@
 """Files and folders, on a file system or on S3."""
 
+from cytoscale.locations.durability import sync
 from cytoscale.locations.files import (
     Location,
     absolute,
@@ -13,6 +14,7 @@ from cytoscale.locations.files import (
     remove,
     replacing,
     stamp_of,
+    version_of,
     write_whole,
 )
 from cytoscale.locations.s3 import S3Path
@@ -31,5 +33,7 @@ __all__ = [
     "remove",
     "replacing",
     "stamp_of",
+    "sync",
+    "version_of",
     "write_whole",
 ]

@@ -63,6 +63,18 @@ def stamp_of(given: Any) -> list[int]:
     return [status.st_size, status.st_mtime_ns] if stat.S_ISREG(status.st_mode) else []
 
 
+def version_of(given: Any) -> list[int]:
+    """Return a stamp that also changes when a file is swapped or edited under its old date.
+
+    Unlike `stamp_of`, it differs between copies of a file, and may between two machines.
+    """
+    path, stamp = location(given), stamp_of(given)
+    if not stamp or isinstance(path, S3Path):
+        return stamp
+    status = path.stat()
+    return [*stamp, status.st_ctime_ns, status.st_ino]
+
+
 def files_under(folder: Location) -> dict[str, os.stat_result | Status]:
     """Return every file below a folder, by its relative path."""
     if isinstance(folder, S3Path):

@@ -5,7 +5,7 @@ from cytoscale.schema.cluster import Cluster
 from cytoscale.schema.comparison import Compare
 from cytoscale.schema.explanation import Explain
 from cytoscale.schema.gating import Gate
-from cytoscale.schema.intake import Info, Ingest, Scan
+from cytoscale.schema.intake import Info, Ingest, Remove, Scan, StudyInputs
 from cytoscale.schema.output import Export
 from cytoscale.schema.populations import Assign, Template
 from cytoscale.schema.prediction import Predict, Train
@@ -16,6 +16,7 @@ from cytoscale.schema.workflows import Demo, Run
 # In the order in which a study runs them.
 STAGES: tuple[type[Computing], ...] = (
     Ingest,
+    Remove,
     Gate,
     Register,
     Template,
@@ -48,9 +49,11 @@ __all__ = [
     "Options",
     "Predict",
     "Register",
+    "Remove",
     "Report",
     "Run",
     "Scan",
+    "StudyInputs",
     "Template",
     "Train",
 ]

@@ -37,7 +37,28 @@ class Ingest(Computing):
     data_set: int = option(1, "Data set to read from files that hold several.", ge=1)
     replace: bool = option(
         False,
-        "Drop stored samples that this input does not list. Default: keep other inputs' samples.",
+        "Drop stored samples that this input does not list. "
+        "Default: keep other inputs' samples, and those whose files have left a folder.",
+    )
+
+
+class StudyInputs(Computing):
+    """All the [ingest] tables of a study file, read as one input."""
+
+    verb = "ingest"
+
+    inputs: list[Ingest]
+    replace: bool  # drops the samples of other inputs
+
+
+class Remove(Computing):
+    """Delete a result from a store. Results that rest on it become stale."""
+
+    verb = "remove"
+    positional = ("store", "result")
+
+    result: str = option(
+        ..., "A result as info lists it, such as assign.try; or set-aside, for those samples."
     )
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +18,7 @@ from cytoscale.fcs.channels import Column
 from cytoscale.fcs.exported_keywords import PANEL
 from cytoscale.fcs.scale import scale_into
 from cytoscale.fcs.spillover import spillover_in
-from cytoscale.locations import Location, location, stamp_of
+from cytoscale.locations import Location, location, version_of
 from cytoscale.schema.output import PER_CELL_RESULTS
 from cytoscale.sheets import cells, history, readfcs
 from cytoscale.sheets.obs import Group, group_cells
@@ -68,13 +68,9 @@ def is_h5ad(path: str | Location) -> bool:
     return location(path).suffix.lower() == ".h5ad"
 
 
-def exported_panel(sources: Iterable[object]) -> None:
-    """Exports carry their panel in a keyword, which `harmonise` reads."""
-
-
 def h5ad_samples(path: Location) -> dict[str, H5adSample]:
     """Return the file's samples by their names in obs, or one named "" if obs has none."""
-    return _samples(path, tuple(stamp_of(path)))
+    return _samples(path, tuple(version_of(path)))
 
 
 @functools.lru_cache(maxsize=8)

@@ -10,7 +10,7 @@ from cytoscale.execution import Executor
 from cytoscale.locations import Location
 from cytoscale.schema import Analysis, Register
 from cytoscale.stages.membership import gate_like
-from cytoscale.stages.values import Values, values_like
+from cytoscale.stages.values import Values, samples_with, values_like
 from cytoscale.store import Store, fingerprint, load_bundle, save_bundle
 
 log = logging.getLogger(__name__)
@@ -35,11 +35,19 @@ def load_fitted(store: Store, verb: str, file: Location | None, options: Analysi
     if dataset.attrs.get("verb") != verb:
         raise InputError(f"{file} was not saved by {verb}. Save one with `cytoscale {verb} --out`.")
     fitted_on = dataset.attrs["values"]
-    values = values_like(store, file, fitted_on, options.values or fitted_on["kind"])
+    kind = options.values or fitted_on["kind"]
+    samples = samples_with(store, kind, fitted_on["markers"])
+    # If no sample has them all, the error names the markers.
+    values = values_like(store, file, fitted_on, kind, samples or None)
     # The store's own result was fitted in a gate of its own name.
     name = options.name if file or options.gate else inputs[0].partition(".")[2]
     source = file or f"The {verb} result"
-    values = values.within(gate_like(store, source, fitted_on["gate"], options.gate, name))
+    # Only compare loads what assign made, and it can leave out the samples that lack the gate.
+    everywhere = verb != "assign"
+    gate = gate_like(
+        store, source, fitted_on["gate"], options.gate, name, in_every_sample=everywhere
+    )
+    values = values.within(gate)
     if verb == "train" and values.provenance()["gate"] != fitted_on["gate"]:
         log.warning("The model was trained on other cells than those of %s.", options.gate)
     if file:
@@ -74,13 +82,14 @@ def register_for(store: Store, file: Location, options: Analysis, executor: Exec
     from cytoscale.stages import register  # slow, as it loads numba
 
     # These fail before anything has changed.
-    values_like(store, file, about["values"], "raw")
+    samples = samples_with(store, "raw", about["values"]["markers"])
+    values_like(store, file, about["values"], "raw", samples or None)
     if (gate := about["values"]["gate"]) and not gate["registered"]:
         gate_like(store, file, gate, options.gate, options.name)
     wanted = Register(target=file, seed=options.seed)
     result = register.run(store, wanted, executor, unasked=True)
     log.info("register, as %s was fitted on registered values: %s", file, register.describe(result))
-    return Store(store.path)
+    return store.reopened()
 
 
 def _check_alike(store: Store, file: Location, fitted_on: dict[str, Any], values: Values) -> None:

@@ -4,7 +4,6 @@ import pandas as pd
 import xarray as xr
 
 from cytoscale.store import Store
-from cytoscale.store.layout import DRAFTS
 from cytoscale.wording import counted, listing
 
 
@@ -14,8 +13,15 @@ def describe_store(store: Store) -> str:
         reason = store.why_stale(result)
         settings = " ".join(f"{name}={value}" for name, value in record.shown_settings.items())
         lines.append(f"  {result:<10} {f'stale ({reason})' if reason else 'current'}  {settings}")
-    if begun := sorted(path.name for path in (store.path / DRAFTS).glob("*") if path.exists()):
+    if begun := store.unfinished():
         lines.append(f"Unfinished, or running now: {listing(begun)}. A rerun takes up the work.")
+    if store.set_aside:
+        lines.append(
+            "Set aside, since no file holds their cells. To get one back, list the name on its "
+            f"right in a sheet and ingest. `cytoscale remove {store.path} set-aside` deletes all."
+        )
+    for held in store.set_aside.values():
+        lines.append(f"  {held.name} ({counted(held.n_cells, 'cell')})  {held.stand_in}")
     return "\n".join(line.rstrip() for line in lines)
 
 
@@ -23,7 +29,7 @@ def provenance(store: Store) -> pd.DataFrame:
     """Return a row for each setting, version and input of each current result."""
     rows = [
         (result, kind, name, str(value))
-        for result, record in store.records.items()
+        for result, record in sorted(store.records.items())
         if not store.why_stale(result)
         for kind, entries in {
             "setting": record.settings,

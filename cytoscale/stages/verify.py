@@ -5,7 +5,7 @@ from functools import partial
 from cytoscale.errors import StoreError
 from cytoscale.execution import Executor
 from cytoscale.execution.preflight import check_files, check_workers
-from cytoscale.stages.ingest.cube import events_hash
+from cytoscale.stages.ingest.readers import events_hash
 from cytoscale.store import Block, CellArray, Store, fingerprint
 from cytoscale.store.damage import Damage, damaged_chunks, damaged_files, foreign_chunks
 from cytoscale.store.layout import METADATA

@@ -12,7 +12,7 @@ import xxhash
 from cytoscale.errors import InputError
 from cytoscale.locations import Location, write_whole
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def encode_bundle(dataset: xr.Dataset) -> bytes:

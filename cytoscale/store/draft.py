@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from cytoscale.locations import Location, each, relative, write_whole
 from cytoscale.store.arrays import CellArray, fill_of
+from cytoscale.store.aside import ABOUT, Held
 from cytoscale.store.damage import file_hash
 from cytoscale.store.layout import DRAFTS, METADATA, array_suffix
 
@@ -29,6 +30,8 @@ class Draft:
     files: dict[str, str] = field(default_factory=dict)  # all but chunks of cells, with hashes
     # Arrays put together from samples that lie elsewhere: {array: {position: path in the store}}
     gathered: dict[str, dict[int, str]] = field(default_factory=dict)
+    saved: dict[str, str] = field(default_factory=dict)  # what is first moved out of harm's way
+    obsolete: list[str] = field(default_factory=list)  # paths to delete once the result is in place
 
     @property
     def home(self) -> str:
@@ -66,6 +69,16 @@ class Draft:
         """Take one sample's chunks from another array, without reading them."""
         path = f"{relative(source.path, self.store)}/c/{source_position}"
         self.gathered.setdefault(array, {})[position] = path
+
+    def set_aside(self, sample: Held, turn: int) -> None:
+        """Keep the chunks of a sample that is leaving the cube."""
+        self.saved[sample.chunks(self.store)] = f"{sample.home}/c/0"
+        self.describe_set_aside(sample, turn)
+
+    def describe_set_aside(self, sample: Held, turn: int) -> None:
+        about = f"{sample.home}/{ABOUT}"
+        write_whole(self.store / self.place / about, [sample.described(turn)])
+        self.saved[f"{self.place}/{about}"] = about
 
     def add_variable(self, name: str, variable: xr.DataArray) -> None:
         """Add a small array to the cube, such as a coordinate."""

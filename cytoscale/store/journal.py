@@ -3,7 +3,7 @@
 import json
 
 from cytoscale.errors import StoreError
-from cytoscale.locations import Location, each, is_inside, move, remove, write_whole
+from cytoscale.locations import Location, S3Path, each, is_inside, move, remove, sync, write_whole
 from cytoscale.store.layout import JOURNAL, PRIVATE
 from cytoscale.store.locks import Confirm
 
@@ -28,11 +28,26 @@ def commit(store: Location, phases: list[Phase], confirm: Confirm) -> None:
     phases = [phase for phase in phases if phase]
     for number, phase in enumerate(phases):
         confirm()
-        write_whole(store / JOURNAL, [json.dumps(phases[number:]).encode()])
+        replace_durably(store, JOURNAL, json.dumps(phases[number:]).encode())
         each(store, take, phase)
+        # Repeating a later phase is safe, and an earlier one is not.
+        sync({(store / path).parent for step in phase for path in step if path}, store)
     for left in (store / PRIVATE).glob(".*.partial"):  # of a journal, by a killed writer
         remove(left)
     remove(store / JOURNAL)
+    sync([store / PRIVATE], store)
+
+
+def replace_durably(store: Location, path: str, content: bytes) -> None:
+    """Write a file so that even a power cut leaves the old one or the new one."""
+    if isinstance(store, S3Path):
+        write_whole(store / path, [content])
+        return
+    staged = store / PRIVATE / ".staged.partial"
+    write_whole(staged, [content])
+    sync([staged], staged)
+    move(staged, store / path)
+    sync([(store / path).parent], store)
 
 
 def finish(store: Location, confirm: Confirm) -> None:

@@ -26,6 +26,10 @@ class Origin(NamedTuple):
     def address(self) -> tuple[str, int | str]:
         return self.path, self.part
 
+    def reads_as(self, other: "Origin") -> bool:
+        """Tell whether two origins at one address give the same events."""
+        return self.stamp == other.stamp and self.applied == other.applied
+
 
 def encode_origins(origins: Mapping[str, Origin]) -> bytes:
     return json.dumps({sample: origin._asdict() for sample, origin in origins.items()}).encode()

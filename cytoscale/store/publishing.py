@@ -1,19 +1,23 @@
 """A result's way into the store: drafted under the lock, then put in place by a journal."""
 
+import logging
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 
 from cytoscale.errors import InputError, StoreError
-from cytoscale.locations import Location, files_under, remove, write_whole
+from cytoscale.locations import Location, files_under, remove, sync, write_whole
 from cytoscale.store import journal
 from cytoscale.store.checkpoints import keeping_progress, recall, remember
 from cytoscale.store.draft import Draft
 from cytoscale.store.journal import Phase
-from cytoscale.store.layout import DAMAGED, DRAFTS, JOURNAL, METADATA, RESULTS, Root, bundle_of
+from cytoscale.store.layout import CATALOGUE, DAMAGED, DRAFTS, JOURNAL, METADATA, RESULTS, bundle_of
 from cytoscale.store.locks import Confirm, locked
 from cytoscale.store.records import Record
+from cytoscale.store.root import Additions, Root, read_document
 from cytoscale.wording import listing
+
+log = logging.getLogger(__name__)
 
 # Tells a draft from what a dead run's workers wrote after it was published. It names the release,
 # so that an upgrade cannot mix two releases' blocks.
@@ -32,7 +36,16 @@ def settled_root(store: Location) -> Root:
             f"{store} was left or copied while a result was being put in place, and has lost "
             f"{JOURNAL}. Copy it again, or ingest into a new store."
         )
+    if root.records and not read_document(store / METADATA):
+        _restore_metadata(store, root)
     return root
+
+
+def _restore_metadata(store: Location, root: Root) -> None:
+    """Let plain Zarr readers open the store again, unless it is read-only or busy."""
+    with suppress(OSError, StoreError), locked(store):
+        check_unchanged(store, root)
+        journal.replace_durably(store, METADATA, root.encoded())
 
 
 def check_unchanged(store: Location, seen: Root) -> None:
@@ -47,11 +60,15 @@ def drafting(draft: Draft, seen: Root) -> Iterator[Confirm]:
     with locked(store) as confirm:
         journal.finish(store, confirm)
         check_unchanged(store, seen)
-        if recall(folder / BEGUN) != [version("cytoscale")] or files_under(folder / DAMAGED):
-            for earlier in (store / draft.home).glob("*"):
-                if earlier != draft.lasting:
+        home, release = store / draft.home, version("cytoscale")
+        if recall(home / BEGUN) != [release]:
+            _discard(home)
+            remember(home / BEGUN, release)
+        if not recall(folder / BEGUN) or files_under(folder / DAMAGED):
+            for earlier in list(home.glob("*")):
+                if earlier not in (draft.lasting, home / BEGUN):
                     _discard(earlier)
-            remember(folder / BEGUN, version("cytoscale"))
+            remember(folder / BEGUN, release)
         try:
             with keeping_progress(folder / "progress"):
                 yield confirm
@@ -59,7 +76,7 @@ def drafting(draft: Draft, seen: Root) -> Iterator[Confirm]:
             # The cure is other input, and so another key.
             _discard(folder)
             if not draft.lasting.exists():
-                remove(folder.parent)
+                remove(home)
             raise
 
 
@@ -68,34 +85,76 @@ def _discard(folder: Location) -> None:
     remove(folder)
 
 
-def publish(draft: Draft, old: Root, new: Root, confirm: Confirm, all_drafts: bool) -> None:
-    """Put the draft's arrays and files in place. `all_drafts` also deletes other results'."""
+def publish(draft: Draft, old: Root, new: Root, confirm: Confirm, new_events: bool) -> None:
+    """Put the draft's arrays and files in place. `new_events` also deletes other drafts."""
+    store, folder = draft.store, draft.store / draft.place
     going = [name for name in old.arrays if name in draft.arrays or name not in new.arrays]
     # Plain Zarr readers get no array that is changing, rather than one with chunks missing.
     interim = old._replace(arrays={name: old.arrays[name] for name in old.arrays.keys() - going})
-    for name, root in {"interim": interim, "root": new}.items():
-        write_whole(draft.store / draft.place / name, [root.encoded()])
+    added = _kept_additions(draft, old, new_events)
+    for stage, root in {"interim": interim, "final": new}.items():
+        write_whole(folder / stage / CATALOGUE, [root.encoded()])
+        write_whole(folder / stage / METADATA, [root.encoded(added)])
 
     def arrivals(paths: Iterable[str]) -> Phase:
         return [(f"{draft.place}/{path}", path) for path in paths]
 
+    def roots(stage: str) -> Phase:
+        return [(f"{draft.place}/{stage}/{path}", path) for path in (CATALOGUE, METADATA)]
+
     whole = [name for name in draft.arrays if name not in draft.gathered]
-    noted = [f"{DAMAGED}/{name}" for name in going if files_under(draft.store / DAMAGED / name)]
+    noted = [f"{DAMAGED}/{name}" for name in going if files_under(store / DAMAGED / name)]
     aside, vacated, placed = _rearrangement(draft, old)
     removed = [*({*going, *whole} - draft.gathered.keys()), *vacated, *noted]
     files = [path for path in draft.files if path.startswith(RESULTS)]
     files += [f"{name}/{METADATA}" for name in draft.gathered]
     phases: list[Phase] = [
-        [(f"{draft.place}/interim", METADATA)] if going else [],
-        aside,
+        roots("interim") if going else [],
+        [*aside, *draft.saved.items()],
         [(path, None) for path in removed],
         arrivals(whole) + placed,
         # Files follow chunks, so that a chunk newer than its result is one that has been touched.
         arrivals(files),
-        [(f"{draft.place}/root", METADATA)],
-        [(DRAFTS if all_drafts else draft.home, None)],
+        roots("final"),
+        [(path, None) for path in [*draft.obsolete, DRAFTS if new_events else draft.home]],
     ]
-    journal.commit(draft.store, phases, confirm)
+    # The events may be the only copy. Other chunks can be computed again, so are not waited for.
+    events = [store / source for source, _ in placed if source.startswith(DRAFTS)]
+    small = [*draft.saved, *(source for source, _ in roots("interim") + roots("final"))]
+    small += [f"{draft.place}/{path}" for path in draft.files]
+    sync([*(store / path for path in small), *_files_in(events)], store.parent)
+    journal.commit(store, phases, confirm)
+
+
+def withdraw(store: Location, old: Root, result: str, files: str) -> None:
+    """Take a result out of the store, with its arrays, its drafts and the path `files`."""
+    records = {id_: record for id_, record in old.records.items() if id_ != result}
+    arrays = {name: old.arrays[name] for record in records.values() for name in record.arrays}
+    draft = Draft(store, result, "withdrawal", (), 0, obsolete=[files])
+    with drafting(draft, old) as confirm:
+        publish(draft, old, Root(records, arrays, old.coordinates), confirm, new_events=False)
+
+
+def _files_in(folders: Iterable[Location]) -> Iterator[Location]:
+    return (folder / name for folder in folders for name in files_under(folder))
+
+
+def _kept_additions(draft: Draft, old: Root, new_events: bool) -> Additions:
+    """Return what other programs have added to the root and that still fits the cube."""
+    if taken := [name for name in draft.arrays if old.is_taken(draft.store, name)]:
+        raise InputError(
+            f"Another program has put {listing(taken)} in {draft.store}, and {draft.result} would "
+            "replace that. Move it out of the store, or rename it."
+        )
+    added = old.additions(draft.store)
+    if new_events and added.arrays:
+        log.warning(
+            "Another program added %s to the store, for other cells than it now holds. "
+            "They stay on disk, but xarray no longer lists them.",
+            listing(added.arrays),
+        )
+        return added._replace(arrays={})
+    return added
 
 
 def _rearrangement(draft: Draft, old: Root) -> tuple[Phase, list[str], Phase]:

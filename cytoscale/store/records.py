@@ -5,6 +5,7 @@ from functools import cache
 from importlib.metadata import distributions
 from typing import Any, NamedTuple
 
+INGEST = "ingest"
 # The input that stands for the events, their order and the panel's transforms.
 CELLS = "cells"
 COLUMN_PREFIX = "column:"

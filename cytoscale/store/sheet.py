@@ -4,8 +4,10 @@ import re
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from numpy.typing import NDArray
 
+from cytoscale.schema.columns import holds_ids
 from cytoscale.schema.output import PER_CELL_RESULTS
 
 IDENTIFIERS = {"sample", "file", "subject", "batch", "compensation"}
@@ -31,6 +33,12 @@ def coordinate_name(header: str) -> str:
     return name[:80].rstrip()  # cut last, so that a stored name stands for itself
 
 
+def coordinates_attribute(contents: xr.Dataset) -> str:
+    """Return the list by which xarray knows the coordinates."""
+    # xarray splits this at spaces, and would take "cluster id" for `cluster`.
+    return " ".join(str(name) for name in contents.coords if " " not in str(name))
+
+
 def as_coordinate(name: str, column: pd.Series) -> NDArray:
     """Return a column of text as floats if it holds numbers only, with NaN for blanks."""
     if column.dtype == bool:
@@ -38,6 +46,8 @@ def as_coordinate(name: str, column: pd.Series) -> NDArray:
     numbers = pd.to_numeric(column, errors="coerce")
     filled = column != ""
     numeric = filled.any() and numbers[filled].notna().all() and column.str.fullmatch(NUMBER).all()
+    if numeric and holds_ids(name):  # 1.1 and 1.10 are two patients
+        numeric = (as_text(numbers.astype(float)) == column).all()
     return numbers.to_numpy(float) if numeric and name not in IDENTIFIERS else column.to_numpy(str)
 
 

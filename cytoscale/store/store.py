@@ -13,15 +13,17 @@ import xarray as xr
 from cytoscale.errors import InputError, StoreError
 from cytoscale.locations import Location, location
 from cytoscale.store.arrays import Block, CellArray, blocks_of
+from cytoscale.store.aside import Held, read_set_aside
 from cytoscale.store.bundles import decode_bundle, encode_bundle, fingerprint
 from cytoscale.store.damage import Damage, damaged_files, file_hash, suspected_damage
 from cytoscale.store.draft import Draft
-from cytoscale.store.layout import PRIVATE, array_suffix, bundle_of
+from cytoscale.store.layout import DRAFTS, PRIVATE, array_suffix, bundle_of
 from cytoscale.store.origins import ORIGINS, Origin, decode_origins
 from cytoscale.store.publishing import check_unchanged, drafting, publish, settled_root, with_result
 from cytoscale.store.records import (
     CELLS,
     COLUMN_PREFIX,
+    INGEST,
     Record,
     command,
     library_versions,
@@ -33,23 +35,32 @@ from cytoscale.store.sheet import (
     PANEL_COLUMNS,
     as_text,
     coordinate_name,
+    coordinates_attribute,
 )
 from cytoscale.store.subjects import subject_column
 from cytoscale.wording import listing, suggestion
 
 log = logging.getLogger(__name__)
 
-INGEST = "ingest"
-
 
 class Store:
-    """A view of a store as it was when opened. Open it again to see what a stage has added."""
+    """A view of a store as it was when opened. Reopen it to see what a stage has added.
 
-    def __init__(self, given: str | Location, may_be_new: bool = False) -> None:
+    The view lacks the `hidden` results. Producing one takes it out of that set, which is shared.
+    """
+
+    def __init__(
+        self, given: str | Location, may_be_new: bool = False, hidden: set[str] | None = None
+    ) -> None:
         self.path = location(given).resolve()
         self.root = settled_root(self.path)
-        self.records = self.root.records
-        if self.records:
+        self.hidden = set() if hidden is None else hidden
+        self.records = {
+            result: record
+            for result, record in self.root.records.items()
+            if result not in self.hidden
+        }
+        if self.root.records:
             return
         if not may_be_new:
             raise StoreError(
@@ -59,6 +70,9 @@ class Store:
         others = (path for path in self.path.glob("*") if path.name != PRIVATE)
         if self.path.is_file() or any(path.exists() for path in others):
             raise StoreError(f"{self.path} exists and is not a store. Name a new or empty folder.")
+
+    def reopened(self) -> "Store":
+        return Store(self.path, hidden=self.hidden)
 
     @cached_property
     def contents(self) -> xr.Dataset:
@@ -93,6 +107,27 @@ class Store:
     def origins(self) -> dict[str, Origin]:
         """Each sample's source file: its keywords, channels and applied spillover matrix."""
         return decode_origins(self._read(ORIGINS, INGEST)) if self.records else {}
+
+    @cached_property
+    def held(self) -> dict[str, Held]:
+        """The cube's samples, in its order."""
+        if not self.records:
+            return {}
+        cube = self.array("intensity")
+        rows = zip(self.origins.items(), self.n_cells, self.checksums, strict=True)
+        return {
+            name: Held(name, origin, n_cells, checksum, cube, position)
+            for position, ((name, origin), n_cells, checksum) in enumerate(rows)
+        }
+
+    @cached_property
+    def set_aside(self) -> dict[int, Held]:
+        """The samples that have left the cube and have no file, by their turn."""
+        return read_set_aside(self.path)
+
+    def unfinished(self) -> list[str]:
+        """Return the results that have been begun, or are being computed now."""
+        return sorted(path.name for path in (self.path / DRAFTS).glob("*") if path.exists())
 
     def column(self, name: str) -> pd.Series:
         """Return a sheet column as text, with "" for blanks. Its `name` is the stored spelling."""
@@ -145,8 +180,8 @@ class Store:
                 return content
         self.check_unchanged()
         cure = command(result)
-        # These two add to their earlier result, and so read it.
-        cure += " with --replace" * result.startswith((INGEST, "gate"))
+        if result.startswith((INGEST, "gate")):  # these add to their earlier result, so read it
+            cure += " with --replace"
         raise StoreError(
             f"{self.path / path} is missing or corrupt. Run {cure} again, which repairs it."
         )
@@ -224,6 +259,8 @@ class Store:
                     return f"the sheet's column {name.removeprefix(COLUMN_PREFIX)!r} has changed"
                 if ":" in name:
                     return f"the gate {name.partition(':')[2]!r} has changed"
+                if name not in self.records:
+                    return f"{name} has been removed"
                 return f"{command(name)} has been redone"
         return ""
 
@@ -242,6 +279,10 @@ class Store:
         """
         fingerprints = {name: self._fingerprint(name) for name in sorted(inputs)}
         key = fingerprint([settings, fingerprints])
+        earlier = self.root.records.get(result)
+        if result in self.hidden and earlier and earlier.key == key:
+            self.hidden.remove(result)
+            self.records[result] = earlier
         if result in self.records and self.records[result].key == key:
             if not (damage := self.damage(result)):
                 dataset = self.load(result)
@@ -261,10 +302,9 @@ class Store:
             new_events = result == INGEST and self._has_new_events(dataset)
             root = with_result(self.root, draft, record, new_events)
             if result == INGEST:
-                # xarray splits this at spaces, and would take "cluster id" for `cluster`.
-                names = [str(name) for name in dataset.coords if " " not in str(name)]
-                root = root._replace(coordinates=" ".join(names))
-            publish(draft, self.root, root, confirm, all_drafts=new_events)
+                root = root._replace(coordinates=coordinates_attribute(dataset))
+            publish(draft, self.root, root, confirm, new_events)
+        self.hidden.discard(result)
         # As a rerun would return it, so that nothing made from it depends on which run it was.
         return decode_bundle(bundle, self.path)
 

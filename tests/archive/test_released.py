@@ -11,21 +11,18 @@ import xarray as xr
 import cytoscale
 from tests.archive.write import replays
 
-ARCHIVES = sorted(Path(__file__).parent.glob("format*.tar.xz"))
+RELEASED_FORMATS = [1]
 RESULTS = [
     *("ingest", "quality", "gate", "register", "template", "template.before", "assign"),
     *("assign.before", "compare", "train", "predict", "explain"),
 ]
 
 
-@pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.name.partition(".")[0])
+@pytest.fixture(params=RELEASED_FORMATS, ids="format{}".format)
 def released(request, tmp_path):
-    shutil.unpack_archive(request.param, tmp_path, filter="data")
+    archive = Path(__file__).with_name(f"format{request.param}.tar.xz")
+    shutil.unpack_archive(archive, tmp_path, filter="data")
     return tmp_path
-
-
-def test_every_released_format_is_archived():
-    assert [archive.name for archive in ARCHIVES] == ["format1.tar.xz"]
 
 
 def test_every_result_is_current_and_undamaged(released):
@@ -72,3 +69,30 @@ def test_saved_registrations_templates_and_models_give_the_same_values(released)
         # Sums round differently on another processor, and a later batch is fitted anew.
         tolerance = 0.01 if name == "later_batch" else 1e-4
         np.testing.assert_allclose(values, then[name], atol=tolerance, err_msg=name)
+
+
+def test_the_moved_store_takes_new_results_and_keeps_its_own(released):
+    (released / "fcs/donor001.fcs").unlink()
+    sheet, panel = released / "fcs/samples.csv", released / "fcs/panel.csv"
+    cohort = cytoscale.ingest(sheet, released / "study.zarr", panel=panel)
+    cohort.assign(name="again")
+    assert "stale" not in cohort.info(verify=True)
+    np.testing.assert_array_equal(cohort.dataset["cluster_again"], cohort.dataset["cluster"])
+
+
+def test_the_cells_outlive_an_emptied_root(released):
+    (released / "study.zarr/zarr.json").write_bytes(b"")
+    cohort, stored = cytoscale.open(released / "study.zarr"), np.load(released / "stored.npz")
+    np.testing.assert_array_equal(cohort.dataset["intensity"], stored["intensity"])
+    cohort.register()
+    assert xr.open_zarr(cohort.path)["registered"].shape == stored["registered"].shape
+
+
+def test_a_study_reports_only_what_it_names(released):
+    study = released / "study.toml"
+    study.write_text(study.read_text().partition("[gate]")[0])
+    cohort = cytoscale.run(study)
+    page = (released / "report.html").read_text(encoding="utf-8")
+    assert not any(words in page for words in ("T cells/helper", "AUROC", "ΔY"))
+    assert set(cohort.dataset) == {"n_cells", "intensity"}
+    assert cytoscale.open(cohort.path).info().count(" current") == len(RESULTS)

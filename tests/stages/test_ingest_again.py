@@ -128,7 +128,7 @@ def test_a_second_input_keeps_the_sheet_and_the_panel(events, tmp_path):
     assert_array_equal(cohort.samples["age"], [30, np.nan])
     assert cohort.samples["control"].tolist() == [True, False]
     assert cohort.panel.query("modelled")["cofactor"].to_dict() == {"CD3": 42}
-    put(tmp_path / "other/a.fcs")
+    put(tmp_path / "other/a.fcs", events=21)
     with pytest.raises(InputError, match="already holds other files under these sample ids"):
         cytoscale.ingest(tmp_path / "other", tmp_path / "s")
 

@@ -112,7 +112,7 @@ def dying_after(steps, monkeypatch):
 
         return take
 
-    for name in ("move", "remove", "write_whole"):
+    for name in ("move", "remove"):
         monkeypatch.setattr(journal, name, counted(getattr(journal, name)))
 
 
@@ -159,8 +159,8 @@ def test_a_store_that_has_lost_its_journal_says_so(cohort, monkeypatch):
 
 
 def test_a_dead_runs_worker_cannot_jam_the_journal(cohort, monkeypatch):
-    killed_while_publishing(cohort.path, monkeypatch, 6)
-    (draft,) = cohort.path.glob("cytoscale/drafts/assign/*")
+    killed_while_publishing(cohort.path, monkeypatch, 7)
+    (draft,) = cohort.path.glob("cytoscale/drafts/assign/*/")
     shutil.copytree(cohort.path / "cluster/c/0", draft / "cluster/c/0")
     assert stored_value(cohort.path) == 2
     assert "Verified" in cohort.info(verify=True)

@@ -8,14 +8,16 @@ import xarray as xr
 
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor
+from cytoscale.fcs.exported_keywords import PANEL
 from cytoscale.locations import location
-from cytoscale.schema import Ingest
-from cytoscale.sheets import Panel, harmonise, read_study
-from cytoscale.sheets.h5ad import exported_panel
+from cytoscale.schema import Ingest, StudyInputs
+from cytoscale.sheets import Panel, harmonise
 from cytoscale.sheets.tables import with_index_as_columns
 from cytoscale.stages.info import describe_contents, describe_panel
 from cytoscale.stages.ingest.cube import describe_cube, fill_cube
-from cytoscale.stages.ingest.roster import joint_sheet, kept_samples, origins_of, remembered
+from cytoscale.stages.ingest.holdings import Holdings
+from cytoscale.stages.ingest.leaving import keep_only_copies
+from cytoscale.stages.ingest.roster import draw_up, input_path, joint_sheet
 from cytoscale.stages.origins import channels_of
 from cytoscale.store import Draft, Store, fingerprint
 from cytoscale.store.origins import ORIGINS, Origin, encode_origins
@@ -24,40 +26,49 @@ from cytoscale.wording import listing
 log = logging.getLogger(__name__)
 
 
-def run(store: Store, options: Ingest, executor: Executor) -> xr.Dataset:
+def run(store: Store, options: Ingest | StudyInputs, executor: Executor) -> xr.Dataset:
+    is_study = isinstance(options, StudyInputs)
+    requests = options.inputs if isinstance(options, StudyInputs) else [options]
     if options.replace:
         store.forget_if_unreadable()
-    study = read_study(options.input, options.compensation, options.data_set, remembered(store))
-    listed_in = _portable(options.input) if not isinstance(options.input, pd.DataFrame) else ""
-    listed = origins_of(study, listed_in, store)
-    kept = {} if options.replace else kept_samples(store, listed, listed_in)
-    sheet = joint_sheet(store, study, list(kept))
-    origins = {name: kept.get(name) or listed[name] for name in sheet.index}
+    holdings = Holdings(store, [input_path(request) for request in requests], executor)
+    listed, kept = draw_up(requests, not options.replace, holdings, executor)
+    sheet = joint_sheet(store, listed, kept)
+    # Stored samples keep their order, so that sorting a sheet leaves every result current. Once
+    # the samples change, a study's order is that of its inputs, as in a fresh store.
+    if not is_study or set(sheet.index) == set(store.held):
+        stored = [name for name in store.held if name in sheet.index]
+        sheet = sheet.loc[[*stored, *sheet.index.difference(stored, sort=False)]]
+    origins = {name: kept.get(name) or listed.origins[name] for name in sheet.index}
 
-    tables = {"panel": _portable(options.panel), "aliases": _portable(options.aliases)}
-    if kept:
-        tables = {name: table or store.contents.attrs[name] for name, table in tables.items()}
-    tables["panel"] = tables["panel"] or _portable(exported_panel(study.sources.values()))
+    tables = {}
+    for name in ("panel", "aliases"):
+        given = [store.contents.attrs[name]] if kept else []
+        given = [holdings.follow(table) if isinstance(table, str) else table for table in given]
+        given += [_portable(getattr(request, name)) for request in requests]
+        tables[name] = next(filter(None, reversed(given)), None)
     panel = _harmonise(origins, tables)
     origins = {name: o._replace(columns=list(panel.columns[name])) for name, o in origins.items()}
 
-    read = [*tables.values(), *study.matrices, *(o.listed_in for o in origins.values())]
+    read = [*tables.values(), *listed.matrices, *(o.listed_in for o in origins.values())]
     read += store.contents.attrs["tables_read"] if kept else []
     tables_read = sorted({path for path in read if path and isinstance(path, str)})
-    counts = [store.n_cells[s] if s in kept else study.sources[s].n_events for s in origins]
+    counts = [store.n_cells[s] if s in kept else listed.sources[s].n_events for s in origins]
     if not any(counts):
         raise InputError("None of the files holds an event. Check that they are the right ones.")
 
     def compute(draft: Draft) -> xr.Dataset:
-        for note in (*study.notes, *panel.notes):
+        for note in (*listed.notes, *panel.notes):
             log.warning("%s", note)
         if dropped := [name for name in store.origins if name not in origins]:
             log.warning("Dropping %s, which this input does not list.", listing(dropped))
         contents = describe_cube(sheet, panel, counts).assign_attrs(tables, tables_read=tables_read)
         # The summary shows the panel, but by default Python shows nothing below a warning.
-        if not tables["panel"] and not log.isEnabledFor(logging.INFO):
+        are_exports = all(PANEL in origin.keywords for origin in origins.values())
+        if not (tables["panel"] or are_exports) and not log.isEnabledFor(logging.INFO):
             log.warning("No panel was given, so it is inferred.\n%s", describe_panel(contents))
-        fill_cube(store, draft, executor, study, origins, contents)
+        fill_cube(store, draft, executor, holdings, listed.sources, origins, contents)
+        keep_only_copies(store, draft, holdings, contents, executor)
         for name in [*map(str, contents.coords), "n_cells"]:
             draft.add_variable(name, contents[name])
         draft.add_files({ORIGINS: encode_origins(origins)})
@@ -65,7 +76,7 @@ def run(store: Store, options: Ingest, executor: Executor) -> xr.Dataset:
 
     # A file's stamp stands for its keywords, and bytes for a matrix: text is slow by the thousand.
     matrices = {
-        s: m and [m.channels, m.matrix.tobytes().hex()] for s, m in study.spillovers.items()
+        s: m and [m.channels, m.matrix.tobytes().hex()] for s, m in listed.spillovers.items()
     }
     files = {name: (o.address, o.stamp, o.listed_in, o.columns) for name, o in origins.items()}
     described = [sheet.to_json(), panel.table.to_json(double_precision=15), tables]

@@ -1,22 +1,22 @@
 """Filling the cube, from files and from what the store already holds."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-import xxhash
-from numpy.typing import NDArray
 
 from cytoscale.errors import InputError, raise_problems
 from cytoscale.execution import Executor
 from cytoscale.execution.preflight import check_files
-from cytoscale.kernels.events import Extent, compensate
+from cytoscale.kernels.events import Extent
 from cytoscale.locations import each, location, stamp_of
-from cytoscale.sheets import Panel, Source, Study
+from cytoscale.sheets import Panel, Source
 from cytoscale.sheets.sources import open_source
+from cytoscale.stages.ingest.holdings import Holdings
+from cytoscale.stages.ingest.readers import FromFile, FromStore, events_hash
 from cytoscale.store import Block, CellArray, Draft, Store, fingerprint
 from cytoscale.store.arrays import blocks_of, chunk_length
 from cytoscale.store.checkpoints import recall, remember
@@ -43,33 +43,8 @@ def describe_cube(sheet: pd.DataFrame, panel: Panel, n_cells: list[int]) -> xr.D
     return xr.Dataset(variables, coords, {"sheet": list(sheet.columns)})
 
 
-@dataclass(frozen=True)
-class _FromFile:
-    source: Source
-    applied: list | None  # as in `Origin`
-
-    def read(self, block: Block) -> NDArray[np.float32]:
-        events = self.source.read(block.start, block.stop)
-        if self.applied:
-            names, (channels, rows) = [c.name for c in self.source.channels], self.applied
-            compensate(events, [names.index(name) for name in channels], np.array(rows))
-        return events
-
-
-@dataclass(frozen=True)
-class _FromCube:
-    """A stored sample whose channels move to other columns. Its file may be long gone."""
-
-    array: CellArray
-    position: int
-    columns: list[int]
-
-    def read(self, block: Block) -> NDArray[np.float32]:
-        return self.array.read(block._replace(position=self.position)).take(self.columns, axis=1)
-
-
 class _Job(NamedTuple):
-    reader: _FromFile | _FromCube
+    reader: FromFile | FromStore
     columns: list[int]
     number: int  # stands for all that decides the sample's chunks
 
@@ -78,7 +53,8 @@ def fill_cube(
     store: Store,
     draft: Draft,
     executor: Executor,
-    study: Study,
+    holdings: Holdings,
+    sources: dict[str, Source],
     origins: dict[str, Origin],
     contents: xr.Dataset,
 ) -> None:
@@ -88,23 +64,24 @@ def fill_cube(
         name: contents[name].to_numpy() for name in ("lowest", "highest", "n_broken", "checksum")
     }
     damaged = {damage.sample for damage in store.damage("ingest")} if store.records else set()
-    readers: dict[str, _FromFile | _FromCube] = {}
-    # By address, so that a sample may be renamed without its file.
-    stored = {
-        o.address: (at, o) for at, (n, o) in enumerate(store.origins.items()) if n not in damaged
-    }
+    # Chunks can stay as they are if their columns do, but can stand in one place only.
+    reusable = {name for name in store.held if len(store.panel) == n_markers}
+    readers: dict[str, FromFile | FromStore] = {}
     for position, (name, origin) in enumerate(origins.items()):
-        old_position, old = stored.get(origin.address, (0, None))
-        if old is None or (old.stamp, old.applied) != (origin.stamp, origin.applied):
-            readers[name] = _FromFile(study.sources.get(name) or _reopened(origin), origin.applied)
-        elif (old.columns, len(store.panel)) != (origin.columns, n_markers):
-            readers[name] = _FromCube(store.array("intensity"), old_position, old.columns)
-        else:
-            draft.gather("intensity", position, store.array("intensity"), old_position)
+        # By address, so that a sample may be renamed without its file.
+        held = holdings.by_address.get(origin.address)
+        in_cube = held is not None and held is store.held.get(held.name)
+        if held is None or not held.origin.reads_as(origin) or (in_cube and held.name in damaged):
+            readers[name] = FromFile(sources.get(name) or _reopened(origin), origin.applied)
+        elif in_cube and held.name in reusable and held.origin.columns == origin.columns:
+            reusable.remove(held.name)
+            draft.gather("intensity", position, held.array, held.position)
             for variable, array in found.items():
-                array[position] = store.contents.variables[variable].data[old_position]
+                array[position] = store.contents.variables[variable].data[held.position]
+        else:
+            readers[name] = FromStore(held.array, held.position, held.origin.columns)
 
-    check_files(executor, [r.source.path for r in readers.values() if isinstance(r, _FromFile)])
+    check_files(executor, [r.source.path for r in readers.values() if isinstance(r, FromFile)])
     draft.shape = (len(n_cells), int(n_cells.max()), n_markers)
     draft.chunk = draft.chunk if draft.gathered else chunk_length(n_cells.to_numpy())
     intensity = draft.cell_array("intensity", "float32", per_marker=True)
@@ -125,7 +102,7 @@ def fill_cube(
         "the other files will not be read twice.",
         [reading for reading in readings.values() if isinstance(reading, str)],
     )
-    _check_unchanged([origins[n] for n, r in readers.items() if isinstance(r, _FromFile)])
+    _check_unchanged([origins[n] for n, r in readers.items() if isinstance(r, FromFile)])
     for name, (extent, hashes) in readings.items():
         position = n_cells.index.get_loc(name)
         found["lowest"][position, columns[name]] = extent.lowest
@@ -146,7 +123,7 @@ def fill_cube(
 
 
 def _check_unchanged(read: list[Origin]) -> None:
-    before = {origin.path: origin.stamp for origin in read}
+    before = {origin.path: origin.stamp[:2] for origin in read}
     now = each(location(max(before, default="")), stamp_of, before)
     changed = [path for path, stamp in zip(before, now, strict=True) if stamp != before[path]]
     raise_problems(
@@ -158,7 +135,7 @@ def _check_unchanged(read: list[Origin]) -> None:
 
 def _reopened(origin: Origin) -> Source:
     """Open the file of a damaged sample that this input does not list."""
-    if stamp_of(origin.path) != origin.stamp:
+    if stamp_of(origin.path) != origin.stamp[:2]:
         raise InputError(
             f"The store's copy of {origin.path} is damaged, and that file is gone or has changed. "
             "Restore it, or list it in this input, or drop it with --replace."
@@ -171,9 +148,10 @@ def _ingest_block(jobs: dict[str, _Job], waiting: CellArray, block: Block) -> Re
     job = jobs[block.sample]
     place = block._replace(position=job.number)
     note = waiting.path.parent / f"{job.number}-{block.start}"
-    if all(stamp_of(waiting.path / key) for key in waiting.keys(place)):
-        for reading in recall(note):
-            return reading
+    earlier = recall(note)
+    # A power cut can leave the note whole and the chunks empty.
+    if earlier and not any(map(waiting.fault, waiting.keys(place))):
+        return earlier[0]
     try:
         events = placed = job.reader.read(block)
     except InputError as error:
@@ -187,11 +165,6 @@ def _ingest_block(jobs: dict[str, _Job], waiting: CellArray, block: Block) -> Re
     reading = Extent.of(events), [events_hash(events)]
     remember(note, reading)
     return reading
-
-
-def events_hash(events: NDArray[np.float32]) -> str:
-    """Hash a block in its file's channel order. A sample's `checksum` is of all its blocks'."""
-    return xxhash.xxh3_128_hexdigest(events.data)
 
 
 def _join(first: Reading | str, second: Reading | str) -> Reading | str:

@@ -1,127 +1,227 @@
 """Which samples a store holds after an ingest: those listed now, and those it keeps."""
 
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import NoReturn
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import pandas as pd
 
 from cytoscale.errors import InputError, raise_problems
-from cytoscale.fcs import Channel, Spillover
-from cytoscale.fcs.spillover import spillover_in
-from cytoscale.locations import location
-from cytoscale.sheets import Source, Study
-from cytoscale.stages.origins import channels_of
+from cytoscale.execution import Executor
+from cytoscale.fcs import Spillover
+from cytoscale.locations import location, stamp_of, version_of
+from cytoscale.schema import Ingest
+from cytoscale.sheets import Source, Study, read_study
+from cytoscale.sheets.spellings import respell
+from cytoscale.sheets.tables import TABLE_SUFFIXES
+from cytoscale.stages.ingest.holdings import Holdings
+from cytoscale.stages.ingest.readers import FromFile, checksums_of
 from cytoscale.store import Store
+from cytoscale.store.aside import Held
 from cytoscale.store.origins import Origin
 from cytoscale.store.sheet import as_text, coordinate_name
-from cytoscale.wording import listing
+from cytoscale.wording import counted, listing
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class _Remembered:
-    """The header of a file that is gone, so that a sheet can go on listing it."""
+@dataclass
+class Listing:
+    """The samples that the inputs list, by their ids."""
 
-    path: str
-    keywords: Mapping[str, str]
-    channels: list[Channel]
-    n_events: int
-    repairs: list[str]
-    data_sets: int = 1
+    sheets: list[pd.DataFrame] = field(default_factory=list)
+    origins: dict[str, Origin] = field(default_factory=dict)
+    sources: dict[str, Source] = field(default_factory=dict)
+    spillovers: dict[str, Spillover | None] = field(default_factory=dict)
+    gone: set[str] = field(default_factory=set)  # whose files are no longer there
+    notes: list[str] = field(default_factory=list)
+    matrices: list[str] = field(default_factory=list)  # the matrix tables that were read
 
-    def read(self, start: int, stop: int) -> NoReturn:
-        raise InputError(
-            f"{self.path} is gone, and is needed because its compensation has changed or the "
-            "store's copy is damaged. Restore the file, or the compensation it had."
-        )
-
-    def spillover(self) -> Spillover | None:
-        return spillover_in(self.path, self.keywords, self.channels)
-
-
-def remembered(store: Store) -> dict[tuple[str, int | str], Source]:
-    """Return the headers of the store's FCS files, by path and data set, in case they are gone."""
-    return {
-        origin.address: _Remembered(
-            origin.path,
-            origin.keywords,
-            channels_of(origin),
-            int(store.n_cells[name]),
-            origin.repairs,
-        )
-        for name, origin in store.origins.items()
-        if isinstance(origin.part, int)
-    }
+    def add(self, study: Study, listed_in: str, holdings: Holdings) -> None:
+        """Add an input's samples. A file that is listed again takes its later row."""
+        origins = {name: _origin(study, name, listed_in, holdings) for name in study.sources}
+        addresses = {origin.address for origin in origins.values()}
+        earlier = {
+            n: origin for n, origin in self.origins.items() if origin.address not in addresses
+        }
+        _check_ids(earlier, origins)
+        self.origins = earlier | origins
+        self.sheets.append(_stored_columns(study.samples))
+        self.sources |= study.sources
+        self.spillovers |= study.spillovers
+        self.gone |= {name for name, origin in origins.items() if origin.path not in study.stamps}
+        self.notes += study.notes
+        self.matrices += study.matrices
 
 
-def origins_of(study: Study, listed_in: str, store: Store) -> dict[str, Origin]:
-    stamps = {origin.path: origin.stamp for origin in store.origins.values()} | study.stamps
-    return {
-        name: Origin(
-            path=str(source.path),
-            part=study.parts[name],
-            stamp=stamps[str(source.path)],
-            listed_in=listed_in,
-            keywords=dict(source.keywords),
-            channels=[[channel.name, channel.label, channel.range] for channel in source.channels],
-            columns=[],
-            applied=_as_lists(study.spillovers[name]),
-            repairs=list(source.repairs),
-        )
-        for name, source in study.sources.items()
-    }
+def input_path(request: Ingest) -> str:
+    """Return the path by which a store knows an input; "" for a DataFrame."""
+    return "" if isinstance(request.input, pd.DataFrame) else str(location(request.input).resolve())
 
 
-def _as_lists(spillover: Spillover | None) -> list | None:
-    return [list(spillover.channels), spillover.matrix.tolist()] if spillover else None
-
-
-def kept_samples(store: Store, listed: dict[str, Origin], listed_in: str) -> dict[str, Origin]:
-    """Return the stored samples that stay although this input does not mention them."""
+def draw_up(
+    requests: Sequence[Ingest], keeps_others: bool, holdings: Holdings, executor: Executor
+) -> tuple[Listing, dict[str, Origin]]:
+    """Return the samples that the inputs list, and the stored ones that stay although unlisted."""
     # Deleting a sheet's row drops its sample. Deleting a folder's file must not, since the store
     # may hold the only copy.
-    drops_its_own = bool(listed_in) and not location(listed_in).is_dir()
-    others = {
-        name: origin
-        for name, origin in store.origins.items()
-        if not (drops_its_own and origin.listed_in == listed_in)
+    folders = {input_path(request) for request in requests if _keeps_its_own(request)}
+    gone = {
+        name: held
+        for name, held in holdings.cube.items()
+        if held.origin.listed_in in folders and not stamp_of(held.origin.path)
     }
-    addresses = {origin.address for origin in listed.values()}
-    others = {name: origin for name, origin in others.items() if origin.address not in addresses}
+    listed = _read_inputs(requests, gone.values(), holdings)
+    inputs = {input_path(request) for request in requests} - {""}
+    addresses = {origin.address for origin in listed.origins.values()}
+    others = {
+        name: held
+        for name, held in holdings.cube.items()
+        if keeps_others and held.origin.listed_in not in inputs
+    }
+    # A sheet's sample may have moved to another sheet, and its file to another name.
+    displaced = {
+        name: held
+        for name, held in others.items()
+        if held.origin.address not in addresses
+        and (name in listed.origins or not stamp_of(held.origin.path))
+    }
+    renamed = _found_again(gone | displaced, listed, holdings, executor)
+    if renamed & gone.keys():
+        gone = {name: held for name, held in gone.items() if name not in renamed}
+        listed = _read_inputs(requests, gone.values(), holdings)
+    kept = {
+        name: held.origin
+        for name, held in (gone | others).items()
+        if name not in renamed and held.origin.address not in addresses
+    }
+    _check_ids(kept, listed.origins)
+    kept = {name: origin for name, origin in kept.items() if name not in listed.origins}
+    _note_unread(listed, kept)
+    return listed, kept
+
+
+def _keeps_its_own(request: Ingest) -> bool:
+    path = input_path(request)
+    if not path or request.replace:
+        return False
+    return location(path).is_dir() or location(path).suffix.lower() not in TABLE_SUFFIXES
+
+
+def _read_inputs(requests: Sequence[Ingest], gone: Collection[Held], holdings: Holdings) -> Listing:
+    listed, headers = Listing(), holdings.headers()
+    for request in requests:
+        path = input_path(request)
+        own = [held.origin for held in gone if held.origin.listed_in == path]
+        unlisted = [origin.path for origin in own if origin.address in headers]
+        study = read_study(request.input, request.compensation, request.data_set, headers, unlisted)
+        listed.add(study, path, holdings)
+    return listed
+
+
+def _origin(study: Study, name: str, listed_in: str, holdings: Holdings) -> Origin:
+    source, part, spillover = study.sources[name], study.parts[name], study.spillovers[name]
+    path = str(source.path)
+    if path in study.stamps:
+        # Size and time are from before the header was read, so that a change since then shows.
+        stamp = study.stamps[path] + version_of(path)[2:]
+    else:
+        stamp = holdings.by_address[path, part].origin.stamp
+    return Origin(
+        path=path,
+        part=part,
+        stamp=stamp,
+        listed_in=listed_in,
+        keywords=dict(source.keywords),
+        channels=[[channel.name, channel.label, channel.range] for channel in source.channels],
+        columns=[],
+        applied=[list(spillover.channels), spillover.matrix.tolist()] if spillover else None,
+        repairs=list(source.repairs),
+    )
+
+
+def _found_again(
+    lost: Mapping[str, Held], listed: Listing, holdings: Holdings, executor: Executor
+) -> set[str]:
+    """Return those of the samples whose cells are in a listed file of another name."""
+    sizes = {held.n_cells for held in lost.values()} - {0}
+    checksums, unknown = set(), {}
+    for name, origin in listed.origins.items():
+        if name in listed.gone or listed.sources[name].n_events not in sizes:
+            continue
+        held = holdings.by_address.get(origin.address)
+        if held and held.origin.reads_as(origin):
+            checksums.add(held.checksum)
+        else:
+            unknown[name] = FromFile(listed.sources[name], origin.applied)
+    checksums.update(checksums_of(unknown, executor).values())
+    return {name for name, held in lost.items() if held.checksum in checksums}
+
+
+def _check_ids(earlier: Mapping[str, Origin], later: Mapping[str, Origin]) -> None:
     raise_problems(
-        f"{store.path} already holds other files under these sample ids. Give the new files "
-        "other ids in the sheet's `sample` column, or start the store afresh with --replace.",
+        "The store already holds other files under these sample ids. Give the new files other "
+        "ids in the sheet's `sample` column, or start the store afresh with --replace.",
         [
-            f"{name} is {origin.path}, not {listed[name].path}."
-            for name, origin in others.items()
-            if name in listed and listed[name].path != origin.path
+            f"{name} is {origin.path}, not {later[name].path}."
+            for name, origin in earlier.items()
+            if name in later and later[name].path != origin.path
         ],
     )
-    kept = {name: origin for name, origin in others.items() if name not in listed}
+
+
+def _note_unread(listed: Listing, kept: Mapping[str, Origin]) -> None:
+    """Say on every run which samples come from the store, as nothing else would show it."""
+    if gone := [name for name in listed.origins if name in listed.gone]:
+        log.warning(
+            "The files of %s are gone, so the store's copy is kept. To leave one out, delete its "
+            "row; for a folder, ingest once with --replace.",
+            listing(gone),
+        )
     if kept:
         log.warning(
-            "Keeping %d samples that this input does not list (%s). --replace drops them.",
-            len(kept),
+            "Keeping %s that this input does not list (%s). --replace drops them.",
+            counted(len(kept), "sample"),
             listing(kept),
         )
-    return kept
+    stamps = {name: stamp_of(origin.path) for name, origin in kept.items()}
+    if changed := [name for name, now in stamps.items() if now and now != kept[name].stamp[:2]]:
+        log.warning(
+            "The files of %s have changed since they were read. Ingest them again to use the "
+            "new contents.",
+            listing(changed),
+        )
 
 
-def joint_sheet(store: Store, study: Study, kept: list[str]) -> pd.DataFrame:
-    """Return the rows of the kept and the listed samples, as text under their stored names."""
-    sheet = study.samples.set_index("sample").rename(columns=coordinate_name)
+def _stored_columns(samples: pd.DataFrame) -> pd.DataFrame:
+    sheet = samples.set_index("sample").rename(columns=coordinate_name)
     if sheet.columns.has_duplicates:
         repeated = sheet.columns[sheet.columns.duplicated()]
         raise InputError(f"Several sheet columns are named like {listing(repeated)}. Rename one.")
+    return sheet
+
+
+def joint_sheet(store: Store, listed: Listing, kept: Mapping[str, Origin]) -> pd.DataFrame:
+    """Return the rows of the kept and the listed samples, as text under their stored names."""
+    sheets = listed.sheets
     if kept:
-        earlier = store.sheet.loc[kept]
-        earlier = earlier.apply(as_text).assign(control=earlier["control"])
-        sheet = pd.concat([earlier, sheet]).fillna("")
+        earlier = store.sheet.loc[list(kept)]
+        files = [origin.path for origin in kept.values()]
+        sheets = [earlier.apply(as_text).assign(control=earlier["control"], file=files), *sheets]
+    sheet = pd.concat(sheets).fillna("")
+    sheet = sheet[~sheet.index.duplicated(keep="last")].loc[[*kept, *listed.origins]]
+    if len(sheets) > 1:
+        _spell_alike(sheet, listed.notes)
     if "batch" in sheet and len(blank := sheet.index[sheet["batch"] == ""]):
         log.warning("%s: no batch is given, so they count as one batch.", listing(blank))
-    # Stored samples keep their order, so that sorting a sheet leaves every result current.
-    stored = [name for name in store.origins if name in sheet.index]
-    return sheet.loc[[*stored, *sheet.index.difference(stored, sort=False)]]
+    return sheet
+
+
+def _spell_alike(sheet: pd.DataFrame, notes: list[str]) -> None:
+    """Give one spelling to a value that two inputs write differently."""
+    for column in sheet.columns.difference(["file", "compensation", "control"], sort=False):
+        respelt = respell(column, list(sheet[column]))
+        raise_problems("The inputs' sheets disagree:", list(respelt.problems.values()))
+        if respelt.values != list(sheet[column]):
+            notes += respelt.notes
+            sheet[column] = respelt.values

@@ -1,0 +1,40 @@
+"""Making what has been written survive a power cut. S3 has done so by the time it answers."""
+
+import errno
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from cytoscale.locations.files import Location
+
+# A file system commits the requests that are waiting as one.
+PARALLEL_SYNCS = 16
+
+
+def sync(paths: Iterable[Location], top: Location) -> None:
+    """Flush these files and folders, and the folders above them up to `top`."""
+    if not isinstance(top, Path):
+        return
+    pending = {top}
+    for path in map(Path, map(str, paths)):
+        while path not in pending:
+            pending.add(path)
+            path = path.parent
+    with ThreadPoolExecutor(PARALLEL_SYNCS) as pool:
+        list(pool.map(_flush, pending))
+
+
+def _flush(path: Path) -> None:
+    on_windows = os.name == "nt"  # which flushes only files that are open for writing
+    try:
+        descriptor = os.open(path, os.O_RDWR if on_windows else os.O_RDONLY)
+    except (FileNotFoundError, PermissionError):  # moved on, or a folder that cannot be opened
+        return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some network file systems cannot flush a folder
+            raise
+    finally:
+        os.close(descriptor)
