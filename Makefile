@@ -1,21 +1,37 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet
+PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint reference pins
+# The tests that a new pandas, anndata, zarr or NumPy is likeliest to break. They need no server.
+TABLE_TESTS := tests/test_whole_study.py tests/archive tests/sheets tests/test_scanning.py \
+	tests/stages/test_export.py tests/stages/test_ingest_anndata.py tests/stages/test_outcomes.py
+QUICK_TESTS := $(TABLE_TESTS) tests/fcs tests/stats/test_design.py tests/test_cli.py \
+	tests/stages/test_ingest.py tests/store/test_store.py tests/gating/test_gate_files.py
 
-demo: .venv/core
+.PHONY: demo test quick pandas3 lint reference pins
+
+demo: $(VENV)/core
 	$(BIN)/cytoscale demo
 
-test: .venv/all
-	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
+test: $(VENV)/all
+	$(PYTEST)
 
-lint: .venv/all
+quick: $(VENV)/quick
+	$(PYTEST) $(QUICK_TESTS)
+
+# FlowKit holds the pins at pandas 2, but an install without either gets 3. For Python 3.12 on.
+pandas3: $(VENV)/quick $(VENV)/pandas3
+	PYTHONPATH=$(abspath $(VENV)/pandas3) $(PYTEST) $(TABLE_TESTS)
+
+lint: $(VENV)/all
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-reference: .venv/all
+reference: $(VENV)/all
 	$(BIN)/python docs/make_reference.py > docs/reference.md
 
 # Needs uv. Its lock file would record download addresses; this records versions only.
@@ -24,12 +40,19 @@ pins:
 		--no-header --no-annotate --quiet --output-file constraints.txt
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/core: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
+$(VENV)/core: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --constraint constraints.txt --editable .
 	touch $@
 
-.venv/all: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[s3,jobqueue,kubernetes,anndata,flowkit,flowsom,dev]"
-	touch $@ .venv/core
+$(VENV)/quick: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --no-compile --constraint constraints.txt --editable ".[s3,anndata,flowkit,dev]"
+	touch $@ $(VENV)/core
+
+$(VENV)/all: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --constraint constraints.txt --editable ".[s3,jobqueue,kubernetes,anndata,flowkit,flowsom,dev]"
+	touch $@ $(VENV)/core $(VENV)/quick
+
+$(VENV)/pandas3: | $(BIN)/python
+	$(INSTALL) --no-compile --no-deps --target $@ pandas==3.1.2

@@ -26,7 +26,7 @@ RETRIES = {"max_retries": 10, "backoff": {"max_backoff": timedelta(seconds=3)}}
 SILENT_SECONDS = 30.0  # after which a transfer counts as stalled
 SLOWEST_UPLOAD = 20_000  # bytes a second: what each of six threads gets of 1 Mbit/s
 NO_LIMIT = timedelta(days=365)  # obstore's limit on a whole request cannot be turned off
-INSTALL = "needs obstore 0.10 or later. Install it with: pip install --upgrade obstore"
+INSTALL = "needs obstore 0.11 or later. Install it with: pip install --upgrade obstore"
 
 # What servers say, in an error's text, of the causes that have a cure of their own.
 WRONG_REGION = (
@@ -48,7 +48,9 @@ def request(name: str, url: str, sending: int = 0) -> Iterator[Any]:
         yield _bucket(name, settings, _patience(sending))
     except FileNotFoundError:
         raise FileNotFoundError(errno.ENOENT, "No such object or bucket", url) from None
-    except ValueError:
+    except ValueError as error:
+        if "Invalid key: read_timeout" in str(error):
+            raise InputError(f"s3://{name} {INSTALL}") from None
         raise InputError(
             f"{url!a}, or a key below it, has a character that S3 paths cannot hold. Rename it."
         ) from None
@@ -120,8 +122,6 @@ def _translated(error: Exception, name: str, url: str) -> Exception:
         return FileExistsError(errno.EEXIST, "Changed by another process", url)
     if kind == "InvalidPathError":
         return InputError(f"A key below {url} holds // or a control character. Rename it.")
-    if kind == "UnknownConfigurationKeyError":
-        return InputError(f"s3://{name} {INSTALL}")
     if re.search(WRONG_REGION, text):
         region = re.search(r"<Region>([a-z]{2}(-[a-z]+)+-\d)</Region>", text)
         cure = region[1] if region else "the bucket's region"

@@ -171,3 +171,12 @@ def test_whole_container_credentials_sign_the_requests(server, monkeypatch, tmp_
     asking, reading = server.requests
     assert asking.headers["Authorization"] == "proof"
     assert "Credential=lent/" in reading.headers["Authorization"]
+
+
+def test_an_obstore_that_is_too_old_is_named(signed, monkeypatch):
+    def old_store(*_, **__):
+        raise ValueError("Invalid key: read_timeout.")  # the words of 0.9 and 0.10
+
+    monkeypatch.setattr(obstore.store, "S3Store", old_store)
+    with pytest.raises(CytoscaleError, match="pip install --upgrade obstore"):
+        OBJECT.read_bytes()
