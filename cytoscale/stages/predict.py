@@ -6,6 +6,7 @@ import xarray as xr
 
 from cytoscale.cnn.network import outputs
 from cytoscale.execution import Executor
+from cytoscale.locations.receipts import Claim
 from cytoscale.schema import Predict
 from cytoscale.sheets import write_table
 from cytoscale.stages.fitted import load_fitted
@@ -43,7 +44,8 @@ def run(store: Store, options: Predict, executor: Executor) -> xr.Dataset:
     inputs = [*inputs, *context_inputs(model)]
     result = store.produce(result_id("predict", options.name), settings, inputs, compute)
     if options.out:
-        write_table(tables(result)["predictions"], options.out)
+        with Claim(options.out).writing() as path:
+            write_table(tables(result)["predictions"], path)
     return result
 
 

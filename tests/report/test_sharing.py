@@ -4,8 +4,10 @@ import pandas as pd
 import pytest
 
 import cytoscale
+from cytoscale.errors import InputError
 from tests.fcs.files import put, sheet
 
+anndata = pytest.importorskip("anndata")
 FORMATS = ["fcs", "csv", "h5ad", "tables"]
 
 
@@ -51,3 +53,28 @@ def test_no_input_brings_a_local_path_along(tmp_path):
     assert summary[["file", "compensation", "scan", "dose"]].tolist() == [
         *("a.fcs", "m.csv", "slide.tif", "1/2/3")
     ]
+
+
+def test_a_population_that_is_not_confirmed_is_marked(analysed, shared):
+    confirmed = analysed.result("explain")["confirmed"].to_series()
+    columns = {"population": confirmed["rising"], "falling_population": confirmed["falling"]}
+    labels = {name: f"{name} (not confirmed)" for name, sure in columns.items() if not sure}
+    assert labels
+    assert anndata.read_h5ad(shared / "h5ad/study.h5ad").uns["column_labels"] == labels
+    assert (shared / "csv/populations.txt").read_text().splitlines() == [
+        labels.get(name, f"{name} (confirmed)") for name in columns
+    ]
+
+
+def test_predictions_replace_only_their_own_file(analysed, tmp_path):
+    path = tmp_path / "scores.csv"
+    analysed.predict(out=path)
+    scores = path.read_text()
+    for content in (scores + "my note\n", "my own work"):
+        path.write_text(content)
+        with pytest.raises(InputError, match=r"scores\.csv is kept"):
+            analysed.predict(out=path)
+        assert path.read_text() == content
+    path.unlink()
+    analysed.predict(out=path)
+    assert path.read_text() == scores

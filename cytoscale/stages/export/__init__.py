@@ -4,10 +4,12 @@ from importlib import import_module
 
 import xarray as xr
 
+from cytoscale.errors import InputError
 from cytoscale.execution import Executor
 from cytoscale.locations import Location
 from cytoscale.schema import Export
 from cytoscale.stages.export.folder import Folder
+from cytoscale.stages.membership import choose_gate
 from cytoscale.stages.selection import choose_samples
 from cytoscale.store import Store
 from cytoscale.wording import counted, listing
@@ -17,7 +19,7 @@ WRITERS = {"fcs": "fcs_files", "csv": "csv_files", "h5ad": "h5ad_file", "tables"
 
 
 def run(store: Store, options: Export, executor: Executor) -> xr.Dataset:
-    samples = choose_samples(store, options.samples)
+    samples = _samples_to_write(store, options)
     folder = Folder(store, options)
     writer = import_module(f"{__name__}.{WRITERS[options.format]}")
     paths: list[Location] = writer.write(store, options, samples, folder, executor)
@@ -28,6 +30,15 @@ def run(store: Store, options: Export, executor: Executor) -> xr.Dataset:
         coords={"file": [path.name for path in paths]},
         attrs={"folder": str(folder.path)},
     )
+
+
+def _samples_to_write(store: Store, options: Export) -> list[str]:
+    samples = choose_samples(store, options.samples)
+    if limit := choose_gate(store, options.gate, options.name, in_every_sample=False):
+        samples = [sample for sample in samples if sample not in limit.lacking]
+        if not samples:
+            raise InputError(f"No chosen sample has the gate {limit.path!r}. Choose others.")
+    return samples
 
 
 def describe(result: xr.Dataset) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytoscale.schema import Export
-from cytoscale.stages.membership import Mask, choose_gate, offered_masks, read_masks
+from cytoscale.stages.membership import Mask, find_mask, offered_masks, read_masks
 from cytoscale.store import Block, Store
 
 EXACT_ROWS = 2**24  # as far as a float32 counts
@@ -22,7 +22,8 @@ class Gated:
 
     @classmethod
     def of(cls, store: Store, options: Export) -> "Gated":
-        limit, most = choose_gate(store, options.gate, options.name), int(store.n_cells.max())
+        limit = find_mask(store, options.gate, options.name) if options.gate else None
+        most = int(store.n_cells.max())
         ranges = {"source_row": most} if limit and options.format != "h5ad" else {}
         if ranges and most > EXACT_ROWS:
             ranges = {"source_row": ROW_SPLIT, "source_row_e7": most // ROW_SPLIT + 1}

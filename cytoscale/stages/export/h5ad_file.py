@@ -164,4 +164,5 @@ def _write_cells(
 def _per_sample(column: pd.Series) -> pd.Categorical | np.ndarray:
     if column.dtype.kind in "fb":
         return column.to_numpy()
-    return pd.Categorical(column, pd.Index(sorted(set(column) - {""}), dtype=object))
+    categories = pd.Index(sorted(set(column) - {""}), dtype=object)
+    return pd.Categorical(column.mask(column == ""), categories)
