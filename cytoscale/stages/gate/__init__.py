@@ -39,7 +39,9 @@ def run(store: Store, options: Gate, executor: Executor) -> xr.Dataset:
     reads, encoded, spans, notes = _reads(tree, rules), tree.encoded(), {}, ""
     if any(gate.kind == "quality" for gate in tree.gates.values()):
         assessed = quality.assess(store, executor)
-        spans, notes, store = quality.spans(assessed), quality.describe(assessed), Store(store.path)
+        spans = quality.spans(assessed)
+        notes = quality.describe(assessed)
+        store = store.reopened()
 
     def compute(draft: Draft) -> xr.Dataset:
         plan = Plan(store, tree, rules, spans, executor)
@@ -79,7 +81,7 @@ def run(store: Store, options: Gate, executor: Executor) -> xr.Dataset:
     settings = {"gates": len(tree.gates), "definitions": fingerprint(encoded.decode())}
     inputs = {CELLS}.union(*reads.values())
     result = store.produce(result_id("gate", options.name), settings, inputs, compute)
-    warn(Store(store.path), tree, result)
+    warn(store.reopened(), tree, result)
     return result
 
 
