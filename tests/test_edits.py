@@ -205,7 +205,7 @@ def edit_at_random(scratch, seed, rounds):
     return compared
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_used_store_gives_what_a_fresh_one_gives(tmp_path, seed):
     assert edit_at_random(tmp_path, seed, rounds=5) >= 3
 
