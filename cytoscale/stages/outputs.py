@@ -8,8 +8,6 @@ from cytoscale.locations import Location, S3Path, each, is_inside, location
 from cytoscale.store import Store, load_bundle
 from cytoscale.wording import listing
 
-WRITTEN_BY = "CYTOSCALE_VERSION"  # the keyword that marks an exported FCS file
-
 
 def check_outputs(store: Store, paths: Sequence[Location]) -> None:
     """Refuse to write in the store, over its inputs by any path, or over a user's NumPy file."""

@@ -9,6 +9,13 @@ from tests.fcs.files import put, sheet
 
 anndata = pytest.importorskip("anndata")
 FORMATS = ["fcs", "csv", "h5ad", "tables"]
+GATING_ML = """<g:Gating-ML xmlns:g="http://www.isac-net.org/std/Gating-ML/v2.0/gating"
+xmlns:d="http://www.isac-net.org/std/Gating-ML/v2.0/datatypes">
+<g:RectangleGate g:id="bright"><g:dimension g:compensation-ref="FCS" g:min="1">
+<d:fcs-dimension d:name="FSC-A"/></g:dimension></g:RectangleGate>
+<g:RectangleGate g:id="absent"><g:dimension g:compensation-ref="FCS" g:min="1">
+<d:fcs-dimension d:name="V9-A"/></g:dimension></g:RectangleGate>
+</g:Gating-ML>"""
 
 
 def write_everything(cohort, folder):
@@ -41,9 +48,10 @@ def test_no_input_brings_a_local_path_along(tmp_path):
     put(home / "a.fcs", events=300)
     matrix = sheet(home, "FITC-A,PE-A\n1,0.5\n0,1\n", "m.csv")
     scan = r"C:\Users\top-secret\slide.tif"
-    listed = sheet(home, f"file,compensation,scan,dose\n{home}/a.fcs,{matrix},{scan},1/2/3\n")
+    listed = sheet(home, f"file,compensation,scan,dose\n{home}/a.fcs,{matrix},{scan},~5/ml\n")
     panel = sheet(home, "marker\nCD3\nCD4\n", "panel.csv")
     cohort = cytoscale.ingest(listed, home / "s", panel=panel)
+    cohort.gate(sheet(home, GATING_ML, "gates.xml"))
     cohort.template(method="gmm", components=2, out=home / "template.npz")
     cohort.assign(template=home / "template.npz")
 
@@ -51,7 +59,7 @@ def test_no_input_brings_a_local_path_along(tmp_path):
     assert [path.name for path, content in written.items() if b"top-secret" in content] == []
     summary = pd.read_csv(home / "out/tables/sample_summary.csv").iloc[0]
     assert summary[["file", "compensation", "scan", "dose"]].tolist() == [
-        *("a.fcs", "m.csv", "slide.tif", "1/2/3")
+        *("a.fcs", "m.csv", "slide.tif", "~5/ml")
     ]
 
 

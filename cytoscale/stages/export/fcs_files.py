@@ -21,11 +21,12 @@ from cytoscale.stages.export.folder import Folder
 from cytoscale.stages.export.paths import fcs_names
 from cytoscale.stages.export.resuming import write_files
 from cytoscale.stages.origins import applied_matrix, keywords_to_export
-from cytoscale.stages.outputs import WRITTEN_BY
 from cytoscale.store import Block, Store
 from cytoscale.store.origins import Origin
 
 log = logging.getLogger(__name__)
+
+WRITTEN_BY = "CYTOSCALE_VERSION"  # the keyword that marks an exported FCS file
 
 
 class _Job(NamedTuple):

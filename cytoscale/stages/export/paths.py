@@ -11,7 +11,8 @@ from cytoscale.stages.export.cells import unused_names
 from cytoscale.store import Store
 
 _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.I)
-_FOLDERS = re.compile(r"^(/|~|[A-Za-z]:(?=[\\/])|\\\\|s3://).*[\\/]")  # of an absolute path
+# Of a path that starts at a root, a drive, a share, a bucket, the home or a parent folder.
+_FOLDERS = re.compile(r"^([\\/]|([A-Za-z]:|s3:|~|\.\.)(?=[\\/])).*[\\/]")
 
 
 def _safe_stem(text: str) -> str:
