@@ -157,6 +157,9 @@ def test_a_site_may_keep_the_queues_logs_and_skip_our_directives(tmp_path):
     with at_site("pbs", log_directory=str(tmp_path), job_directives_skip=["-V"]):
         asked = header(tmp_path, "pbs")
     assert [line for line in asked if line.startswith(("-o", "-V"))] == [f"-o {tmp_path}/"]
+    with at_site("htcondor", job_directives_skip=["getenv", "RequestDisk"]):
+        asked = header(tmp_path, "htcondor")
+    assert not any(line.startswith(("getenv", "RequestDisk")) for line in asked)
 
 
 def test_the_scheduler_listens_where_the_study_or_else_the_site_says():

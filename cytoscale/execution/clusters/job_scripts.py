@@ -109,9 +109,8 @@ def _python(options: Cluster) -> str:
 
 def _worker_arguments(options: Cluster, address: str, folder: Path) -> list[str]:
     arguments = [*fleet.HTTP_ON_LOOPBACK, *fleet.tls_arguments(folder)]
-    if address.startswith(LOOPBACK) and not (
-        options.interface or site.setting(options, "interface")
-    ):
+    interface = options.interface or site.setting(options, "interface")
+    if address.startswith(LOOPBACK) and not interface:
         arguments += ["--host", "127.0.0.1"]  # no other machine can be part of this cluster
     # Ours come last and so prevail: no site's setting may turn off TLS or open a dashboard.
     return [*(site.setting(options, "worker-extra-args") or []), *map(shlex.quote, arguments)]
@@ -153,11 +152,13 @@ def _directives(options: Cluster, given: list[str]) -> list[str]:
 
 def _htcondor_request(options: Cluster) -> dict[str, Any]:
     running = "(JobStatus == 2)"
-    directives = {
+    own = {
         "getenv": "True",
         "transfer_executable": "False",
         "periodic_remove": f"{running} && (time() - EnteredCurrentStatus > {options.seconds})",
     }
+    skipped = site.setting(options, "job-directives-skip") or []
+    directives = {key: value for key, value in own.items() if key not in skipped}
     directives |= site.setting(options, "job-extra-directives") or {}
     if options.account:
         directives["accounting_group"] = options.account
@@ -165,7 +166,11 @@ def _htcondor_request(options: Cluster) -> dict[str, Any]:
         key, _, value = line.partition("=")
         if key.strip():
             directives[key.strip()] = value.strip()
-    return {"job_extra_directives": directives, "disk": site.setting(options, "disk") or "1GB"}
+    return {
+        "job_extra_directives": directives,
+        "job_directives_skip": [key for key in skipped if key not in own],  # it fails on ours
+        "disk": site.setting(options, "disk") or "1GB",
+    }
 
 
 def _walltime(options: Cluster) -> str:

@@ -1,5 +1,6 @@
 """A site's settings for its queue, from dask-jobqueue's configuration (jobqueue.yaml)."""
 
+from collections.abc import Callable
 from typing import Any
 
 import dask.config
@@ -15,6 +16,7 @@ OLD_NAMES = {
     "job-script-prologue": "env-extra",
     "worker-extra-args": "extra",
 }
+SIZES: dict[str, Callable[[Any], int]] = {"cores": int, "memory": parse_bytes}
 
 
 def setting(options: Cluster, name: str) -> Any:
@@ -32,7 +34,7 @@ def setting(options: Cluster, name: str) -> Any:
 def with_site_sizes(options: Cluster) -> Cluster:
     """Take the site's cores and memory where the study names none."""
     sizes = {}
-    for name, read in [("cores", int), ("memory", parse_bytes)]:
+    for name, read in SIZES.items():
         if name not in options.model_fields_set and (given := setting(options, name)):
             try:
                 sizes[name] = read(given)
