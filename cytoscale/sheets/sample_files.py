@@ -10,6 +10,7 @@ import pandas as pd
 
 from cytoscale.errors import MAX_PROBLEMS_SHOWN, InputError
 from cytoscale.locations import Location, each, relative, stamp_of
+from cytoscale.locations.spelling import as_name
 from cytoscale.sheets import cells
 from cytoscale.sheets.h5ad import h5ad_samples, is_h5ad
 from cytoscale.sheets.sheet import Sheet, locate
@@ -68,7 +69,8 @@ def find_files(sheet: Sheet, remembered: Container[str]) -> list[Location]:
             cure = cure or f" Relative paths start from {sheet.folder}."
             sheet.problems.append((row, f"there is no file {cell!r}.{cure}"))
         files.append(str(path) if found else "")
-    sheet.samples["file"] = files
+    # Pandas 3's own type for text cannot hold a name that is not UTF-8.
+    sheet.samples["file"] = pd.Series(files, sheet.samples.index, dtype=object)
     return paths
 
 
@@ -93,5 +95,5 @@ def default_names(paths: list[Location], data_sets: Iterable[str]) -> list[str]:
                 parts.append(path.suffix[1:])
             if uses[path] > 1:
                 parts.append(data_set or "1")
-            names[path, data_set] = "_".join(parts)
+            names[path, data_set] = as_name("_".join(parts))
     return [names[key] for key in keys]

@@ -35,9 +35,9 @@ def write(
 
 
 def _write_legend(table: CellTable, claim: Claim) -> None:
-    lines = [f"{table.labels.get(name, f'{name} (confirmed)')}\n" for name in POPULATIONS]
+    lines = [table.labels.get(name, f"{name} (confirmed)") for name in POPULATIONS]
     with claim.writing() as path:
-        path.write_text("".join(lines))
+        path.write_text("\n".join(lines) + "\n")
 
 
 def _write_file(table: CellTable, header: list[str], path: Path, blocks: list[Block]) -> None:
