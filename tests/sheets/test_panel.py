@@ -260,3 +260,67 @@ def test_a_failed_formula_is_not_a_blank(tmp_path, error):
         f"Row 2: the cofactor is the spreadsheet error {error}",
         f"Row 4: the marker is the spreadsheet error {error}",
     ]
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ("pLck (Y394)", "pLck (Y505)"),
+        ("pSTAT3 Y705 AF647", "pSTAT3 AF647"),
+        ("pSyk_Y352", "pSyk_Y525/26"),
+        ("RBD E484", "RBD R346"),
+        ("TCR Vb1.1", "TCR Vb11"),
+        ("Ly49-A", "Ly49"),
+    ],
+)
+def test_sites_and_subfamilies_are_different_markers(pair):
+    assert len(line_up(*(f"APC-A={label}" for label in pair)).table) == 2
+
+
+@pytest.mark.parametrize(
+    ("channel", "label"),
+    [("Y586-A", "CD4 Y586"), ("FL1-A", "CD4 A647"), ("FL1-A", "CD4 V450"), ("FL1-A", "CD4 e780")],
+)
+def test_short_names_of_dyes_and_detectors_are_still_removed(channel, label):
+    assert names.antigen(label, channel) == "CD4"
+    assert names.antigen("B515-A", "B515-A") == names.antigen("B515", channel) == ""
+
+
+def test_bookkeeping_is_not_modelled_even_when_it_is_labelled():
+    added = (
+        "TIME_LSW TIME_MSW SampleID FileNum OmiqFileIndex OmiqFilter Orig_Row_Number File File2 "
+        "File_scattered Original_ID remove_from_all remove_from_FR GoodVsBad bc_separation_dist "
+        "mahalanobis_dist beadDist FlowSOM_metacluster Phenograph_1 leiden tSNE1 optsne_1 FItSNE_X "
+        "UMAP_Y PC1 EventNum cluster_2 population_2 falling_population gate_T source_row"
+    )
+    for label in ("{}", "{}=an index"):
+        file = "|".join(["PC5-A=CD3", "PC7=CD4", *map(label.format, added.split())])
+        table = line_up(file).table
+        assert list(table.query("modelled")["marker"]) == ["CD3", "CD4"]
+        assert set(table["transform"][2:]) == {"none"}
+
+
+def test_beads_and_viability_are_told_from_antibodies():
+    roles = {
+        "Ce140Di=140Ce_EQBeads": "bead",
+        "Eu151Di=151Eu_CD123_EQ": "marker",
+        "Pt194Di=cisPt1": "viability",
+        "Pt195Di=195Pt_L_D": "viability",
+        "Ru96Di=Vol1": "other",
+        "Nd144Di=DNA-PKcs": "marker",
+    }
+    assert list(line_up("|".join(roles)).table["role"]) == list(roles.values())
+
+
+@pytest.mark.parametrize(
+    ("row", "note"),
+    [("FL2-A,CD3", "FL2-A carries CD4"), ("FL9-A,CD3", "FL9-A is in no file")],
+)
+def test_a_row_that_goes_unused_is_reported(row, note):
+    panel = line_up("FL1-A=CD3|FL2-A=CD4", panel=f"channel,marker\nFL1-A,CD3\n{row}")
+    assert panel.notes == (f"Panel row 3: {note}, so CD3 is taken from another channel.",)
+
+
+def test_rows_of_one_marker_must_agree_on_its_class():
+    with pytest.raises(InputError, match="Row 3: CD3 has other settings"):
+        line_up("FL1-A", "FL2-A", panel="channel,marker,class\nFL1-A,CD3,type\nFL2-A,CD3,state")
