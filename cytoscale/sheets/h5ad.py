@@ -126,6 +126,7 @@ def _foreign_header(path: Location, file: Any, var: pd.DataFrame) -> dict[str, A
         # pytometry's `compensate` sets the values aside under this name, and keeps the matrix.
         compensated = "layers/original" in file
         keywords |= readfcs.fcs_keywords(meta, names, list(var.index), compensated)
+    keywords |= readfcs.amplification_keywords(stored)
     marked = history.with_transforms_marked(
         keywords, channels, events.shape[0], lambda: _scaled(head, stored), edited=True
     )

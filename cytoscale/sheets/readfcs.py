@@ -40,6 +40,16 @@ def stored_columns(var: pd.DataFrame, head: NDArray[np.float32]) -> list[Column]
     return columns
 
 
+def amplification_keywords(stored: Sequence[Column]) -> dict[str, str]:
+    """Say which channels were log-amplified, since those are the signals that get modelled."""
+    keywords = {
+        f"$P{number}E": f"{column.decades:g},{column.log_zero:g}"
+        for number, column in enumerate(stored, 1)
+        if column.decades
+    }
+    return {"$DATATYPE": "I", **keywords} if keywords else {}
+
+
 def fcs_keywords(
     meta: Mapping[str, Any], names: Sequence[str], variables: Sequence[str], compensated: bool
 ) -> dict[str, str]:
