@@ -79,7 +79,7 @@ def with_transforms_marked(
         top = 0.0
         if n_events >= FEWEST_EVENTS and _are_small(events, markers, stains, is_noisy):
             top = TRANSFORMED_RANGE
-        elif may_be_display and _are_on_display_axis(events[:, markers]):
+        elif may_be_display and _are_on_display_axis(events[:, markers], is_noisy):
             top = DISPLAY_RANGE
         for place in stains:
             own_top = _flowcore_top(keywords, place, ranges[place], mass) or top
@@ -133,10 +133,13 @@ def _gathered(events: Events) -> NDArray[np.bool_]:
     return (highest > 0) & (high > 0.6 * highest)
 
 
-def _are_on_display_axis(markers: Events) -> bool:
+def _are_on_display_axis(markers: Events, is_noisy: bool) -> bool:
     """Such an axis has zero well up its length. On a linear one, negative cells stay near 0."""
     fills_axis = DISPLAY_RANGE / 2 < markers.max() <= _DISPLAY_LIMIT
-    lifted = np.median(np.quantile(markers, 0.05, axis=0)) > DISPLAY_RANGE / 20
+    dim, typical = np.median(np.quantile(markers, [0.05, 0.5], axis=0), axis=1)
+    # Compensation can spread dim cells to the foot of the axis. The typical cell will do
+    # if the stated range is far wider, since linear values would not all stop this short of it.
+    lifted = dim > DISPLAY_RANGE / 20 or (is_noisy and typical > DISPLAY_RANGE / 8)
     return bool(markers.shape[1] >= 3 and fills_axis and lifted and _gathered(markers).any())
 
 

@@ -184,6 +184,7 @@ def as_readfcs_writes(path, values, layers=None, amplification="0,0", top="26214
         (dyes(n=50), {"original": dyes(n=50) @ MATRIX}, False, 150),  # pytometry's
         (np.arcsinh(dyes() / 150), None, False, 0),
         (800 + 400 * np.arcsinh(dyes() / 150), None, False, 0),
+        ((600 + 400 * np.arcsinh(dyes() / 30)).clip(0), None, False, 0),
     ],
 )
 def test_anndata_keeps_its_range_and_its_matrix(tmp_path, values, layers, compensated, cofactor):
