@@ -194,3 +194,16 @@ def test_a_comparison_goes_stale_when_an_empty_gate_becomes_a_missing_one(uneven
         uneven.gate(workspace(tmp_path / "w.wsp", *entries))
         tests = uneven.compare("status", measure="abundance")
         assert list(tests["n"]) == [9 if channel == "FL1-A" else 8]
+
+
+def test_a_comparison_or_export_within_a_gate_leaves_out_a_missing_sample(uneven, tmp_path, caplog):
+    uneven.gate(["x: FL3-A>1", "x/large: FSC-A>5e4"])
+    assert list(uneven.compare("status", gate="x", measure="abundance")["n"]) == [9]
+    assert "not drawn for s0. These samples are left out" in caplog.text
+    uneven.export(tmp_path / "out", gate="x")
+    assert sorted(file.stem for file in (tmp_path / "out").glob("*.fcs")) == SAMPLES[1:]
+    assert list(uneven.in_gate("x")["drawn"]) == [False] + [True] * 9
+
+    uneven.template(components=2)
+    uneven.assign()
+    assert set(uneven.compare("status", gate="x", measure="abundance")["n"]) == {9}
