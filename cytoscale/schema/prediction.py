@@ -4,13 +4,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from cytoscale.schema.base import PATH, Analysis, File, option
+from cytoscale.schema.base import INCIDENTAL, PATH, Analysis, File, option
 
 Depth = Annotated[int, Field(ge=1, le=8)]
 Width = Annotated[int, Field(ge=1, le=256)]
 # Several values for any of these make a grid search.
 SEARCHABLE = ("depth", "width", "pooling", "head_depth", "head_width", "learning_rate")
-LISTS = (*SEARCHABLE, "covariates", "test", "validation", "baselines", "curves")
+LISTS = (*SEARCHABLE, "samples", "covariates", "test", "validation", "baselines", "curves")
 
 
 class Train(Analysis):
@@ -27,8 +27,11 @@ class Train(Analysis):
         None,
         "How to read the outcome. Default: continuous if it holds over five different numbers.",
     )
+    samples: list[str] | None = option(
+        None, "Samples to use, by id or as COLUMN=VALUE. Default: all that have an outcome."
+    )
     markers: list[str] | None = option(
-        None, "Markers to use. Default: the modelled markers that every sample has."
+        None, "Markers to use. Default: the modelled markers that all of these samples have."
     )
     covariates: list[str] | None = option(None, "Sheet columns to read beside the cells.")
     visits: str | None = option(
@@ -73,6 +76,11 @@ class Train(Analysis):
     epochs: int | None = option(None, "Passes over the training samples.", ge=1, le=100_000)
     members: int = option(1, "Networks to train on each split.", ge=1, le=100)
     out: File | None = option(None, "Also save the model to this file.", PATH)
+    keep_samples: bool = option(
+        False,
+        "Let the saved model hold each sample's id, subject, batch, outcome and held-out score.",
+        INCIDENTAL,
+    )
 
     @field_validator(*LISTS, mode="before")
     @classmethod

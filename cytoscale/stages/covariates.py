@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from cytoscale.errors import InputError
 from cytoscale.stages.numbers import as_numbers, holds_numbers
+from cytoscale.stages.outcomes import measurements
 from cytoscale.store import Store
 from cytoscale.wording import listing
 
@@ -37,7 +38,7 @@ def covariate_coding(column: pd.Series) -> Coding:
 
 def _coded(text: pd.Series, levels: list[str]) -> NDArray[np.float64]:
     if not levels:
-        return as_numbers(text).to_numpy()[:, None]
+        return measurements(text).to_numpy()[:, None]
     matches = text.to_numpy(str)[:, None] == np.array(levels)
     return np.where(matches.any(axis=1, keepdims=True), matches, np.nan)
 
@@ -64,7 +65,7 @@ def covariate_matrix(
 def visit_coding(column: pd.Series, order: list[str] | None) -> Coding:
     """Code a column of visits, in the order given or else by their numbers."""
     visits = pd.Series(sorted(set(column) - {""}), dtype=object)
-    if order is None and as_numbers(visits).notna().all():
+    if order is None and holds_numbers(column, "list the visits in --visit-order"):
         order = visits[as_numbers(visits).argsort()].tolist()
     if order is None or sorted(order) != visits.tolist() or len(order) < 2:
         raise InputError(

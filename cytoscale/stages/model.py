@@ -9,6 +9,7 @@ Besides its layers, a model records the samples with an outcome that `train` was
 - `held_out` (sample): its score from such members only; NaN if there are none.
 
 `inherited` holds the checksums of the samples behind any pretrained model that it was built on.
+A saved or imported model has only `seen` in place of all these; see `stages.saved_model`.
 
 Attributes: `outcome`; `kind` (binary, classes or continuous); `classes`, with the positive one
 last; `positive` and `negative`, in words; `covariates`; `visits`; `recipe`; `values`.
@@ -27,8 +28,9 @@ from cytoscale.cnn.network import Context, Ensemble, Layer, Network, Tally, tall
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor
 from cytoscale.stages.covariates import covariate_matrix, visit_table
-from cytoscale.stages.values import Values
+from cytoscale.stages.values import Values, samples_with
 from cytoscale.store import Block, Store, column_input
+from cytoscale.wording import listing
 
 Pools = Mapping[str, NDArray[np.float64]]  # by sample, each (members, filters)
 
@@ -95,15 +97,28 @@ def score_meaning(result: xr.Dataset) -> str:
 def seen_by(store: Store, model: xr.Dataset) -> pd.DataFrame:
     """Return (the store's samples, members): whether a member saw the sample or its subject."""
     subjects = store.column_or_blank("subject")
-    named = model["subject"].to_numpy() != ""
-    seen = [
+    seen = {}
+    for member in range(model.sizes["member"]):
+        checksums, names = _seen_in_training(model, member)
         # By content: in another store a file may have a new id, and an id another file.
-        np.isin(store.checksums, model["checksum"][trained])
-        | np.isin(store.checksums, model.get("inherited", []))
-        | np.isin(subjects, model["subject"][trained & named])
-        for trained in model["trained"].to_numpy()
-    ]
-    return pd.DataFrame(np.transpose(seen), store.sheet.index)
+        is_same = store.checksums.isin(checksums)
+        seen[member] = is_same | subjects.isin({*names, *subjects[is_same]} - {""})
+    return pd.DataFrame(seen)
+
+
+def _seen_in_training(model: xr.Dataset, member: int) -> tuple[list[str], list[str]]:
+    """Return the checksums of the samples that a member saw, and any names of their subjects."""
+    if "seen" in model:
+        return model["seen"].to_numpy().tolist(), []
+    trained = model["trained"].to_numpy()[member]
+    checksums = [*model["checksum"].to_numpy()[trained], *np.asarray(model.get("inherited", []))]
+    return checksums, model["subject"].to_numpy()[trained].tolist()
+
+
+def samples_behind(model: xr.Dataset) -> NDArray[np.str_]:
+    """Return the sorted checksums of all samples that a model records."""
+    known = [model[name].to_numpy() for name in ("seen", "checksum", "inherited") if name in model]
+    return np.unique(np.concatenate(known))
 
 
 def training_record(store: Store, model: xr.Dataset) -> pd.DataFrame:
@@ -111,13 +126,11 @@ def training_record(store: Store, model: xr.Dataset) -> pd.DataFrame:
 
     `in_training` is true if any member saw the sample, or another of its subject.
     """
-    held_out = pd.Series(model["held_out"].to_numpy(), model["checksum"].to_numpy())
-    return pd.DataFrame(
-        {
-            "in_training": seen_by(store, model).any(axis=1),
-            "held_out": held_out.reindex(store.checksums.to_numpy()).to_numpy(),
-        }
-    )
+    record = pd.DataFrame({"in_training": seen_by(store, model).any(axis=1), "held_out": np.nan})
+    if "held_out" in model:
+        held_out = pd.Series(model["held_out"].to_numpy(), model["checksum"].to_numpy())
+        record["held_out"] = store.checksums.map(held_out)
+    return record
 
 
 def pool_samples(
@@ -125,7 +138,8 @@ def pool_samples(
 ) -> dict[str, NDArray[np.float64]]:
     """Return the pools, (members, filters), of each sample that has usable cells, by sorted id."""
     work = partial(_tally_block, values, ensemble)
-    found = executor.per_sample("Scoring", work, store.blocks(), Tally.join)
+    samples = samples_with(store, values.kind, values.markers)
+    found = executor.per_sample("Scoring", work, store.blocks(samples), Tally.join)
     pools = {sample: part.pools for sample, part in sorted(found.items()) if part.n_cells}
     if not pools:
         raise InputError(
@@ -133,6 +147,25 @@ def pool_samples(
             "Check the files and the panel, and ingest again."
         )
     return pools
+
+
+def coverage_attrs(store: Store, model: xr.Dataset, values: Values) -> dict[str, Any]:
+    """Return the samples that lack one of the model's markers, and if it knows its subjects."""
+    lacking = store.sheet.index.difference(samples_with(store, values.kind, values.markers))
+    return {"lacking": list(lacking), "knows_subjects": "subject" in model}
+
+
+def coverage_notes(result: xr.Dataset) -> list[str]:
+    """Put `coverage_attrs` in words."""
+    notes = []
+    if lacking := result.attrs.get("lacking"):
+        notes.append(f"Left out, as they lack markers of the model: {listing(lacking)}.")
+    if not result.attrs.get("knows_subjects", True):
+        notes.append(
+            "The model names no subjects, so other samples of people that it was trained on "
+            "pass as unseen, unless a file that it was trained on is in this store too."
+        )
+    return notes
 
 
 def _tally_block(values: Values, ensemble: Ensemble, block: Block) -> Tally:

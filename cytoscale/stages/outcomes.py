@@ -6,7 +6,7 @@ import pandas as pd
 
 from cytoscale.cnn.network import Kind
 from cytoscale.errors import InputError
-from cytoscale.stages.numbers import as_numbers
+from cytoscale.stages.numbers import as_numbers, holds_numbers
 from cytoscale.stages.selection import find_value
 from cytoscale.wording import listing
 
@@ -46,8 +46,10 @@ def read_outcome(column: pd.Series, positive: str | None, kind: str | None = Non
             f"An outcome needs two values or more, and column {column.name!r} has {found} outside "
             "the controls. Fill it in, leave samples without one blank, and ingest again."
         )
-    if kind == "continuous" or (kind is None and numbers.nunique() > MOST_NUMBERED_CLASSES):
-        return _continuous(known, numbers, positive)
+    if kind is None and holds_numbers(known, "give --kind classes"):
+        kind = "continuous" if numbers.nunique() > MOST_NUMBERED_CLASSES else "classes"
+    if kind == "continuous":
+        return _continuous(known, positive)
     if positive or len(classes) == 2:
         positive = (
             find_value(known, positive, "--positive") if positive else _infer(column, classes)
@@ -64,13 +66,20 @@ def read_outcome(column: pd.Series, positive: str | None, kind: str | None = Non
     return Outcome(str(column.name), "binary" if len(classes) == 2 else "classes", classes, labels)
 
 
-def _continuous(known: pd.Series, numbers: pd.Series, positive: str | None) -> Outcome:
-    if numbers.isna().any():
+def measurements(column: pd.Series) -> pd.Series:
+    """Return a column that must hold numbers, with NaN for blanks."""
+    numbers = as_numbers(column)
+    if len(words := column[numbers.isna() & (column != "")]):
+        strays = listing(f"{word!r} for {sample}" for sample, word in words.items())
         raise InputError(
-            f"Column {known.name!r} is read as a continuous outcome, but holds "
-            f"{listing(sorted(set(known[numbers.isna()])))}. Make those numbers or blanks and "
-            "ingest again, or give --kind classes."
+            f"Column {column.name!r} is read as numbers, but holds {strays}. "
+            "Put a number or a blank there, and ingest again."
         )
+    return numbers
+
+
+def _continuous(known: pd.Series, positive: str | None) -> Outcome:
+    numbers = measurements(known)
     if positive:
         raise InputError(
             f"Column {known.name!r} is read as a continuous outcome, which has no positive class. "

@@ -9,22 +9,27 @@ from cytoscale.execution import Executor
 from cytoscale.locations.receipts import Claim
 from cytoscale.schema import Predict
 from cytoscale.sheets import write_table
-from cytoscale.stages.fitted import load_fitted
 from cytoscale.stages.model import (
     context_inputs,
     context_of,
+    coverage_attrs,
+    coverage_notes,
     ensemble_of,
     outcome_attrs,
     pool_samples,
     score_meaning,
     training_record,
 )
+from cytoscale.stages.saved_model import load_model
 from cytoscale.store import Draft, Store, result_id
 from cytoscale.wording import listing
 
+# Raised when the same model and cells would give another result.
+METHOD = 2
+
 
 def run(store: Store, options: Predict, executor: Executor) -> xr.Dataset:
-    model, values, settings, inputs = load_fitted(store, "train", options.model, options)
+    model, values, settings, inputs = load_model(store, options.model, options)
 
     def compute(_: Draft) -> xr.Dataset:
         ensemble = ensemble_of(model)
@@ -38,9 +43,12 @@ def run(store: Store, options: Predict, executor: Executor) -> xr.Dataset:
         return xr.Dataset(
             {name: ("sample", column.to_numpy()) for name, column in table.items()},
             coords={"sample": table.index},
-            attrs={**outcome_attrs(model), "values": values.provenance()},
+            attrs=outcome_attrs(model)
+            | coverage_attrs(store, model, values)
+            | {"values": values.provenance()},
         )
 
+    settings = settings | {"method": METHOD}
     inputs = [*inputs, *context_inputs(model)]
     result = store.produce(result_id("predict", options.name), settings, inputs, compute)
     if options.out:
@@ -67,14 +75,15 @@ def describe(result: xr.Dataset) -> str:
     scored = result["score"].notnull()
     lines = [f"Scored {int(scored.sum())} samples for {score_meaning(result)}."]
     if n_seen := int(result["in_training"].sum()):
+        instead = ", but those under held_out do" if result["held_out"].notnull().any() else ""
         lines.append(
             f"The model was trained on {n_seen} of them or on their subjects, marked in_training: "
-            "their scores do not show how well it predicts, but those under held_out do."
+            f"their scores do not show how well it predicts{instead}."
         )
-    if not scored.all():
-        empty = result["sample"].to_numpy()[~scored]
+    unscored = result.indexes["sample"][~scored]
+    if len(empty := unscored.drop(result.attrs.get("lacking", []))):
         lines.append(f"No usable cells, and so no score: {listing(empty)}.")
-    return " ".join(lines)
+    return " ".join([*lines, *coverage_notes(result)])
 
 
 def tables(result: xr.Dataset) -> dict[str, pd.DataFrame]:

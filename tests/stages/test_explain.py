@@ -192,8 +192,9 @@ def test_a_new_factor_makes_the_view_inside_stale(tmp_path):
     assert "'age'" in Store(cohort.path).why_stale("explain")
 
 
-def test_a_sample_of_a_training_subject_confirms_nothing(tmp_path):
-    cohort = small_cohort(tmp_path, subject=[f"d{i % 24}" for i in range(N)])
+@pytest.mark.parametrize("header", ["subject", "patient_id"])
+def test_a_sample_of_a_training_subject_confirms_nothing(tmp_path, header):
+    cohort = small_cohort(tmp_path, **{header: [f"d{i % 24}" for i in range(N)]})
 
     result = explained(cohort, [A_NOT_B])
 
@@ -268,6 +269,17 @@ def test_a_continuous_outcome_is_confirmed_by_its_slope(tmp_path):
     assert result.attrs["rule"] == "A+ B-"
     assert result["confirmed"][0]
     assert result.attrs["importance_measure"] == "R²"
+
+
+@pytest.mark.parametrize("column", ["status", "age", "dose"])
+def test_a_stray_word_in_an_outcome_a_factor_or_a_covariate_is_named(tmp_path, column):
+    columns = {name: np.arange(N) for name in ("status", "age", "dose")}
+    cohort = small_cohort(tmp_path, **columns | {column: ["pending", *range(1, N)]})
+    network = replace(A_NOT_B, kind="continuous", head_layers=head([[8], [0]], [25]))
+    about = {"classes": [], "covariates": [{"column": "dose", "levels": [], "usual": [10]}]}
+
+    with pytest.raises(InputError, match=f"'{column}' .* 'pending' for s00"):
+        explained(cohort, [network], options={"inside": True}, **about)
 
 
 def test_any_of_several_classes_can_be_explained(tmp_path):

@@ -41,7 +41,7 @@ def test_a_few_numbers_are_classes_and_many_are_continuous_unless_stated():
         (column("a", ""), "a", "has only 'a'"),
         (column(""), None, "has none"),
         (column("yes", "no")[:5], None, "at least 3 samples of each class.* 2 of 'no'"),
-        (column(*"123456", "unknown"), None, "continuous outcome, but holds unknown"),
+        (column(*"123456", "unknown"), None, "holds numbers, but also 'unknown' for 6"),
         (column(*"123456"), "6", "no positive class"),
     ],
 )

@@ -1,7 +1,9 @@
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from sklearn.metrics import roc_auc_score
@@ -10,10 +12,10 @@ import cytoscale
 from cytoscale import plots
 from cytoscale.cnn.recipe import Recipe, paper_recipe
 from cytoscale.errors import InputError, StoreError
-from cytoscale.stages import train
-from cytoscale.stages.train import plan, sources
+from cytoscale.stages import explain, predict, train
+from cytoscale.stages.train import plan
 from cytoscale.stages.train.evaluation import _thresholds
-from cytoscale.store import Store, column_input, load_bundle, save_bundle
+from cytoscale.store import load_bundle, save_bundle
 from tests.cnn.networks import ingest_arrays
 
 MARKERS = ["CD3", "CD4", "CD8"]
@@ -94,10 +96,85 @@ def test_held_out_scores_come_from_the_network_that_never_saw_the_batch(trained,
     assert auroc > 0.95
 
 
-def test_the_saved_file_is_the_stores_model(trained):
-    saved = load_bundle(trained.path.parent / "model.npz")
+def test_the_saved_file_holds_the_networks_and_nothing_of_any_sample(trained):
+    model, path = trained.result("train"), trained.path.parent / "model.npz"
 
-    assert saved.identical(trained.result("train"))
+    saved = load_bundle(path)
+
+    xr.testing.assert_equal(saved["weights_0"], model["weights_0"])
+    assert [name for name, each in saved.variables.items() if 40 in each.shape] == ["seen"]
+    assert saved["seen"].to_numpy().tolist() == sorted(model["checksum"].to_numpy())
+    with np.load(path) as arrays:
+        text = " ".join(str(array.tolist()) for array in arrays.values())
+    assert not re.search(r"\b(s\d\d|b\d|standard)\b", text)
+    assert path.parent.name not in text
+
+
+def test_the_store_that_trained_a_saved_model_knows_its_folds(trained):
+    path = trained.path.parent / "model.npz"
+
+    pd.testing.assert_frame_equal(trained.predict(model=path, name="saved"), trained.predict())
+
+
+def test_another_store_knows_the_training_files_and_their_subjects(trained, tmp_path):
+    path = trained.path.parent / "model.npz"
+    other = ingest(tmp_path, subject=[*range(45), 7, 44, 47])
+
+    table = other.predict(model=path)
+
+    assert np.flatnonzero(table["in_training"]).tolist() == [*range(40), 45]
+    assert table["held_out"].isna().all()
+    np.testing.assert_allclose(table["score"], trained.predict()["score"])
+    assert "names no subjects" in predict.describe(other.result("predict"))
+    assert not other.explain(model=path, repeats=1)["confirms"][:40].any()
+
+
+def test_only_a_named_test_is_missing_from_the_samples_that_a_saved_model_saw(trained, tmp_path):
+    path, brief = tmp_path / "model.npz", {"recipe": "paper", "epochs": 1, "name": "brief"}
+
+    trained.train("status", out=path, **brief)
+    assert len(load_bundle(path)["seen"]) == 40
+
+    model = trained.train("status", out=path, test="batch=b0", **brief)
+    untested = model["checksum"].drop_sel(sample=NAMES[:40:4])
+    assert set(load_bundle(path)["seen"].to_numpy()) == set(untested.to_numpy())
+
+
+def test_the_record_of_samples_is_saved_on_request(trained, tmp_path):
+    trained.train("status", out=tmp_path / "own.npz", keep_samples=True)
+
+    assert load_bundle(tmp_path / "own.npz").identical(trained.result("train"))
+
+
+def test_a_model_that_needs_the_names_of_batches_is_not_saved_unasked(trained, tmp_path):
+    with pytest.raises(InputError, match=r"reads the column batch.*--keep-samples"):
+        trained.train("status", covariates="Batch", out=tmp_path / "model.npz")
+
+
+def test_one_tube_is_trained_on_and_the_other_is_left_out_by_name(tmp_path):
+    ingest(tmp_path / "first")
+    other = {f"other{i}": np.random.default_rng(i).normal(size=(50, 1)) for i in range(2)}
+    ingest_arrays(tmp_path / "second", other, MARKERS[:1])
+    sheet = pd.concat(pd.read_csv(tmp_path / tube / "samples.csv") for tube in ("first", "second"))
+    sheet = sheet.assign(status=[*STATUS, "case", "healthy"], tube=["T"] * 48 + ["B"] * 2)
+    cohort = cytoscale.ingest(sheet, tmp_path / "s.zarr", panel=tmp_path / "first/panel.csv")
+
+    model = cohort.train("status", samples="tube=T", folds=2)
+
+    assert list(model.indexes["marker"]) == MARKERS
+    assert cohort.predict()["score"].isna().tolist() == [False] * 48 + [True] * 2
+    note = "lack markers of the model: other0, other1."
+    assert predict.describe(cohort.result("predict")).endswith(note)
+    assert note in explain.describe(cohort.explain(repeats=1))
+
+
+@pytest.mark.parametrize("option", ["outcome", "covariates", "visits"])
+def test_a_stray_word_among_numbers_is_named(option, tmp_path):
+    numbers = [*PLACES[:5], "pending", *PLACES[6:]]
+    cohort = ingest(tmp_path, sizes=5, status=STATUS, subject=NAMES, number=numbers)
+
+    with pytest.raises(InputError, match="'number' holds numbers, but also 'pending' for s05"):
+        cohort.train(**{"outcome": "status", option: "number"})
 
 
 def test_workers_and_sheet_order_do_not_change_the_model(trained, tmp_path):
@@ -274,18 +351,13 @@ def test_figures_show_the_evaluation(trained):
         plots.sample_curve(model)
 
 
-def test_values_that_an_outcome_may_have_steered_are_not_used(cohort):
-    cohort.register(markers=["CD3"])
-    store, options = Store(cohort.path), cytoscale.schema.Train(outcome="status")
-    assert sources.starting_point(store, options, None)[0].kind == "registered"
+def test_an_outcome_that_a_consensus_has_flattened_is_refused(tmp_path):
+    ingest(tmp_path, batch=PLACES // 24).register()
+    is_ill = (PLACES // 24 == 1) ^ (PLACES % 8 == 0)
+    cohort = ingest(tmp_path, batch=PLACES // 24, ill=is_ill.astype(int))
 
-    store.records["register"].inputs[column_input("status")] = store._fingerprint(
-        column_input("status")
-    )
-
-    assert sources.starting_point(store, options, None)[0].kind == "raw"
-    with pytest.raises(InputError, match="Registration read the column status"):
-        sources.starting_point(store, options.model_copy(update={"values": "registered"}), None)
+    with pytest.raises(InputError, match="not balanced over the batches"):
+        cohort.train("ill")
 
 
 @pytest.mark.parametrize(

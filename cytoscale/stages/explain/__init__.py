@@ -10,18 +10,19 @@ from cytoscale.stages.explain.findings import findings_dataset
 from cytoscale.stages.explain.named import named_rules
 from cytoscale.stages.explain.setting import aimed, sheet_inputs, survey
 from cytoscale.stages.explain.summary import describe, tables
-from cytoscale.stages.fitted import load_fitted
 from cytoscale.stages.membership import gates_to_test
-from cytoscale.stages.steering import refuse_steered
+from cytoscale.stages.saved_model import load_model
 from cytoscale.store import Draft, Store, column_input, result_id
 
 __all__ = ["describe", "run", "tables"]
 
+# Raised when the same model and cells would give another result.
+METHOD = 2
+
 
 def run(store: Store, options: Explain, executor: Executor) -> xr.Dataset:
-    fitted, values, settings, inputs = load_fitted(store, "train", options.model, options)
-    refuse_steered(store, values)
-    model, inputs = aimed(fitted, options), [*inputs, *sheet_inputs(fitted)]
+    fitted, values, settings, inputs = load_model(store, options.model, options)
+    model, inputs = aimed(fitted, options), [*inputs, *sheet_inputs(store, fitted)]
     masks = gates_to_test(store, values.gate, options.name)
     inputs += [name for mask in masks for name in mask.inputs]
     if looks_inside := options.inside or options.populations or options.factors:
@@ -47,4 +48,5 @@ def run(store: Store, options: Explain, executor: Executor) -> xr.Dataset:
         blanks = {"count": 0, "batch_of": "", "confirms": False}
         return result.reindex(sample=store.sheet.index, fill_value=blanks)
 
+    settings = settings | {"method": METHOD}
     return store.produce(result_id("explain", options.name), settings, inputs, compute)

@@ -15,7 +15,7 @@ from cytoscale.schema import Explain
 from cytoscale.stages.explain.drawn import Drawn
 from cytoscale.stages.explain.setting import Setting
 from cytoscale.stages.explain.trials import Found
-from cytoscale.stages.model import outcome_attrs
+from cytoscale.stages.model import coverage_attrs, outcome_attrs
 
 CHECKED_SHARE = 0.01
 TREE_CELLS = 200_000
@@ -52,6 +52,7 @@ def findings_dataset(
             "depth": range(1, DEEPEST + 1),
         },
         attrs=outcome_attrs(setting.model)
+        | coverage_attrs(setting.store, setting.model, setting.values)
         | {"visit": setting.model.attrs["visit"], "values": setting.values.provenance()}
         | {"rule": rising, "falling_rule": falling},
     )

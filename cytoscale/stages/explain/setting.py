@@ -1,7 +1,9 @@
 """What every part of `explain` starts from: the model, and what is known of each sample."""
 
+import logging
+from collections.abc import Hashable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,14 +15,15 @@ from cytoscale.errors import InputError
 from cytoscale.execution import Executor
 from cytoscale.kernels.streams import stream
 from cytoscale.schema import Explain
+from cytoscale.stages.handling import handled_together, handling_inputs
 from cytoscale.stages.model import context_inputs, context_of, ensemble_of, pool_samples, seen_by
-from cytoscale.stages.numbers import as_numbers
+from cytoscale.stages.outcomes import measurements
 from cytoscale.stages.values import Values
 from cytoscale.stats.anova import Effect, two_way_anova
 from cytoscale.store import Store, column_input
 from cytoscale.wording import listing, suggestion
 
-BATCH_COLUMNS = ("batch", "study")
+log = logging.getLogger(__name__)
 
 
 class Setting(NamedTuple):
@@ -84,9 +87,9 @@ def _check(option: str, wanted: str | None, known: list[str]) -> None:
         )
 
 
-def sheet_inputs(model: xr.Dataset) -> list[str]:
-    columns = [*BATCH_COLUMNS, "control", model.attrs["outcome"]]
-    return [*context_inputs(model), *map(column_input, columns)]
+def sheet_inputs(store: Store, model: xr.Dataset) -> list[str]:
+    columns = ["control", model.attrs["outcome"]]
+    return [*context_inputs(model), *handling_inputs(store), *map(column_input, columns)]
 
 
 def survey(
@@ -97,8 +100,10 @@ def survey(
         positive = model.attrs["classes"].index(model.attrs["positive"])
         ensemble = [replace(network, positive=positive) for network in ensemble]
     pools = pool_samples(store, values, ensemble, executor)
-    # A validation sample may have chosen the network's shape, even if it fitted no weight.
-    used = model.assign(trained=model["trained"] | (model.get("part") == "validation"))
+    used = model
+    if "part" in model:
+        # A validation sample may have chosen the network's shape, even if it fitted no weight.
+        used = model.assign(trained=model["trained"] | (model["part"] == "validation"))
     return Setting(
         store,
         model,
@@ -114,10 +119,10 @@ def survey(
 
 
 def _samples(store: Store, model: xr.Dataset, ids: list[str], seed: int) -> pd.DataFrame:
-    about, blank = model.attrs, pd.Series("", ids)
+    about = model.attrs
 
-    def column(*names: str) -> pd.Series:
-        return next((store.column(name)[ids] for name in names if name in store.sheet), blank)
+    def column(name: str) -> pd.Series:
+        return store.column_or_blank(name)[ids]
 
     eligible = ~store.sheet["control"][ids]
     if about["visits"]:
@@ -133,21 +138,30 @@ def _samples(store: Store, model: xr.Dataset, ids: list[str], seed: int) -> pd.D
         # The outcome is the subject's, on whichever row it stands.
         shared = text.where((text != "") & (subject != "")).groupby(subject).transform("first")
         text = text.where(text != "", shared.fillna(""))
-    is_positive = (text == about["positive"]).astype(float).where(text.isin(about["classes"]))
-    outcome = as_numbers(text) if about["kind"] == "continuous" else is_positive
-    donor = ("subject " + subject).where(subject != "", "sample " + blank.index)
+    donor = ("subject " + subject).where(subject != "", "sample " + subject.index)
     # Copies of a file are one subject's, whatever the sheet says.
     checksums = store.checksums[ids]
     codes, names = pd.factorize(donor.groupby(checksums).transform("first"))
-    batch, study = column(*BATCH_COLUMNS), column("study")
-    if study.where(study != "").groupby(batch).nunique().max() > 1:
-        # Otherwise a difference between studies could pass for one between outcomes.
-        batch = (study + " " + batch).str.strip()
     return pd.DataFrame(
         {
-            "batch": batch,
+            "batch": handled_together(store, subject.index, about["outcome"]),
             "subject": stream(seed, "subjects").permutation(len(names))[codes],
-            "outcome": outcome.where(eligible),
+            "outcome": _outcome(text.where(eligible, "").rename(about["outcome"]), about),
             "eligible": eligible,
         }
     )
+
+
+def _outcome(text: pd.Series, about: dict[Hashable, Any]) -> pd.Series:
+    """Return a continuous outcome, or 1 for the positive class and 0 for the others; else NaN."""
+    if about["kind"] == "continuous":
+        return measurements(text)
+    is_known = text.isin(about["classes"])
+    if len(strange := text[~is_known & (text != "")]):
+        log.warning(
+            "Column %r holds %s, and the model knows only %s. Those samples confirm nothing.",
+            text.name,
+            listing(map(repr, sorted(set(strange)))),
+            listing(map(repr, about["classes"])),
+        )
+    return (text == about["positive"]).astype(float).where(is_known)

@@ -8,6 +8,7 @@ import xarray as xr
 
 from cytoscale.cnn.population import DIRECTIONS
 from cytoscale.stages.explain.gates import in_words
+from cytoscale.stages.model import coverage_notes
 from cytoscale.wording import listing
 
 MARKERS_NAMED = 5
@@ -54,6 +55,7 @@ def describe(result: xr.Dataset) -> str:
     lines = [
         *_population(result, "rising", about["rule"], f"raises the score for {meaning}"),
         *_population(result, "falling", about["falling_rule"], "lowers it"),
+        *coverage_notes(result),
     ]
     if not about["rule"] and not about["falling_rule"]:
         return "\n".join(lines)

@@ -8,8 +8,9 @@ import xarray as xr
 
 from cytoscale.execution import Executor
 from cytoscale.schema import Train
-from cytoscale.stages.fitted import save_fitted
 from cytoscale.stages.model import networks_dataset
+from cytoscale.stages.register.consensus import check_balance
+from cytoscale.stages.saved_model import check_shareable, save_model
 from cytoscale.stages.selection import choosing_columns
 from cytoscale.stages.train.evaluation import NETWORK, evaluate, masks, mean_over, rivals
 from cytoscale.stages.train.plan import STUDY_COLUMNS, Plan, choose_plan, grid
@@ -25,6 +26,7 @@ __all__ = ["describe", "run", "tables"]
 
 def run(store: Store, options: Train, executor: Executor) -> xr.Dataset:
     check_options(options)
+    check_shareable(store, options)
     outcome = eligible_outcome(store, options, store.sheet.index[store.n_cells > 0])
     values, pretrained, source, inherited = starting_point(store, options, outcome)
 
@@ -67,15 +69,17 @@ def run(store: Store, options: Train, executor: Executor) -> xr.Dataset:
 
     named = [options.outcome, options.visits, options.split, *(options.covariates or [])]
     columns = [store.column(name).name for name in named if name and name != "subject"]
+    chosen = [*(options.samples or []), *(options.test or []), *(options.validation or [])]
     inputs = [
         *values.inputs,
         *map(column_input, [*columns, "control", "subject", *STUDY_COLUMNS]),
-        *choosing_columns(store, [*(options.test or []), *(options.validation or [])]),
+        *choosing_columns(store, chosen),
+        *check_balance(store, values.inputs, [outcome.column]),
     ]
     meant = outcome.attrs() | {"values": values.kind, "pretrained": source}
     result_name = result_id("train", options.name)
     result = store.produce(result_name, options.settings() | meant, inputs, compute)
-    save_fitted(store, result, options.out)
+    save_model(store, result, options)
     return result
 
 

@@ -18,6 +18,7 @@ from cytoscale.stages.covariates import (
     visit_table,
 )
 from cytoscale.stages.outcomes import Outcome, read_outcome
+from cytoscale.stages.selection import choose_samples
 from cytoscale.stages.values import Values
 from cytoscale.store import Block, Store
 from cytoscale.wording import listing
@@ -43,8 +44,8 @@ class Roster(NamedTuple):
 
 
 def eligible_outcome(store: Store, options: Train, samples: pd.Index) -> Outcome:
-    column = store.column(options.outcome)
-    column = column[~store.sheet["control"] & column.index.isin(samples)]
+    column = store.column(options.outcome)[choose_samples(store, options.samples)]
+    column = column[~store.sheet["control"][column.index] & column.index.isin(samples)]
     if options.visits:
         column = _shared_by_visits(column, store.column("subject"), store.column(options.visits))
     return read_outcome(column, options.positive, options.kind)

@@ -3,17 +3,14 @@
 import logging
 from importlib.util import find_spec
 
-import numpy as np
-
 from cytoscale.cnn.network import Network
 from cytoscale.errors import InputError
 from cytoscale.schema import Train
-from cytoscale.stages.fitted import load_fitted
 from cytoscale.stages.membership import choose_gate
-from cytoscale.stages.model import ensemble_of, seen_by
+from cytoscale.stages.model import ensemble_of, samples_behind, seen_by
 from cytoscale.stages.outcomes import Outcome
-from cytoscale.stages.steering import refuse_steered, steering_columns
-from cytoscale.stages.values import Values, choose_values
+from cytoscale.stages.saved_model import load_model
+from cytoscale.stages.values import Values, choose_values, find_markers
 from cytoscale.store import Store, fingerprint
 from cytoscale.wording import listing
 
@@ -40,22 +37,14 @@ def starting_point(
     store: Store, options: Train, outcome: Outcome
 ) -> tuple[Values, list[Network], str, dict[str, tuple]]:
     """Return the values to read, and any pretrained networks, their fingerprint and samples."""
+    samples = outcome.labels.index
     if not options.pretrained:
-        steered = steering_columns(store) if options.values is None else []
-        if steered:
-            log.warning(
-                "Reading raw values: registration read the column %s, which may carry the outcome "
-                "into the test samples' values.",
-                listing(steered),
-            )
-        values = choose_values(store, "raw" if steered else options.values, options.markers)
-        values = values.within(choose_gate(store, options.gate, options.name))
-        refuse_steered(store, values)
-        return values, [], "", {}
-    model, values, _, _ = load_fitted(store, "train", options.pretrained, options)
-    samples, checksums = outcome.labels.index, store.checksums
-    behind = np.array([*model["checksum"].to_numpy(), *np.asarray(model.get("inherited", []))])
-    if len(same := samples[np.isin(checksums[samples], behind)]):
+        values = choose_values(store, options.values, options.markers, samples)
+        return values.within(choose_gate(store, options.gate, options.name)), [], "", {}
+    model, values, _, _ = load_model(store, options.pretrained, options)
+    find_markers(store, values.markers, samples, values.kind)
+    behind = samples_behind(model)
+    if len(same := samples[store.checksums[samples].isin(behind)]):
         raise InputError(
             f"{options.pretrained} has already seen {listing(same)}, so they cannot test what is "
             "built on it. Blank their outcomes and ingest again, or take another model."
@@ -67,5 +56,4 @@ def starting_point(
             options.pretrained,
             listing(namesakes),
         )
-    refuse_steered(store, values)
     return values, ensemble_of(model), fingerprint(model), {"inherited": ("earlier", behind)}

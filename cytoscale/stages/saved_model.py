@@ -1,0 +1,72 @@
+"""A model as a file to share, which says nothing of any one sample but that it was seen.
+
+In place of the record of samples it holds `seen`, the sorted checksums of their events. Nobody can
+guess those, whereas a hash of a short id can be guessed. Which network saw which sample is left
+out too: folds are dealt by outcome, from a known seed, so they would give outcomes away.
+"""
+
+import re
+
+import numpy as np
+import xarray as xr
+
+from cytoscale.errors import InputError
+from cytoscale.locations import Location
+from cytoscale.schema import Analysis, Train
+from cytoscale.stages.fitted import Fitted, load_fitted, save_fitted
+from cytoscale.stages.handling import handling_columns
+from cytoscale.store import Store, fingerprint
+from cytoscale.wording import listing
+
+LAYERS = re.compile(r"(weights|bias)_\d+")
+FIGURES = ("threshold", "estimate", "low", "high", "sd", "p_value")
+SAMPLE_RECORD = ("subject", "checksum", "trained", "part", "held_out", "inherited")
+
+
+def check_shareable(store: Store, options: Train) -> None:
+    """Refuse to save a model that cannot work without the names of batches or subjects."""
+    if not options.out or options.keep_samples:
+        return
+    read = [options.outcome, options.visits, *(options.covariates or [])]
+    naming = {"sample", "file", store.column_or_blank("subject").name, *handling_columns(store)}
+    if exposed := sorted(naming & {store.column(name).name for name in read if name}):
+        raise InputError(
+            f"The model reads the column {listing(exposed)}, so {options.out} would hold its "
+            "values, and a saved model names no sample, subject, batch or site. Leave out the "
+            "column or --out, or add --keep-samples for a file that is not to be shared."
+        )
+
+
+def save_model(store: Store, model: xr.Dataset, options: Train) -> None:
+    saved = model if options.keep_samples else _without_samples(model, bool(options.test))
+    save_fitted(store, saved, options.out)
+
+
+def _without_samples(model: xr.Dataset, test_was_named: bool) -> xr.Dataset:
+    checksums = model["checksum"].to_numpy()
+    # A test part that was dealt by outcome would show by its absence, so it counts as seen.
+    if test_was_named:
+        checksums = checksums[model["part"].isin(["train", "validation"]).any("member")]
+    seen = np.union1d(checksums, np.asarray(model.get("inherited", []), str))
+    return model[[*_layer_names(model), *FIGURES]].assign(seen=("seen_sample", seen))
+
+
+def _layer_names(model: xr.Dataset) -> list[str]:
+    return sorted(name for name in map(str, model.data_vars) if LAYERS.fullmatch(name))
+
+
+def load_model(store: Store, file: Location | None, options: Analysis) -> Fitted:
+    """Return the store's model or a saved one. The store that trained it knows its samples."""
+    fitted = load_fitted(store, "train", file, options)
+    if "seen" not in fitted.dataset:
+        return fitted
+    for result in sorted(store.records):
+        if result.partition(".")[0] != "train":
+            continue
+        own = store.load(result)
+        if all(own[name].equals(fitted.dataset.get(name)) for name in _layer_names(own)):
+            record = own[[name for name in SAMPLE_RECORD if name in own]]
+            model = fitted.dataset.drop_vars("seen").assign(record)
+            settings = fitted.settings | {"fitted": fingerprint(model)}
+            return fitted._replace(dataset=model, settings=settings)
+    return fitted
