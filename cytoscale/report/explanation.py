@@ -12,7 +12,7 @@ from cytoscale.report.parts import Chart, Finding, Section, Study, Table, cautio
 from cytoscale.report.references import cite
 from cytoscale.stages.explain import gates
 from cytoscale.stages.explain.summary import marker_ranking, rule_of, tables, verdict
-from cytoscale.stages.model import score_meaning
+from cytoscale.stages.model import coverage_notes, score_meaning
 from cytoscale.stages.values import in_gate
 from cytoscale.wording import counted, joined
 
@@ -54,8 +54,11 @@ def _findings(result: xr.Dataset) -> Iterator[Finding]:
         )
         if own["confirmed"]:
             yield Finding(" ".join([text, *gates.in_words(result.sel(direction=[direction]))]))
+        elif own.get("mirrored", False):
+            yield caution(text)
         else:
             yield caution(f"{text} So this only describes the model, and is not a finding.")
+    yield from map(caution, coverage_notes(result))
     if result["confirmed"].any():
         ranking = marker_ranking(result)[0].mean(axis=1)
         if len(top := ranking[ranking > 0].head(NAMED)):

@@ -149,22 +149,42 @@ def pool_samples(
     return pools
 
 
+def subject_attrs(store: Store) -> dict[str, str]:
+    """Return the column that tells subjects apart, or "" if none does."""
+    column = store.column_or_blank("subject")
+    return {"subject_column": str(column.name) if (column != "").any() else ""}
+
+
+def subject_notes(result: xr.Dataset) -> list[str]:
+    """Put `subject_attrs` in words. Results of earlier releases have none."""
+    if "subject_column" not in result.attrs:
+        return []
+    if column := result.attrs["subject_column"]:
+        return [f"Subjects are those of the column {column!r}."]
+    return ["The sheet names no subjects, so each sample counts as one."]
+
+
 def coverage_attrs(store: Store, model: xr.Dataset, values: Values) -> dict[str, Any]:
-    """Return the samples that lack one of the model's markers, and if it knows its subjects."""
+    """Return the samples that lack one of the model's markers, and what it knows of its own."""
     lacking = store.sheet.index.difference(samples_with(store, values.kind, values.markers))
-    return {"lacking": list(lacking), "knows_subjects": "subject" in model}
+    knows = "subjects"
+    if "seen" in model:
+        knows = "files" if model["seen"].size else "nothing"
+    return {"lacking": list(lacking), "model_knows": knows} | subject_attrs(store)
 
 
 def coverage_notes(result: xr.Dataset) -> list[str]:
     """Put `coverage_attrs` in words."""
     notes = []
+    if result.attrs.get("model_knows") == "files":
+        notes.append(
+            "A saved model names no subjects, so a new sample of someone that it was trained on "
+            "passes as unseen, unless their training file is in this store too."
+        )
+    if result.attrs.get("model_knows") == "nothing":
+        notes.append("The model has no record of its training samples, so all pass as unseen.")
     if lacking := result.attrs.get("lacking"):
         notes.append(f"Left out, as they lack markers of the model: {listing(lacking)}.")
-    if not result.attrs.get("knows_subjects", True):
-        notes.append(
-            "The model names no subjects, so other samples of people that it was trained on "
-            "pass as unseen, unless a file that it was trained on is in this store too."
-        )
     return notes
 
 

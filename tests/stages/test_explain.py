@@ -152,8 +152,9 @@ def test_the_confirming_outcomes_have_no_say_in_the_rule(tmp_path):
     assert "wrong way" not in verdict(first.sel(direction="rising"))
 
 
-def test_a_difference_between_studies_that_share_batch_names_confirms_nothing(tmp_path):
-    result = explained(small_cohort(tmp_path, study=np.where(IS_CASE, "x", "y")), [A_NOT_B])
+@pytest.mark.parametrize("header", ["study", "site"])
+def test_a_difference_between_studies_that_share_batch_names_confirms_nothing(tmp_path, header):
+    result = explained(small_cohort(tmp_path, **{header: np.where(IS_CASE, "x", "y")}), [A_NOT_B])
 
     assert result["batch"].to_numpy().tolist() == ["x 0", "x 1", "y 0", "y 1"]
     assert result["p"].isnull().all()
@@ -234,6 +235,39 @@ def test_a_population_that_falls_is_found_and_confirmed(tmp_path):
     assert result["confirmed"].sel(direction="falling")
     marked = (cohort.dataset["falling_population"] == 1).sum("cell")
     np.testing.assert_array_equal(marked, result["count"].sel(direction="falling"))
+
+
+def three_types(folder, in_healthy, in_cases):
+    """Cells are A+, B+ or C+, in these proportions."""
+    rng, cells = np.random.default_rng(0), {}
+    for name, is_case in zip(IDS, IS_CASE, strict=True):
+        shares = np.array(in_cases if is_case else in_healthy)
+        types = rng.choice(3, 1000, p=shares / shares.sum())
+        cells[name] = rng.normal(0.3 + 3 * np.eye(3)[types], 0.3)
+    return ingest_arrays(folder, cells, "ABC", status=np.where(IS_CASE, "case", "healthy"))
+
+
+@pytest.mark.parametrize(
+    ("in_healthy", "in_cases", "confirmed"),
+    [
+        ([1, 4, 4], [4, 4, 4], [True, False]),
+        ([4, 4, 4], [4, 1, 4], [False, True]),
+        ([1, 4, 4], [4, 1, 4], [True, True]),
+        ([1, 8, 0], [4, 8, 0], [True, False]),
+    ],
+)
+def test_a_population_that_only_makes_room_for_the_other_is_no_second_finding(
+    in_healthy, in_cases, confirmed, tmp_path
+):
+    cohort = three_types(tmp_path, in_healthy, in_cases)
+    a_and_b = Layer(np.eye(3)[:, :2], np.full(2, -1.9))
+    network = Network((a_and_b,), head([[2], [-2]], [0]))
+
+    result = explained(cohort, [network])
+
+    assert (result["p"] < 1e-4).all()
+    assert result["confirmed"].to_numpy().tolist() == confirmed
+    assert ("No second finding" in explain.describe(result)) == (not all(confirmed))
 
 
 def test_only_markers_that_the_network_reads_are_important(tmp_path):

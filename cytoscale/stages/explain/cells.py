@@ -46,7 +46,10 @@ def explain_cells(
     draft: Draft,
     options: Explain,
 ) -> xr.Dataset:
-    """Write the arrays. Return each sample's `usable` cells, and those `inside` each rule."""
+    """Write the arrays. Return each sample's `usable` cells, and those `inside` each rule.
+
+    `apart` counts those inside a rule, but outside the ensemble's rule of the other direction.
+    """
     moved = {
         batch: [[drawn.in_batch(rule, batch) for rule in each.rules] for each in found]
         for batch in drawn.corrections
@@ -71,17 +74,18 @@ def explain_cells(
     counts = setting.executor.per_sample(
         "Explaining", partial(_explain_block, job), setting.store.blocks(samples)
     )
-    usable, inside, in_gates = zip(*(counts[name] for name in samples), strict=True)
+    usable, inside, apart, in_gates = zip(*(counts[name] for name in samples), strict=True)
     return xr.Dataset(
         {
             "usable": ("sample", np.array(usable)),
             "inside": (("sample", "trial", "direction"), np.array(inside)),
+            "apart": (("sample", "trial", "direction"), np.array(apart)),
             "in_gates": (("sample", "gate_or_all", "sum"), np.array(in_gates)),
         }
     )
 
 
-def _explain_block(job: _Job, block: Block) -> tuple[int, NDArray[np.int64], NDArray]:
+def _explain_block(job: _Job, block: Block) -> tuple[int, NDArray, NDArray, NDArray]:
     (cells, valid), sample = job.values.read(block), job.samples[block.sample]
     job.delta_y.write(
         block, delta_y := exact_delta_y(job.ensemble, cells, *sample.replacement), valid
@@ -89,8 +93,10 @@ def _explain_block(job: _Job, block: Block) -> tuple[int, NDArray[np.int64], NDA
     chosen = np.array([[population(rule, cells) for rule in rules] for rules in sample.rules])
     for array, members in zip(job.populations, chosen[0], strict=True):
         array.write(block, members.astype(np.int8), valid)
-    inside = np.array([[np.count_nonzero(each) for each in pair] for pair in chosen])
-    return len(cells), inside, gate_sums(read_masks(job.gates, block)[:, valid], delta_y, chosen[0])
+    inside = np.count_nonzero(chosen, axis=2)
+    apart = np.count_nonzero(chosen & ~chosen[0, ::-1], axis=2)
+    in_gates = gate_sums(read_masks(job.gates, block)[:, valid], delta_y, chosen[0])
+    return len(cells), inside, apart, in_gates
 
 
 def _replacements(setting: Setting, whole: Found, form: str) -> list[tuple]:

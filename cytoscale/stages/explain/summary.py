@@ -8,7 +8,7 @@ import xarray as xr
 
 from cytoscale.cnn.population import DIRECTIONS
 from cytoscale.stages.explain.gates import in_words
-from cytoscale.stages.model import coverage_notes
+from cytoscale.stages.model import coverage_notes, subject_notes
 from cytoscale.wording import listing
 
 MARKERS_NAMED = 5
@@ -24,7 +24,7 @@ TABLES = {
         "trial_effect",
         "trial_p",
     ],
-    "population_confirmation": ["p", "confirmed"],
+    "population_confirmation": ["p", "confirmed", "mirrored"],
     "population_gates": ["gate_cells", "gate_delta_y", "gate_holds", "gate_share"],
     "marker_importance": ["importance", "score_change"],
     "delta_y_tree": [
@@ -55,6 +55,7 @@ def describe(result: xr.Dataset) -> str:
     lines = [
         *_population(result, "rising", about["rule"], f"raises the score for {meaning}"),
         *_population(result, "falling", about["falling_rule"], "lowers it"),
+        *(subject_notes(result) if about["confirmation"] else []),
         *coverage_notes(result),
     ]
     if not about["rule"] and not about["falling_rule"]:
@@ -100,6 +101,12 @@ def rule_of(own: xr.Dataset) -> str:
 
 def verdict(own: xr.Dataset) -> str:
     """Put the confirmation of one direction in words."""
+    if own.get("mirrored", False):
+        other = "falling" if own["direction"] == "rising" else "rising"
+        return (
+            f"No second finding: its share changes, but the {other} population's change explains "
+            "that, as shares add up to 100%."
+        )
     word, p = "Confirmed" if own["confirmed"] else "Not confirmed", own["p"].item()
     subjects = own["trial_subjects"].to_numpy()
     if own.attrs["confirmation"] == "folds":
@@ -161,7 +168,9 @@ def tables(result: xr.Dataset) -> dict[str, pd.DataFrame]:
     cutoffs = result[["term_direction", "term_marker", "above", "cutoff"]]
     found = {"population_cutoffs": cutoffs.to_dataframe(["batch", "term"]).droplevel("term")}
     found |= {
-        stem: result[names].to_dataframe() for stem, names in TABLES.items() if names[0] in result
+        stem: result[[name for name in names if name in result]].to_dataframe()
+        for stem, names in TABLES.items()
+        if names[0] in result
     }
     return {
         stem: table.reset_index().rename(

@@ -20,6 +20,9 @@ ENOUGH_UNSEEN = 20
 LEAST_OVERLAP = 0.5
 # Shared between the directions.
 ALPHA = 0.05
+# A population with more of the cells outside the other one is simply the rest. What it leaves of
+# them is then largely the other's own fringe, so that a test among them would prove nothing.
+MOST_OF_THE_REST = 0.8
 # A member's rule is only a check, and makes do with fewer cells.
 MEMBER_CELLS = 150_000
 
@@ -88,32 +91,76 @@ def _search(evidence: Evidence, trial: Trial) -> Found:
     return Found(trial, [own.rule(sign) for sign in DIRECTIONS.values()], own.host(1))
 
 
+class Tests(NamedTuple):
+    """Each trial's test of each direction's share, (trials, directions), and their joint result."""
+
+    slope: NDArray[np.float64]
+    p: NDArray[np.float64]
+    subjects: NDArray[np.float64]
+    speaks: NDArray[np.bool_]  # for the ensemble's population
+    overall: NDArray[np.float64]  # (directions,)
+    passes: NDArray[np.bool_]  # (directions,)
+
+
+def _test(setting: Setting, plan: Plan, shares: xr.DataArray, likeness: NDArray) -> Tests:
+    by_trial = shares.transpose("trial", "direction", "sample").to_numpy()
+    effects = [
+        [setting.test(share, trial.confirming) for share in own]
+        for trial, own in zip(plan.trials, by_trial, strict=True)
+    ]
+    slope, _, p, n = np.moveaxis(np.array(effects), 2, 0)
+    as_predicted = slope * list(DIRECTIONS.values()) > 0
+    speaks = (likeness >= LEAST_OVERLAP) & ~np.isnan(p)
+
+    overall, agrees = p[0], as_predicted[0]
+    if plan.basis == "folds":
+        used = [trial.confirming.any() for trial in plan.trials]
+        # A fold that does not speak counts as the worst result: 0, the wrong way.
+        pairs = zip(np.where(speaks, p, 0)[used].T, (as_predicted & speaks)[used].T, strict=True)
+        overall, agrees = np.array([combined_p(*pair) for pair in pairs]), np.ones(2, bool)
+    return Tests(slope, p, n, speaks, overall, agrees & (overall < ALPHA / len(DIRECTIONS)))
+
+
+def _mirrored(setting: Setting, plan: Plan, counts: xr.Dataset, likeness: NDArray) -> NDArray:
+    """Of two populations that both change, mark one whose change is only the other's.
+
+    Shares add up to one, so whatever rises makes all other cells fall. A population that changes
+    in its own right does so among the cells outside the other one too.
+    """
+    whole = counts["inside"].isel(trial=0)
+    outside_other = counts["usable"] - whole.isel(direction=[1, 0])
+    own = _test(setting, plan, counts["apart"] / outside_other, likeness)
+    covered = counts["apart"].isel(trial=0).sum("sample") / outside_other.sum("sample")
+    is_the_rest = covered.to_numpy() > MOST_OF_THE_REST
+    mirrored = is_the_rest | ~own.passes
+    if mirrored.all():
+        # They are one change. The better evidence names it, or else the smaller population.
+        evidence = np.where(is_the_rest, 1, np.nan_to_num(own.overall, nan=1))
+        mirrored[np.lexsort([whole.sum("sample"), evidence])[0]] = False
+    return mirrored
+
+
 def confirm(
     setting: Setting, drawn: Drawn, plan: Plan, found: list[Found], counts: xr.Dataset
 ) -> xr.Dataset:
     """Return each trial's rules, their likeness to the whole ensemble's, and the tests."""
     shares = (counts["inside"] / counts["usable"]).transpose("trial", "direction", "sample")
     confirming = np.array([each.trial.confirming for each in found])
-    likeness, effects = np.zeros(shares.shape[:2]), np.zeros((*shares.shape[:2], 4))
-    for at in np.ndindex(likeness.shape):
-        rules = found[at[0]].rules[at[1]], found[0].rules[at[1]]
-        likeness[at] = overlap(*rules, drawn.evidence.cells)
-        effects[at] = setting.test(shares.to_numpy()[at], confirming[at[0]])
-    slope, _, p, n = np.moveaxis(effects, 2, 0)
-    used, as_predicted = confirming.any(axis=1), slope * list(DIRECTIONS.values()) > 0
-    speaks = (likeness >= LEAST_OVERLAP) & ~np.isnan(p)
-
-    overall, agrees = p[0], as_predicted[0]
-    if plan.basis == "folds":
-        # A fold that does not speak counts as the worst result: 0, the wrong way.
-        pairs = zip(np.where(speaks, p, 0)[used].T, (as_predicted & speaks)[used].T, strict=True)
-        overall, agrees = np.array([combined_p(*pair) for pair in pairs]), np.ones(2, bool)
+    likeness = np.zeros(shares.shape[:2])
+    for trial, direction in np.ndindex(likeness.shape):
+        rules = found[trial].rules[direction], found[0].rules[direction]
+        likeness[trial, direction] = overlap(*rules, drawn.evidence.cells)
+    slope, p, n, speaks, overall, passes = _test(setting, plan, shares, likeness)
+    mirrored = np.zeros_like(passes)
+    if passes.all():
+        mirrored = _mirrored(setting, plan, counts, likeness)
     words = [[in_words(rule, setting.values.markers) for rule in each.rules] for each in found]
     by_trial = ("trial", "direction")
     return xr.Dataset(
         {
             "p": ("direction", overall),
-            "confirmed": ("direction", agrees & (overall < ALPHA / len(DIRECTIONS))),
+            "confirmed": ("direction", passes & ~mirrored),
+            "mirrored": ("direction", mirrored),
             "confirms": ("sample", confirming.any(axis=0)),
             "confirming_share": shares.where(speaks[..., None] & confirming[:, None]).mean("trial"),
             "trial_rule": (by_trial, words),
