@@ -10,10 +10,27 @@ if TYPE_CHECKING:
     from cytoscale.demonstration import demo
     from cytoscale.pipeline import cluster, run
     from cytoscale.scanning import scan
+    from cytoscale.stages.import_model import import_model
 
-__all__ = ["Cohort", "CytoscaleError", "cluster", "demo", "ingest", "open", "run", "scan"]
+__all__ = [
+    "Cohort",
+    "CytoscaleError",
+    "cluster",
+    "demo",
+    "import_model",
+    "ingest",
+    "open",
+    "run",
+    "scan",
+]
 
-_HOMES = {"cluster": "pipeline", "demo": "demonstration", "run": "pipeline", "scan": "scanning"}
+_HOMES = {
+    "cluster": "pipeline",
+    "demo": "demonstration",
+    "import_model": "stages.import_model",
+    "run": "pipeline",
+    "scan": "scanning",
+}
 
 
 def __getattr__(name: str) -> Any:
