@@ -17,7 +17,7 @@ import pandas as pd
 import cytoscale
 from cytoscale.kernels.streams import stream
 from cytoscale.simulate import Simulation
-from cytoscale.stages.train.summary import beats_chance
+from cytoscale.stages.train.verdict import beats_chance
 from cytoscale.store import save_bundle
 
 SAMPLES = 60

@@ -10,16 +10,10 @@ from cytoscale import plots
 from cytoscale.report.parts import Chart, Finding, Section, Study, Table, caution
 from cytoscale.report.references import cite
 from cytoscale.stages import predict
-from cytoscale.stages.model import score_meaning
+from cytoscale.stages.model import coverage_notes, score_meaning, subject_notes
 from cytoscale.stages.train.evaluation import BASELINES, CONFOUNDERS, NETWORK
-from cytoscale.stages.train.summary import (
-    CHANCE,
-    TELLING,
-    beats_chance,
-    calibration_table,
-    tables,
-    too_few_tested,
-)
+from cytoscale.stages.train.summary import calibration_table, cautions, tables
+from cytoscale.stages.train.verdict import CHANCE, beats_chance, grounds, with_verdict
 from cytoscale.stages.values import in_gate
 from cytoscale.wording import counted, joined
 
@@ -33,6 +27,7 @@ SEARCHES = {
 
 
 def train_section(study: Study, model: xr.Dataset, settings: dict[str, Any]) -> Section:
+    model = with_verdict(model)
     rows = tables(model)["evaluation"].drop(columns="sd")
     rows = rows.rename(columns={"p_value": "p against the network"})
     return Section(
@@ -61,6 +56,7 @@ def predict_section(study: Study, scores: xr.Dataset, settings: dict[str, Any]) 
         findings.append(caution("These come from a model that is not clearly better than chance."))
     if len(scored) < len(rows):
         findings.append(caution(f"No score: {joined(rows['sample'][rows['score'].isna()])}."))
+    findings += map(caution, coverage_notes(scores))
     chart = Chart(
         f"Scores for {score_meaning(scores)}",
         "The score of a sample seen in training says nothing of how well the model predicts.",
@@ -79,30 +75,22 @@ def _findings(model: xr.Dataset) -> Iterator[Finding]:
     measure, rows = main["measure"].item(), main[["estimate", "low", "high", "p_value"]].to_pandas()
     network, predicts = rows.loc[NETWORK], beats_chance(model)
     tested = counted(model.sizes["tested"], "subject" if about["visits"] else "sample")
-    interval, doubt = f" (95% interval {network['low']:.2f} to {network['high']:.2f})", ""
-    if too_few_tested(model):
-        interval, doubt = "", " With so few subjects, even a perfect ranking could be luck."
-    elif network["low"] == network["high"]:
-        interval, doubt = "", " Resampling these gives no interval, and new subjects may do worse."
     yield Finding(
         f"The network {'predicts' if predicts else 'does not predict'} {about['outcome']} "
         f"{'better' if predicts else 'clearly better'} than chance{in_gate(about['values'])}. Its "
-        f"{measure} is {network['estimate']:.2f}{interval} on {tested} that it was not trained "
-        f"on; chance is {CHANCE[measure]:g}, and perfect is 1.{doubt}",
+        f"{measure} is {network['estimate']:.2f} (95% interval {network['low']:.2f} to "
+        f"{network['high']:.2f}) on {tested} that it was not trained on; chance is "
+        f"{CHANCE[measure]:g}, and perfect is 1. {grounds(model)}",
         not predicts,
     )
-    for name, rival in rows.drop(NETWORK).iterrows():
+    for name, rival in rows.drop([NETWORK, CONFOUNDERS]).iterrows():
         beaten = "beats" if rival["p_value"] < ALPHA else "does not clearly beat"
         beaten = "does not beat" if rival["estimate"] >= network["estimate"] else beaten
-        figures = f"an {measure} of {rival['estimate']:.2f}, "
-        figures += f"which the network {beaten} (p = {rival['p_value']:.2g})"
-        if name != CONFOUNDERS:
-            yield Finding(f"The rival “{name}” reaches {figures}.")
-        elif rival["estimate"] > TELLING[measure]:
-            yield caution(
-                f"Batch and cell count alone reach {figures}. The network may have learnt how the "
-                "samples were handled."
-            )
+        yield Finding(
+            f"The rival “{name}” reaches an {measure} of {rival['estimate']:.2f}, "
+            f"which the network {beaten} (p = {rival['p_value']:.2g})."
+        )
+    yield from map(caution, cautions(model))
 
 
 def _charts(model: xr.Dataset) -> Iterator[Chart]:
@@ -162,6 +150,8 @@ def _methods(study: Study, model: xr.Dataset, settings: dict[str, Any]) -> str:
         f"(the {recipe['name']} recipe: cell layers of {layers} filters, {recipe['pooling']} "
         f"pooling, {recipe['steps']:,} steps, learning rate {recipe['learning_rate']:g}). "
         f"Performance was measured {design}, with each {about['split']} kept whole, and "
-        "intervals by resampling subjects."
+        "intervals by resampling those. Whether it exceeds chance was judged by a rank test "
+        "stratified by batch, with the variance doubled for cross-validated scores."
+        + "".join(f" {note}" for note in subject_notes(model))
         + (f" {joined(rivals)} ran on the same splits." if rivals else "")
     )

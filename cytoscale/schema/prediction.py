@@ -46,6 +46,9 @@ class Train(Analysis):
         "Sheet column whose values are never split between training and test. "
         "Default: study or batch if there are enough of them, or else subject.",
     )
+    ignore_batch: bool = option(
+        False, "Accept an outcome that follows batch or site, and judge the network across them."
+    )
     folds: int = option(5, "Folds of the cross-validation.", ge=2, le=100)
     repeats: int = option(1, "Times to split afresh and train again.", ge=1, le=100)
     test: list[str] | None = option(

@@ -18,6 +18,7 @@ from cytoscale.stages.model import (
     outcome_attrs,
     pool_samples,
     score_meaning,
+    subject_notes,
     training_record,
 )
 from cytoscale.stages.saved_model import load_model
@@ -80,6 +81,7 @@ def describe(result: xr.Dataset) -> str:
             f"The model was trained on {n_seen} of them or on their subjects, marked in_training: "
             f"their scores do not show how well it predicts{instead}."
         )
+        lines += subject_notes(result)
     unscored = result.indexes["sample"][~scored]
     if len(empty := unscored.drop(result.attrs.get("lacking", []))):
         lines.append(f"No usable cells, and so no score: {listing(empty)}.")

@@ -15,12 +15,15 @@ from cytoscale.locations import Location
 from cytoscale.schema import Analysis, Train
 from cytoscale.stages.fitted import Fitted, load_fitted, save_fitted
 from cytoscale.stages.handling import handling_columns
+from cytoscale.stages.values import Values
 from cytoscale.store import Store, fingerprint
 from cytoscale.wording import listing
 
 LAYERS = re.compile(r"(weights|bias)_\d+")
-FIGURES = ("threshold", "estimate", "low", "high", "sd", "p_value")
+FIGURES = ("threshold", "estimate", "low", "high", "sd", "p_value", "within_batches")
 SAMPLE_RECORD = ("subject", "checksum", "trained", "part", "held_out", "inherited")
+# arcsinh(x / 5) of any count is below this, and the brightest raw count of a panel far above it.
+HIGHEST_TRANSFORMED = 15
 
 
 def check_shareable(store: Store, options: Train) -> None:
@@ -58,15 +61,29 @@ def _layer_names(model: xr.Dataset) -> list[str]:
 def load_model(store: Store, file: Location | None, options: Analysis) -> Fitted:
     """Return the store's model or a saved one. The store that trained it knows its samples."""
     fitted = load_fitted(store, "train", file, options)
+    if fitted.dataset.attrs["values"].get("reads_counts"):
+        _check_counts(store, file, fitted.values)
     if "seen" not in fitted.dataset:
         return fitted
     for result in sorted(store.records):
         if result.partition(".")[0] != "train":
             continue
         own = store.load(result)
-        if all(own[name].equals(fitted.dataset.get(name)) for name in _layer_names(own)):
+        if own[_layer_names(own)].equals(fitted.dataset[_layer_names(fitted.dataset)]):
             record = own[[name for name in SAMPLE_RECORD if name in own]]
             model = fitted.dataset.drop_vars("seen").assign(record)
             settings = fitted.settings | {"fitted": fingerprint(model)}
             return fitted._replace(dataset=model, settings=settings)
     return fitted
+
+
+def _check_counts(store: Store, file: Location | None, values: Values) -> None:
+    """Refuse to transform again what the files hold already transformed."""
+    panel = store.panel.loc[values.markers]
+    as_stored = panel.index[(panel["transform"] == "none") & panel["modelled"]]
+    highest = store.contents["highest"].to_pandas()[as_stored].max()
+    if len(transformed := highest.index[highest < HIGHEST_TRANSFORMED]):
+        raise InputError(
+            f"{file} reads raw counts, but {listing(transformed)} in {store.path} came already "
+            "transformed. Ingest files with the counts that the instrument recorded."
+        )

@@ -11,11 +11,11 @@ Floats = NDArray[np.float64]
 RESAMPLES = 1000
 
 
-def bootstrap_weights(subjects: NDArray[np.int64], rng: np.random.Generator) -> Floats:
-    """Return how often each example is drawn when whole subjects are resampled."""
-    distinct, subject_of = np.unique(subjects, return_inverse=True)
+def bootstrap_weights(units: NDArray[np.int64], rng: np.random.Generator) -> Floats:
+    """Return how often each example is drawn when whole units, such as subjects, are resampled."""
+    distinct, unit_of = np.unique(units, return_inverse=True)
     n = len(distinct)
-    return rng.multinomial(n, np.full(n, 1 / n), RESAMPLES)[:, subject_of].astype(float)
+    return rng.multinomial(n, np.full(n, 1 / n), RESAMPLES)[:, unit_of].astype(float)
 
 
 def _by_score(weights: Floats, is_case: NDArray, scores: Floats) -> tuple[Floats, Floats, Floats]:

@@ -103,7 +103,7 @@ def test_what_got_worse_is_flagged(analysed):
 
 def test_a_weak_prediction_and_an_unconfirmed_population_are_not_oversold(analysed):
     model = analysed.result("train").copy(deep=True)
-    model["low"].loc["network", "AUROC"] = 0.49
+    model["within_batches"].loc["network", "low"] = 0.49
     model["estimate"].loc["batch and cell count", "AUROC"] = 0.8
     weak, handling, *_ = said(prediction.train_section, analysed, "train", model).items()
     assert "does not predict status clearly better than chance" in weak[0]
@@ -116,11 +116,14 @@ def test_a_weak_prediction_and_an_unconfirmed_population_are_not_oversold(analys
         assert caution == ("is not a finding" in text) == (not confirmed)
 
 
-@pytest.mark.parametrize(("each", "predicts"), [(3, False), (4, True)])
+@pytest.mark.parametrize(("each", "predicts"), [(5, False), (6, True)])
 def test_a_perfect_ranking_of_a_few_subjects_is_not_oversold(analysed, each, predicts):
     model = analysed.result("train").copy(deep=True)
     tested = model["truth"].to_series()
-    model = model.sel(tested=tested.groupby(tested).head(each).index)
+    model = model.sel(tested=tested.groupby(tested).head(each).index).drop_vars("within_batches")
+    model["prediction"][0, :, 0] = model["truth"] + np.arange(2 * each) / 100
+    model["batch"][:] = ""
+    model.attrs["split"] = "subject"
     for name in ("estimate", "low", "high"):
         model[name].loc["network", "AUROC"] = 1
     text, caution = next(iter(said(prediction.train_section, analysed, "train", model).items()))

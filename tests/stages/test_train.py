@@ -15,6 +15,7 @@ from cytoscale.errors import InputError, StoreError
 from cytoscale.stages import explain, predict, train
 from cytoscale.stages.train import plan
 from cytoscale.stages.train.evaluation import _thresholds
+from cytoscale.stages.train.verdict import beats_chance
 from cytoscale.store import load_bundle, save_bundle
 from tests.cnn.networks import ingest_arrays
 
@@ -153,7 +154,8 @@ def test_a_model_that_needs_the_names_of_batches_is_not_saved_unasked(trained, t
 
 def test_one_tube_is_trained_on_and_the_other_is_left_out_by_name(tmp_path):
     ingest(tmp_path / "first")
-    other = {f"other{i}": np.random.default_rng(i).normal(size=(50, 1)) for i in range(2)}
+    rng = np.random.default_rng(0)
+    other = {f"other{i}": rng.normal(4 * (rng.random((200, 1)) < 0.5), 0.4) for i in range(2)}
     ingest_arrays(tmp_path / "second", other, MARKERS[:1])
     sheet = pd.concat(pd.read_csv(tmp_path / tube / "samples.csv") for tube in ("first", "second"))
     sheet = sheet.assign(status=[*STATUS, "case", "healthy"], tube=["T"] * 48 + ["B"] * 2)
@@ -194,24 +196,80 @@ def test_a_changed_outcome_makes_the_model_stale(trained):
         ingest(trained.path.parent, **SHEET)
 
 
-def test_a_subjects_repeated_samples_cannot_pass_for_skill(tmp_path):
+@pytest.mark.parametrize(
+    ("header", "split"), [("subject", None), ("patient_id", None), ("Donor ID", "donor id")]
+)
+def test_a_subjects_repeated_samples_cannot_pass_for_skill(tmp_path, header, split):
     subjects = PLACES // 3
     shares = np.linspace(0.05, 0.9, 16)[subjects]
-    cohort = ingest(tmp_path, shares, ill=subjects % 2, subject=subjects, batch=BATCHES)
+    cohort = ingest(tmp_path, shares, ill=subjects % 2, batch=BATCHES, **{header: subjects})
 
-    model = cohort.train("ill")
+    model = cohort.train("ill", split=split)
 
     assert model.attrs["split"] == "subject"
+    assert model["subject"].to_numpy().tolist() == list(map(str, subjects))
     assert (model["trained"].groupby(model["subject"]).std() == 0).all()
     assert "not predict the outcome clearly" in train.describe(model)
+    assert f"Subjects are those of the column {header.lower()!r}" in train.describe(model)
 
 
-@pytest.mark.parametrize("telling", [{"batch": STATUS}, {"sizes": 150 + 100 * IS_CASE}])
-def test_an_outcome_that_follows_batch_or_cell_count_is_pointed_out(telling, tmp_path):
-    model = ingest(tmp_path, status=STATUS, **telling).train("status", folds=2)
+def test_an_outcome_that_follows_cell_count_is_pointed_out(tmp_path):
+    model = ingest(tmp_path, status=STATUS, sizes=150 + 100 * IS_CASE).train("status", folds=2)
 
     assert model["estimate"].sel(predictor="batch and cell count", measure="AUROC") == 1
     assert "Batch and cell count alone predict" in train.describe(model)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"batch": PLACES // 4}, "'batch', which explains 100% of whether a sample is 'case'"),
+        ({"Site ID": IS_CASE ^ (PLACES == 0), "batch": BATCHES}, "'site id', which explains 92%"),
+        ({"batch": PLACES % 2, "study": PLACES % 2 ^ IS_CASE}, "'batch' and 'study', which"),
+        ({"batch": PLACES // 24, "status": PLACES // 24 * 100 + PLACES}, "99% of its value"),
+        ({"batch": PLACES < 8, "status": np.where(PLACES < 8, "odd", STATUS)}, "is 'odd'"),
+    ],
+)
+def test_an_outcome_that_batch_or_site_all_but_determines_is_refused(columns, message, tmp_path):
+    cohort = ingest(tmp_path, sizes=5, **{"status": STATUS} | columns)
+
+    with pytest.raises(InputError, match=f"confounded with .*{message}.*--ignore-batch"):
+        cohort.train("status")
+
+
+def test_the_override_trains_across_batches_and_says_so(tmp_path):
+    model = ingest(tmp_path, status=STATUS, site=STATUS).train("status", folds=2, ignore_batch=True)
+
+    assert beats_chance(model)
+    assert "Batch and cell count alone predict" in train.describe(model)
+    assert "With --ignore-batch" in train.describe(model)
+
+
+def test_a_network_that_has_learnt_the_site_does_not_pass_for_a_prediction(tmp_path):
+    at_second_site = PLACES // 24 == 1
+    shares = np.where(at_second_site, 0.5, 0.1)
+    is_ill = at_second_site ^ np.isin(PLACES % 24, [1, 8, 15])
+    cohort = ingest(
+        tmp_path, shares, ill=is_ill.astype(int), batch=PLACES // 8, site=at_second_site
+    )
+
+    model = cohort.train("ill")
+
+    assert model.attrs["split"] == "batch"
+    assert (model["estimate"].sel(measure="AUROC") > 0.7).all()
+    assert not beats_chance(model)
+    assert model["p_value"].sel(predictor="batch and cell count") > 0.05
+
+
+def test_the_verdict_is_the_ranking_within_batches(trained):
+    model = trained.result("train")
+
+    row = train.tables(model)["within_batches"].set_index("predictor").loc["network"]
+
+    each = [roc_auc_score(IS_CASE[b:40:4], model["held_out"][b::4]) for b in range(4)]
+    assert row["estimate"] == pytest.approx(np.mean(each))
+    assert 0.5 < row["low"] < 0.9
+    assert "predicts the outcome better than chance. Within batches" in train.describe(model)
 
 
 def test_test_outcomes_change_neither_the_choice_nor_the_weights_nor_the_threshold(tmp_path):
@@ -224,7 +282,8 @@ def test_test_outcomes_change_neither_the_choice_nor_the_weights_nor_the_thresho
     )
 
     for name in "grid_loss", "weights_0", "threshold", "prediction":
-        xr.testing.assert_equal(first[name], second[name])
+        rivals = {"predictor": ["network", "CytoDx"]}
+        xr.testing.assert_equal(first.sel(rivals)[name], second.sel(rivals)[name])
     assert first.attrs["chosen"] == {"learning_rate": 0.03}
     assert list(first["tested"]) == NAMES[3::4]
     assert first["estimate"].sel(predictor=["network", "CytoDx"], measure="AUROC").min() > 0.9
@@ -237,6 +296,8 @@ def test_the_papers_recipe_is_one_network_chosen_on_a_validation_study(trained):
 
     parts = model["part"][0].to_series().groupby(BATCHES[:40]).unique()
     assert sorted(parts.map(tuple)) == [("test",), ("train",), ("train",), ("validation",)]
+    assert "needs about 200 training samples, and has 20" in train.describe(model)
+    assert "needs about" not in train.describe(trained.result("train"))
     assert list(model["held_out"].dropna("sample")["sample"]) == NAMES[:40:4]
     assert [line.get_label() for line in plots.loss_curves(model).lines] == [
         "training",
@@ -321,7 +382,7 @@ def test_a_model_remembers_the_samples_behind_its_pretrained_one(trained, tmp_pa
 
     predictions = trained.predict(model=later, name="later")
 
-    assert np.flatnonzero(predictions["in_training"]).tolist() == list(range(40))
+    assert np.flatnonzero(predictions["in_training"]).tolist() == [*range(40), 46]
     with pytest.raises(InputError, match="has already seen s00"):
         trained.train("status", pretrained=later)
 

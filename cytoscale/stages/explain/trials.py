@@ -136,7 +136,8 @@ def _mirrored(setting: Setting, plan: Plan, counts: xr.Dataset, likeness: NDArra
     if mirrored.all():
         # They are one change. The better evidence names it, or else the smaller population.
         evidence = np.where(is_the_rest, 1, np.nan_to_num(own.overall, nan=1))
-        mirrored[np.lexsort([whole.sum("sample"), evidence])[0]] = False
+        sizes = whole.sum("sample").to_numpy()
+        mirrored[np.lexsort([sizes, evidence])[0]] = False
     return mirrored
 
 

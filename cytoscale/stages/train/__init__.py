@@ -8,7 +8,8 @@ import xarray as xr
 
 from cytoscale.execution import Executor
 from cytoscale.schema import Train
-from cytoscale.stages.model import networks_dataset
+from cytoscale.stages.handling import handled_together, handling_inputs
+from cytoscale.stages.model import networks_dataset, subject_attrs
 from cytoscale.stages.register.consensus import check_balance
 from cytoscale.stages.saved_model import check_shareable, save_model
 from cytoscale.stages.selection import choosing_columns
@@ -19,21 +20,29 @@ from cytoscale.stages.train.searches import Trainer, marker_curve, sample_curve,
 from cytoscale.stages.train.sources import check_options, starting_point
 from cytoscale.stages.train.summary import describe, tables
 from cytoscale.stages.train.tasks import Job, Trained
+from cytoscale.stages.train.verdict import refuse_confounded, with_verdict
 from cytoscale.store import Draft, Store, column_input, result_id
 
 __all__ = ["describe", "run", "tables"]
+
+# Raised when the same cells and options would give another result.
+METHOD = 2
 
 
 def run(store: Store, options: Train, executor: Executor) -> xr.Dataset:
     check_options(options)
     check_shareable(store, options)
     outcome = eligible_outcome(store, options, store.sheet.index[store.n_cells > 0])
-    values, pretrained, source, inherited = starting_point(store, options, outcome)
+    start = starting_point(store, options, outcome)
+    values = start.values
 
     def compute(_: Draft) -> xr.Dataset:
         roster = gather(store, values, options, executor)
+        if not options.ignore_batch:
+            refuse_confounded(store, roster)
         plan = choose_plan(store, roster, options)
-        trainer, parts = Trainer(roster.examples, options, pretrained, executor), []
+        trainer = Trainer(roster.examples, options, start.networks, executor)
+        parts = []
         choice, *other_choices = grid(options)
         if plan.trial and other_choices:
             choice, searched = search_grid(trainer, plan.trial)
@@ -55,28 +64,33 @@ def run(store: Store, options: Train, executor: Executor) -> xr.Dataset:
         by_split = predicted.reshape(len(plan.splits), options.members, *predicted.shape[1:])
         methods = {NETWORK: by_split.mean(axis=1)} | rivals(store, roster, plan, options, executor)
         model = networks_dataset([each.fit.network for each in found])
-        parts += [model.assign(inherited), _record(store, roster, plan, jobs, found)]
+        parts += [model.assign(start.variables()), _record(store, roster, plan, jobs, found)]
+        parts.append(_batches(store, roster, options))
         parts.append(evaluate(roster, plan, methods, options.seed))
         result = xr.merge(parts, compat="identical", join="exact")
-        result.attrs = model.attrs | roster.outcome.attrs() | roster.codings
-        return result.assign_coords(marker=values.markers).assign_attrs(
+        result.attrs = model.attrs | roster.outcome.attrs() | roster.codings | subject_attrs(store)
+        result = result.assign_coords(marker=values.markers).assign_attrs(
             verb="train",
-            recipe=asdict(recipe) | {"name": options.recipe, "pretrained": source},
+            recipe=asdict(recipe) | {"name": options.recipe, "pretrained": start.fingerprint},
             chosen=choice,
             split=plan.by,
-            values=values.provenance(),
+            values=start.provenance(),
+            ignore_batch=options.ignore_batch,
         )
+        return with_verdict(result)
 
     named = [options.outcome, options.visits, options.split, *(options.covariates or [])]
-    columns = [store.column(name).name for name in named if name and name != "subject"]
+    columns = [store.column(name).name for name in named if name and name.lower() != "subject"]
     chosen = [*(options.samples or []), *(options.test or []), *(options.validation or [])]
     inputs = [
         *values.inputs,
-        *map(column_input, [*columns, "control", "subject", *STUDY_COLUMNS]),
+        *map(column_input, [*columns, "control", "subject"]),
+        *handling_inputs(store),
         *choosing_columns(store, chosen),
         *check_balance(store, values.inputs, [outcome.column]),
     ]
-    meant = outcome.attrs() | {"values": values.kind, "pretrained": source}
+    meant = outcome.attrs() | {"values": values.kind, "pretrained": start.fingerprint}
+    meant["method"] = METHOD
     result_name = result_id("train", options.name)
     result = store.produce(result_name, options.settings() | meant, inputs, compute)
     save_model(store, result, options)
@@ -110,6 +124,14 @@ def _record(
         },
         coords={"sample": samples.to_numpy(), "step": [span[-1] + 1 for span in spans]},
     )
+
+
+def _batches(store: Store, roster: Roster, options: Train) -> xr.Dataset:
+    """Return the batches that the verdict ranks samples within."""
+    batches = handled_together(store, roster.samples, roster.outcome.column)
+    if options.ignore_batch:
+        batches = pd.Series("", roster.samples)
+    return xr.Dataset({"batch": ("sample", batches.to_numpy())})
 
 
 def _studies(store: Store, plan: Plan) -> pd.Series:

@@ -11,7 +11,8 @@ from cytoscale.cnn.examples import Examples
 from cytoscale.execution import Executor
 from cytoscale.kernels.streams import stream
 from cytoscale.schema import Train
-from cytoscale.stages.train.plan import STUDY_COLUMNS, Plan
+from cytoscale.stages.handling import handling_columns
+from cytoscale.stages.train.plan import Plan
 from cytoscale.stages.train.roster import Roster
 from cytoscale.stages.train.tasks import run_baseline, spread_out
 from cytoscale.stats.performance import (
@@ -21,7 +22,7 @@ from cytoscale.stats.performance import (
     measures,
     paired_p,
 )
-from cytoscale.stats.splits import Split
+from cytoscale.stats.splits import NO_ROWS, Split
 from cytoscale.store import Store
 
 NETWORK, CONFOUNDERS = "network", "batch and cell count"
@@ -32,24 +33,32 @@ BySplit = NDArray[np.float64]  # (splits, examples, outputs), NaN where a split 
 def rivals(
     store: Store, roster: Roster, plan: Plan, options: Train, executor: Executor
 ) -> dict[str, BySplit]:
-    """Return the predictions of what reads no cell, and of the baselines, on the same splits."""
+    """Return the predictions of what reads no cell, and of the baselines."""
     examples = roster.examples
-    studies = pd.DataFrame(
-        {name: store.column_or_blank(name)[roster.names] for name in STUDY_COLUMNS}
-    )
-    counts = np.log(examples.n_cells[examples.last])
-    features = {CONFOUNDERS: np.c_[pd.get_dummies(studies).to_numpy(float), counts]}
+    found = {CONFOUNDERS: _by_handling(store, roster, plan, options)}
     if examples.covariates.size:
-        features["covariates"] = examples.covariates
-    found = {
-        name: np.stack([_regressed(examples, split, columns) for split in plan.splits])
-        for name, columns in features.items()
-    }
+        each = [_regressed(examples, split, examples.covariates) for split in plan.splits]
+        found["covariates"] = np.stack(each)
     work = partial(run_baseline, examples, plan.grouping, options.seed)
     for method in dict.fromkeys(options.baselines or []):
         jobs = [(method, index, split) for index, split in enumerate(plan.splits)]
         found[BASELINES[method]] = np.stack(executor.map(BASELINES[method], work, jobs))
     return found
+
+
+def _by_handling(store: Store, roster: Roster, plan: Plan, options: Train) -> BySplit:
+    """Predict from batch, study, site and cell count.
+
+    These have folds of their own, by subject: an unseen batch would tell them nothing.
+    """
+    examples = roster.examples
+    names = handling_columns(store, roster.outcome.column)
+    batches = [pd.get_dummies(store.column(name)[roster.names], dtype=float) for name in names]
+    features = np.column_stack([*batches, np.log(examples.n_cells[examples.last])])
+    by_subject = plan.grouping._replace(groups=plan.grouping.subjects)
+    folds = by_subject.cross_validation(options.folds, stream(options.seed, "handling"), NO_ROWS)
+    held_out = np.nansum([_regressed(examples, fold, features) for fold in folds], axis=0)
+    return np.stack([held_out] * len(plan.splits))
 
 
 def _regressed(examples: Examples, split: Split, features: NDArray) -> NDArray[np.float64]:
@@ -74,11 +83,13 @@ def masks(plan: Plan) -> NDArray[np.bool_]:
 
 
 def evaluate(roster: Roster, plan: Plan, methods: dict[str, BySplit], seed: int) -> xr.Dataset:
-    """Judge all methods on the same test examples, and the same resamples of their subjects."""
+    """Judge all methods on the same test examples, and the same resamples of those."""
     kind, targets = roster.examples.kind, roster.examples.targets
     _, validated, tested = masks(plan)
     rows = np.flatnonzero(tested.any(axis=0))
     resampled = bootstrap_weights(plan.grouping.subjects[rows], stream(seed, "bootstrap"))
+    if plan.by not in ("subject", "sample"):
+        resampled *= bootstrap_weights(plan.grouping.groups[rows], stream(seed, "whole groups"))
     weights = np.vstack([np.ones(len(rows)), resampled])
 
     predictions, figures, thresholds, by_repeat = [], [], [], []

@@ -39,7 +39,8 @@ class Plan(NamedTuple):
 def choose_plan(store: Store, roster: Roster, options: Train) -> Plan:
     """Split by study if every network still gets enough to learn from, or else by subject."""
     given = [_chosen(store, roster, terms) for terms in (options.validation, options.test)]
-    subjects = _codes(store.column_or_blank("subject")[roster.names])
+    subject_column = store.column_or_blank("subject")
+    subjects = _codes(subject_column[roster.names])
     n_free = len(subjects) - sum(map(len, given))
 
     def plan_by(name: str) -> Plan:
@@ -53,10 +54,11 @@ def choose_plan(store: Store, roster: Roster, options: Train) -> Plan:
             for rows in parts
         ):
             return plan
-    plan = plan_by((options.split or "subject").strip().lower())
+    wanted = str(store.column_or_blank(options.split or "subject").name)
+    plan = plan_by("subject" if wanted.lower() == subject_column.name else wanted)
     if not _is_usable(plan, roster.examples):
         raise InputError(
-            f"The samples cannot be split by {plan.by} so that every network trains on two "
+            f"The samples cannot be split by {wanted} so that every network trains on two "
             f"subjects of each kind of {roster.outcome.column!r}, and is tested on all kinds. "
             "Add subjects, or change --split, --test or --validation."
         )

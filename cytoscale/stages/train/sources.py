@@ -2,6 +2,10 @@
 
 import logging
 from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cytoscale.cnn.network import Network
 from cytoscale.errors import InputError
@@ -33,14 +37,27 @@ def check_options(options: Train) -> None:
         raise InputError("This baseline needs FlowSOM. Install it with: pip install flowsom")
 
 
-def starting_point(
-    store: Store, options: Train, outcome: Outcome
-) -> tuple[Values, list[Network], str, dict[str, tuple]]:
-    """Return the values to read, and any pretrained networks, their fingerprint and samples."""
+class Start(NamedTuple):
+    """The values to read, and what a pretrained model passes on."""
+
+    values: Values
+    networks: list[Network]
+    fingerprint: str = ""
+    inherited: NDArray[np.str_] | None = None  # checksums of the samples behind the networks
+    reads_counts: bool = False  # as an imported network does, whatever the panel says
+
+    def variables(self) -> dict[str, tuple]:
+        return {} if self.inherited is None else {"inherited": ("earlier", self.inherited)}
+
+    def provenance(self) -> dict[str, Any]:
+        return self.values.provenance() | {"reads_counts": self.reads_counts}
+
+
+def starting_point(store: Store, options: Train, outcome: Outcome) -> Start:
     samples = outcome.labels.index
     if not options.pretrained:
         values = choose_values(store, options.values, options.markers, samples)
-        return values.within(choose_gate(store, options.gate, options.name)), [], "", {}
+        return Start(values.within(choose_gate(store, options.gate, options.name)), [])
     model, values, _, _ = load_model(store, options.pretrained, options)
     find_markers(store, values.markers, samples, values.kind)
     behind = samples_behind(model)
@@ -56,4 +73,5 @@ def starting_point(
             options.pretrained,
             listing(namesakes),
         )
-    return values, ensemble_of(model), fingerprint(model), {"inherited": ("earlier", behind)}
+    reads_counts = model.attrs["values"].get("reads_counts", False)
+    return Start(values, ensemble_of(model), fingerprint(model), behind, reads_counts)

@@ -1,22 +1,25 @@
 """A trained model's evaluation, in words and as tables."""
 
-import math
-
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from cytoscale.stages.model import subject_notes
 from cytoscale.stages.train.evaluation import CONFOUNDERS, NETWORK
+from cytoscale.stages.train.verdict import beats_chance, grounds, with_verdict
 from cytoscale.stats.performance import calibration
 from cytoscale.wording import counted
 
 # An AUROC or R² above this, from batch and cell count alone, deserves a warning.
 TELLING = {"AUROC": 0.7, "R²": 0.2}
-CHANCE = {"AUROC": 0.5, "R²": 0}
+# Hu et al. found that their recipe does worse with fewer training samples.
+PAPER_NEEDS = 200
 
 
 def describe(result: xr.Dataset) -> str:
-    return "\n  ".join([_trained(result), *_figures(result), *_cautions(result)])
+    result = with_verdict(result)
+    lines = [_trained(result), *subject_notes(result), *_figures(result), _verdict(result)]
+    return "\n  ".join([*lines, *cautions(result)])
 
 
 def _trained(result: xr.Dataset) -> str:
@@ -55,36 +58,38 @@ def _figures(result: xr.Dataset) -> list[str]:
     return lines
 
 
-def beats_chance(result: xr.Dataset) -> bool:
-    network = result.isel(measure=0).sel(predictor=NETWORK)
-    return bool(network["low"] > CHANCE[network["measure"].item()]) and not too_few_tested(result)
+def _verdict(result: xr.Dataset) -> str:
+    if beats_chance(result):
+        return f"The network predicts the outcome better than chance. {grounds(result)}"
+    return f"The network does not predict the outcome clearly better than chance. {grounds(result)}"
 
 
-def too_few_tested(result: xr.Dataset) -> bool:
-    """Say whether even a perfect ranking of two classes could be luck, which resampling hides."""
-    if len(result.attrs["classes"]) != 2:
-        return False
-    tested = result["tested"].to_series()
-    subjects = result["subject"].to_series().reindex(tested.index).replace("", None).fillna(tested)
-    sizes = subjects.groupby(result["truth"].to_numpy()).nunique()
-    return math.comb(sizes.sum(), sizes.min()) < 40  # the 2.5% of a 95% interval's lower tail
-
-
-def _cautions(result: xr.Dataset) -> list[str]:
-    main = result.isel(measure=0)
-    measure, alone = main["measure"].item(), main.sel(predictor=CONFOUNDERS)
+def cautions(result: xr.Dataset) -> list[str]:
+    about = result.attrs
+    main = result["estimate"].isel(measure=0)
+    measure = main["measure"].item()
     lines = []
-    if not beats_chance(result):
-        lines.append("The network does not predict the outcome clearly better than chance.")
-    if alone["estimate"] > TELLING[measure]:
+    if (alone := main.loc[CONFOUNDERS].item()) > TELLING[measure]:
         lines.append(
-            "Batch and cell count alone predict the outcome, so the network may have learnt how "
-            "the samples were handled."
+            f"Batch and cell count alone predict the outcome, with an {measure} of {alone:.2f}, so "
+            "the network may have learnt how the samples were handled."
+        )
+    if about.get("ignore_batch"):
+        lines.append("With --ignore-batch, a difference between batches can pass for a prediction.")
+    if measure == "R²" and main.loc[NETWORK] <= 0 and beats_chance(result):
+        lines.append("It ranks the samples, but its estimates are no closer than their mean is.")
+    is_paper = about["recipe"]["name"] == "paper" and not about["recipe"]["pretrained"]
+    n_trained = int((result["part"] == "train").sum("sample").min())
+    if is_paper and n_trained < PAPER_NEEDS:
+        lines.append(
+            f"The paper recipe needs about {PAPER_NEEDS} training samples, and has {n_trained}. "
+            "Leave out --recipe paper, or start from a model with --pretrained."
         )
     return lines
 
 
 def tables(result: xr.Dataset) -> dict[str, pd.DataFrame]:
+    result = with_verdict(result)
     about = result.attrs
     figures = result[["estimate", "low", "high", "sd", "p_value"]].to_dataframe(
         ["predictor", "measure"]
@@ -97,6 +102,7 @@ def tables(result: xr.Dataset) -> dict[str, pd.DataFrame]:
         tested["truth"] = "tested", np.array(about["classes"])[result["truth"].astype(int)]
     found = {
         "evaluation": figures,
+        "within_batches": result["within_batches"].to_pandas(),
         "test_predictions": tested.rename(tested="sample").to_dataframe(
             ["predictor", "sample", "output"]
         ),
