@@ -2,26 +2,37 @@
 
 Each run is a real training, with default settings, on 60 simulated samples of 100 cells. Batches
 differ in every marker's gain. The last design has a true difference, and shows the verdict's power.
+
+With --linear, a ridge regression on random features takes the network's place. That is quick enough
+for thousands of runs, and checks the rank test alone: no outcome is refused.
 """
 
 import argparse
 import logging
 import tempfile
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.linear_model import Ridge
 
 import cytoscale
 from cytoscale.kernels.streams import stream
 from cytoscale.simulate import Simulation
 from cytoscale.stages.train.verdict import beats_chance
+from cytoscale.stats.ranking import rank_agreement
+from cytoscale.stats.splits import NO_ROWS, Grouping
 from cytoscale.store import save_bundle
 
 SAMPLES = 60
 CELLS = 100
+RUNS_PER_COHORT = 10
+FEATURES = 8
+# With fewer, `train` splits by subject.
+FEWEST_WHOLE_BATCHES = 3
 Rng = np.random.Generator
 
 
@@ -69,8 +80,8 @@ DESIGNS = {
     "noise": Design(noise),
     "noise-in-batches": Design(noise, batches=4),
     "repeated-subjects": Design(noise, batches=2, samples_per_subject=3),
-    "80/20-two-batches": Design(mostly_by_batch, batches=2),
-    "80/20-six-batches": Design(mostly_by_batch, batches=6),
+    "80-20-two-batches": Design(mostly_by_batch, batches=2),
+    "80-20-six-batches": Design(mostly_by_batch, batches=6),
     "whole-batches": Design(whole_batches, batches=6),
     "whole-batches-overridden": Design(whole_batches, batches=6, ignore_batch=True),
     "three-cases": Design(three_cases),
@@ -80,27 +91,65 @@ DESIGNS = {
 }
 
 
-def ingest(design: Design, seed: int, folder: Path) -> cytoscale.Cohort:
+def ingest(design: Design, seeds: range, folder: Path) -> cytoscale.Cohort:
+    """Simulate a cohort, with a column of outcomes for each seed."""
     simulation = Simulation(
-        SAMPLES, CELLS, 8, design.batches, controls=False, fold=design.fold, seed=seed
+        SAMPLES, CELLS, 8, design.batches, controls=False, fold=design.fold, seed=seeds[0]
     )
     sheet = simulation.sheet
     sheet["subject"] = [f"donor{i // design.samples_per_subject}" for i in range(SAMPLES)]
-    sheet["outcome"] = design.outcome(sheet, stream(seed, "outcome"))
+    for seed in seeds:
+        sheet[f"outcome{seed}"] = design.outcome(sheet, stream(seed, "outcome"))
     return cytoscale.ingest(simulation.write(folder), folder / "s.zarr", panel=folder / "panel.csv")
 
 
-def run(name: str, seed: int, keep: Path | None) -> str:
-    design = DESIGNS[name]
-    with tempfile.TemporaryDirectory() as scratch:
-        cohort = ingest(design, seed, Path(scratch))
-        try:
-            model = cohort.train("outcome", seed=seed, workers=1, ignore_batch=design.ignore_batch)
-        except cytoscale.CytoscaleError:
-            return "refused"
+def verdict(cohort: cytoscale.Cohort, design: Design, seed: int, keep: Path | None) -> str:
+    options = {"seed": seed, "workers": 1, "ignore_batch": design.ignore_batch}
+    try:
+        model = cohort.train(f"outcome{seed}", **options)
+    except cytoscale.CytoscaleError as error:
+        if "confounded" not in str(error):
+            raise
+        return "refused"
     if keep:
-        save_bundle(model, keep / f"{name.replace('/', '-')}.{seed}.npz")
+        save_bundle(model, keep)
     return "claimed" if beats_chance(model) else "not claimed"
+
+
+def verdicts(name: str, seeds: range, keep: Path | None) -> Iterator[str]:
+    design = DESIGNS[name]
+    # A true outcome cannot be drawn again for the same cells.
+    runs_per_cohort = RUNS_PER_COHORT if design.fold == 1 else 1
+    for first in range(0, len(seeds), runs_per_cohort):
+        own = seeds[first : first + runs_per_cohort]
+        with tempfile.TemporaryDirectory() as scratch:
+            cohort = ingest(design, own, Path(scratch))
+            for seed in own:
+                yield verdict(cohort, design, seed, keep and keep / f"{name}.{seed}.npz")
+
+
+def linear_verdict(design: Design, seed: int) -> str:
+    rng, places = stream(seed, "linear"), np.arange(SAMPLES)
+    batch, subject = places % design.batches, places // design.samples_per_subject
+    status = places // design.batches % 2
+    sheet = pd.DataFrame({"batch": batch, "subject": subject, "status": status})
+    outcome = design.outcome(sheet, rng)
+    is_class = outcome.dtype.kind != "f"
+    targets = np.eye(outcome.max() + 1)[outcome] if is_class else outcome[:, None]
+
+    by_batch, by_subject, by_sample = rng.normal(size=(3, SAMPLES, FEATURES))
+    features = 2 * by_batch[batch] + by_subject[subject] + by_sample / 2
+    features[:, 0] += np.log(design.fold) * status
+
+    groups = batch if design.batches >= FEWEST_WHOLE_BATCHES else subject
+    grouping = Grouping(groups, subject, outcome if is_class else np.zeros(SAMPLES, int))
+    scores = np.empty(targets.shape)
+    for train, _, test in grouping.cross_validation(5, rng, NO_ROWS):
+        ridge = Ridge().fit(features[train], targets[train])
+        scores[test] = ridge.predict(features[test]).reshape(len(test), -1)
+    units = sheet.assign(group=groups, batch=0 if design.ignore_batch else batch)
+    found = rank_agreement(targets, scores, units, cross_validated=True)
+    return "claimed" if found.low > 0 else "not claimed"
 
 
 def main() -> None:
@@ -109,12 +158,16 @@ def main() -> None:
     arguments.add_argument("--runs", type=int, default=40, help="of each design")
     arguments.add_argument("--seed", type=int, default=0, help="of the first run")
     arguments.add_argument("--keep", type=Path, help="a folder for each run's result")
+    arguments.add_argument("--linear", action="store_true")
     given = arguments.parse_args()
     logging.disable(logging.WARNING)
+    seeds = range(given.seed, given.seed + given.runs)
     for name in given.designs:
-        seeds = range(given.seed, given.seed + given.runs)
-        verdicts = pd.Series([run(name, seed, given.keep) for seed in seeds])
-        print(f"{name}: {verdicts.value_counts().to_dict()}", flush=True)
+        if given.linear:
+            found = Counter(linear_verdict(DESIGNS[name], seed) for seed in seeds)
+        else:
+            found = Counter(verdicts(name, seeds, given.keep))
+        print(f"{name}: {dict(found)}", flush=True)
 
 
 if __name__ == "__main__":
