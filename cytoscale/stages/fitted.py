@@ -42,8 +42,8 @@ def load_fitted(store: Store, verb: str, file: Location | None, options: Analysi
     # The store's own result was fitted in a gate of its own name.
     name = options.name if file or options.gate else inputs[0].partition(".")[2]
     source = file or f"The {verb} result"
-    # Only compare loads what assign made, and it can leave out the samples that lack the gate.
-    everywhere = verb != "assign"
+    # compare, predict and explain can leave out the samples that lack the gate.
+    everywhere = verb == "template"
     gate = gate_like(
         store, source, fitted_on["gate"], options.gate, name, in_every_sample=everywhere
     )

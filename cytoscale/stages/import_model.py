@@ -60,8 +60,9 @@ def import_model(
         "gate": None,
         "reads_counts": True,
     }
+    nobody = np.array([], str)
     model = networks_dataset([network]).assign(
-        threshold=("predictor", [0.5]), seen=("seen_sample", np.array([], str))
+        threshold=("predictor", [0.5]), seen=("file", nobody), seen_subject=("person", nobody)
     )
     model = model.assign_coords(marker=markers, predictor=["network"]).assign_attrs(
         verb="train",

@@ -9,13 +9,13 @@ Besides its layers, a model records the samples with an outcome that `train` was
 - `held_out` (sample): its score from such members only; NaN if there are none.
 
 `inherited` holds the checksums of the samples behind any pretrained model that it was built on.
-A saved or imported model has only `seen` in place of all these; see `stages.saved_model`.
+A saved or imported model has only `seen` and `seen_subject` instead; see `stages.saved_model`.
 
 Attributes: `outcome`; `kind` (binary, classes or continuous); `classes`, with the positive one
 last; `positive` and `negative`, in words; `covariates`; `visits`; `recipe`; `values`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -27,9 +27,10 @@ from numpy.typing import NDArray
 from cytoscale.cnn.network import Context, Ensemble, Layer, Network, Tally, tally
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor
+from cytoscale.stages.aliases import alias
 from cytoscale.stages.covariates import covariate_matrix, visit_table
 from cytoscale.stages.values import Values, samples_with
-from cytoscale.store import Block, Store, column_input
+from cytoscale.store import Block, Store, column_input, fingerprint
 from cytoscale.wording import listing
 
 Pools = Mapping[str, NDArray[np.float64]]  # by sample, each (members, filters)
@@ -97,22 +98,30 @@ def score_meaning(result: xr.Dataset) -> str:
 def seen_by(store: Store, model: xr.Dataset) -> pd.DataFrame:
     """Return (the store's samples, members): whether a member saw the sample or its subject."""
     subjects = store.column_or_blank("subject")
-    seen = {}
-    for member in range(model.sizes["member"]):
-        checksums, names = _seen_in_training(model, member)
+
+    def related(checksums: Iterable[str], names: Iterable[str]) -> pd.Series:
         # By content: in another store a file may have a new id, and an id another file.
         is_same = store.checksums.isin(checksums)
-        seen[member] = is_same | subjects.isin({*names, *subjects[is_same]} - {""})
-    return pd.DataFrame(seen)
+        return is_same | subjects.isin({*names, *subjects[is_same]} - {""})
 
-
-def _seen_in_training(model: xr.Dataset, member: int) -> tuple[list[str], list[str]]:
-    """Return the checksums of the samples that a member saw, and any names of their subjects."""
     if "seen" in model:
-        return model["seen"].to_numpy().tolist(), []
-    trained = model["trained"].to_numpy()[member]
-    checksums = [*model["checksum"].to_numpy()[trained], *np.asarray(model.get("inherited", []))]
-    return checksums, model["subject"].to_numpy()[trained].tolist()
+        seen = model["seen"].to_numpy()
+        is_known = np.isin(subject_aliases(subjects, seen), model["seen_subject"])
+        by_any = related(seen, subjects[is_known])
+        return pd.DataFrame(dict.fromkeys(range(model.sizes["member"]), by_any))
+    checksums, names = model["checksum"].to_numpy(), model["subject"].to_numpy()
+    inherited = np.asarray(model.get("inherited", []))
+    by_member = [
+        related([*checksums[trained], *inherited], names[trained])
+        for trained in model["trained"].to_numpy()
+    ]
+    return pd.DataFrame(dict(enumerate(by_member)))
+
+
+def subject_aliases(subjects: Iterable[str], seen: NDArray[np.str_]) -> NDArray[np.str_]:
+    """Return what stands for these subjects in the saved model whose checksums are `seen`."""
+    salt = fingerprint(seen.tolist())
+    return np.array([alias(name, salt) for name in subjects], str)
 
 
 def samples_behind(model: xr.Dataset) -> NDArray[np.str_]:
@@ -165,26 +174,19 @@ def subject_notes(result: xr.Dataset) -> list[str]:
 
 
 def coverage_attrs(store: Store, model: xr.Dataset, values: Values) -> dict[str, Any]:
-    """Return the samples that lack one of the model's markers, and what it knows of its own."""
+    """Return the samples that lack one of the model's markers, and whether it knows its own."""
     lacking = store.sheet.index.difference(samples_with(store, values.kind, values.markers))
-    knows = "subjects"
-    if "seen" in model:
-        knows = "files" if model["seen"].size else "nothing"
-    return {"lacking": list(lacking), "model_knows": knows} | subject_attrs(store)
+    is_imported = "seen" in model and not model["seen"].size
+    return {"lacking": list(lacking), "imported": is_imported} | subject_attrs(store)
 
 
 def coverage_notes(result: xr.Dataset) -> list[str]:
     """Put `coverage_attrs` in words."""
     notes = []
-    if result.attrs.get("model_knows") == "files":
-        notes.append(
-            "A saved model names no subjects, so a new sample of someone that it was trained on "
-            "passes as unseen, unless their training file is in this store too."
-        )
-    if result.attrs.get("model_knows") == "nothing":
+    if result.attrs.get("imported"):
         notes.append("The model has no record of its training samples, so all pass as unseen.")
     if lacking := result.attrs.get("lacking"):
-        notes.append(f"Left out, as they lack markers of the model: {listing(lacking)}.")
+        notes.append(f"Left out, with a marker missing or unstained: {listing(lacking)}.")
     return notes
 
 

@@ -21,7 +21,7 @@ from cytoscale.stages.model import (
     subject_notes,
     training_record,
 )
-from cytoscale.stages.saved_model import load_model
+from cytoscale.stages.saved_model import check_outcome_balance, load_model
 from cytoscale.store import Draft, Store, result_id
 from cytoscale.wording import listing
 
@@ -50,7 +50,7 @@ def run(store: Store, options: Predict, executor: Executor) -> xr.Dataset:
         )
 
     settings = settings | {"method": METHOD}
-    inputs = [*inputs, *context_inputs(model)]
+    inputs = [*inputs, *context_inputs(model), *check_outcome_balance(store, model, values)]
     result = store.produce(result_id("predict", options.name), settings, inputs, compute)
     if options.out:
         with Claim(options.out).writing() as path:

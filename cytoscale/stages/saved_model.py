@@ -1,8 +1,8 @@
 """A model as a file to share, which says nothing of any one sample but that it was seen.
 
-In place of the record of samples it holds `seen`, the sorted checksums of their events. Nobody can
-guess those, whereas a hash of a short id can be guessed. Which network saw which sample is left
-out too: folds are dealt by outcome, from a known seed, so they would give outcomes away.
+In place of the record of samples it holds `seen`, the sorted checksums of their events, and
+`seen_subject`, the sorted aliases of their subjects. Which network saw which sample is left out:
+folds are dealt by outcome, from a known seed, so they would give outcomes away.
 """
 
 import re
@@ -15,6 +15,7 @@ from cytoscale.locations import Location
 from cytoscale.schema import Analysis, Train
 from cytoscale.stages.fitted import Fitted, load_fitted, save_fitted
 from cytoscale.stages.handling import handling_columns
+from cytoscale.stages.model import samples_behind, subject_aliases
 from cytoscale.stages.values import Values
 from cytoscale.store import Store, fingerprint
 from cytoscale.wording import listing
@@ -46,12 +47,15 @@ def save_model(store: Store, model: xr.Dataset, options: Train) -> None:
 
 
 def _without_samples(model: xr.Dataset, test_was_named: bool) -> xr.Dataset:
-    checksums = model["checksum"].to_numpy()
     # A test part that was dealt by outcome would show by its absence, so it counts as seen.
     if test_was_named:
-        checksums = checksums[model["part"].isin(["train", "validation"]).any("member")]
-    seen = np.union1d(checksums, np.asarray(model.get("inherited", []), str))
-    return model[[*_layer_names(model), *FIGURES]].assign(seen=("seen_sample", seen))
+        is_used = model["part"].isin(["train", "validation"]).any("member")
+        model = model.isel(sample=is_used.to_numpy())
+    seen = samples_behind(model)
+    subjects = subject_aliases(set(model["subject"].to_numpy()) - {""}, seen)
+    return model[[*_layer_names(model), *FIGURES]].assign(
+        seen=("file", seen), seen_subject=("person", np.sort(subjects))
+    )
 
 
 def _layer_names(model: xr.Dataset) -> list[str]:
@@ -71,10 +75,20 @@ def load_model(store: Store, file: Location | None, options: Analysis) -> Fitted
         own = store.load(result)
         if own[_layer_names(own)].equals(fitted.dataset[_layer_names(fitted.dataset)]):
             record = own[[name for name in SAMPLE_RECORD if name in own]]
-            model = fitted.dataset.drop_vars("seen").assign(record)
+            model = fitted.dataset.drop_vars(["seen", "seen_subject"]).assign(record)
             settings = fitted.settings | {"fitted": fingerprint(model)}
             return fitted._replace(dataset=model, settings=settings)
     return fitted
+
+
+def check_outcome_balance(store: Store, model: xr.Dataset, values: Values) -> list[str]:
+    """Refuse values from which a consensus took part of the outcome. Return the inputs added."""
+    outcome = model.attrs["outcome"]
+    if "register" not in values.inputs or outcome not in store.sheet:
+        return []
+    from cytoscale.stages.register.consensus import check_balance  # slow, as it loads numba
+
+    return check_balance(store, values.inputs, [outcome])
 
 
 def _check_counts(store: Store, file: Location | None, values: Values) -> None:

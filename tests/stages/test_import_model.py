@@ -117,6 +117,8 @@ def test_an_imported_network_is_explained_and_reported(cohort, model, counts, tm
     assert cohort.dataset["delta_y"][0, 0].values == pytest.approx(change, abs=1e-5)
     assert result["outcome"].to_numpy().tolist() == IS_CASE.tolist()
     assert result["confirms"].sum() == 12
+    page = cohort.report(tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "no record of its training samples" in page
 
 
 def test_an_imported_network_is_fine_tuned_into_a_model_that_reads_alike(cohort, model, tmp_path):

@@ -103,7 +103,9 @@ def test_the_saved_file_holds_the_networks_and_nothing_of_any_sample(trained):
     saved = load_bundle(path)
 
     xr.testing.assert_equal(saved["weights_0"], model["weights_0"])
-    assert [name for name, each in saved.variables.items() if 40 in each.shape] == ["seen"]
+    by_sample = [name for name, each in saved.variables.items() if 40 in each.shape]
+    assert by_sample == ["seen", "seen_subject"]
+    assert saved["seen_subject"].to_series().is_monotonic_increasing
     assert saved["seen"].to_numpy().tolist() == sorted(model["checksum"].to_numpy())
     with np.load(path) as arrays:
         text = " ".join(str(array.tolist()) for array in arrays.values())
@@ -119,15 +121,25 @@ def test_the_store_that_trained_a_saved_model_knows_its_folds(trained):
 
 def test_another_store_knows_the_training_files_and_their_subjects(trained, tmp_path):
     path = trained.path.parent / "model.npz"
-    other = ingest(tmp_path, subject=[*range(45), 7, 44, 47])
+    other = ingest(tmp_path, subject=[*range(45), 7, 44, "s03"], status=SHEET["status"])
 
     table = other.predict(model=path)
 
-    assert np.flatnonzero(table["in_training"]).tolist() == [*range(40), 45]
+    assert np.flatnonzero(table["in_training"]).tolist() == [*range(40), 45, 47]
     assert table["held_out"].isna().all()
     np.testing.assert_allclose(table["score"], trained.predict()["score"])
-    assert "names no subjects" in predict.describe(other.result("predict"))
-    assert not other.explain(model=path, repeats=1)["confirms"][:40].any()
+    explained = other.explain(model=path, repeats=1)
+    assert not explained["confirms"].any()
+    assert "--keep-samples" in explain.describe(explained)
+
+
+def test_a_store_that_has_grown_still_knows_the_folds_of_its_saved_model(tmp_path):
+    path = tmp_path / "model.npz"
+    model = ingest(tmp_path, SHARES[:40], status=STATUS[:40]).train("status", folds=2, out=path)
+
+    table = ingest(tmp_path, status=STATUS).predict(model=path)
+
+    np.testing.assert_array_equal(table["held_out"], [*model["held_out"], *[np.nan] * 8])
 
 
 def test_only_a_named_test_is_missing_from_the_samples_that_a_saved_model_saw(trained, tmp_path):
@@ -152,20 +164,22 @@ def test_a_model_that_needs_the_names_of_batches_is_not_saved_unasked(trained, t
         trained.train("status", covariates="Batch", out=tmp_path / "model.npz")
 
 
-def test_one_tube_is_trained_on_and_the_other_is_left_out_by_name(tmp_path):
+@pytest.mark.parametrize("tube", [{"samples": "tube=T"}, {"gate": "lymphocytes"}])
+def test_one_tube_is_trained_on_and_the_other_is_left_out_by_name(tmp_path, tube):
     ingest(tmp_path / "first")
     rng = np.random.default_rng(0)
     other = {f"other{i}": rng.normal(4 * (rng.random((200, 1)) < 0.5), 0.4) for i in range(2)}
     ingest_arrays(tmp_path / "second", other, MARKERS[:1])
-    sheet = pd.concat(pd.read_csv(tmp_path / tube / "samples.csv") for tube in ("first", "second"))
+    sheet = pd.concat(pd.read_csv(tmp_path / each / "samples.csv") for each in ("first", "second"))
     sheet = sheet.assign(status=[*STATUS, "case", "healthy"], tube=["T"] * 48 + ["B"] * 2)
     cohort = cytoscale.ingest(sheet, tmp_path / "s.zarr", panel=tmp_path / "first/panel.csv")
+    cohort.gate("lymphocytes: CD8>-9")
 
-    model = cohort.train("status", samples="tube=T", folds=2)
+    model = cohort.train("status", folds=2, **tube)
 
     assert list(model.indexes["marker"]) == MARKERS
     assert cohort.predict()["score"].isna().tolist() == [False] * 48 + [True] * 2
-    note = "lack markers of the model: other0, other1."
+    note = "missing or unstained: other0, other1."
     assert predict.describe(cohort.result("predict")).endswith(note)
     assert note in explain.describe(cohort.explain(repeats=1))
 
@@ -291,12 +305,14 @@ def test_test_outcomes_change_neither_the_choice_nor_the_weights_nor_the_thresho
     assert plots.grid_search(first).get_yticklabels()[0].get_text() == "learning_rate 0.03"
 
 
-def test_the_papers_recipe_is_one_network_chosen_on_a_validation_study(trained):
+def test_the_papers_recipe_is_one_network_chosen_on_a_validation_study(trained, caplog):
     model = trained.train("status", recipe="paper", test="batch=b0", name="paper")
 
     parts = model["part"][0].to_series().groupby(BATCHES[:40]).unique()
     assert sorted(parts.map(tuple)) == [("test",), ("train",), ("train",), ("validation",)]
-    assert "needs about 200 training samples, and has 20" in train.describe(model)
+    warning = "needs about 200 training samples, and has 20"
+    assert warning in train.describe(model)
+    assert any(warning in each.message for each in caplog.records if each.levelname == "WARNING")
     assert "needs about" not in train.describe(trained.result("train"))
     assert list(model["held_out"].dropna("sample")["sample"]) == NAMES[:40:4]
     assert [line.get_label() for line in plots.loss_curves(model).lines] == [
@@ -413,12 +429,17 @@ def test_figures_show_the_evaluation(trained):
 
 
 def test_an_outcome_that_a_consensus_has_flattened_is_refused(tmp_path):
-    ingest(tmp_path, batch=PLACES // 24).register()
-    is_ill = (PLACES // 24 == 1) ^ (PLACES % 8 == 0)
-    cohort = ingest(tmp_path, batch=PLACES // 24, ill=is_ill.astype(int))
+    cohort, path = ingest(tmp_path, batch=PLACES // 24, status=STATUS), tmp_path / "model.npz"
+    cohort.register()
+    cohort.train("status", folds=2, out=path)
+    is_case = (PLACES // 24 == 1) ^ (PLACES % 8 == 0)
+    cohort = ingest(tmp_path, batch=PLACES // 24, status=np.where(is_case, "case", "healthy"))
 
     with pytest.raises(InputError, match="not balanced over the batches"):
-        cohort.train("ill")
+        cohort.train("status")
+    for verb in cohort.predict, cohort.explain:
+        with pytest.raises(InputError, match="not balanced over the batches"):
+            verb(model=path)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from cytoscale.stages.explain.named import named_rules
 from cytoscale.stages.explain.setting import aimed, sheet_inputs, survey
 from cytoscale.stages.explain.summary import describe, tables
 from cytoscale.stages.membership import gates_to_test
-from cytoscale.stages.saved_model import load_model
+from cytoscale.stages.saved_model import check_outcome_balance, load_model
 from cytoscale.store import Draft, Store, column_input, result_id
 
 __all__ = ["describe", "run", "tables"]
@@ -23,6 +23,7 @@ METHOD = 2
 def run(store: Store, options: Explain, executor: Executor) -> xr.Dataset:
     fitted, values, settings, inputs = load_model(store, options.model, options)
     model, inputs = aimed(fitted, options), [*inputs, *sheet_inputs(store, fitted)]
+    inputs += check_outcome_balance(store, model, values)
     masks = gates_to_test(store, values.gate, options.name)
     inputs += [name for mask in masks for name in mask.inputs]
     if looks_inside := options.inside or options.populations or options.factors:

@@ -104,8 +104,8 @@ def verdict(own: xr.Dataset) -> str:
     if own.get("mirrored", False):
         other = "falling" if own["direction"] == "rising" else "rising"
         return (
-            f"No second finding: its share changes, but the {other} population's change explains "
-            "that, as shares add up to 100%."
+            f"No second finding: its share changes, but the {other} population's change alone can "
+            "explain that, as shares add up to 100%."
         )
     word, p = "Confirmed" if own["confirmed"] else "Not confirmed", own["p"].item()
     subjects = own["trial_subjects"].to_numpy()

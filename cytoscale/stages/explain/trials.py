@@ -74,7 +74,13 @@ def plan(setting: Setting) -> Plan:
 def _why_not(setting: Setting) -> str:
     if not setting.labelled.any():
         return f"no sample has a known {setting.model.attrs['outcome']}"
-    if setting.seen[setting.labelled].all():
+    all_seen = setting.seen[setting.labelled].all()
+    if all_seen and "seen" in setting.model:
+        return (
+            "the model has seen every subject with an outcome, and its file says which network "
+            "saw whom only if it was saved with --keep-samples"
+        )
+    if all_seen:
         return "every sample with an outcome trained every network"
     return "too few unseen samples have outcomes that differ within a batch"
 

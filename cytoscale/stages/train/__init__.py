@@ -1,5 +1,6 @@
 """`train`: fit a network on each split, judge them on what they did not see, and keep them all."""
 
+import logging
 from dataclasses import asdict
 
 import numpy as np
@@ -18,12 +19,14 @@ from cytoscale.stages.train.plan import STUDY_COLUMNS, Plan, choose_plan, grid
 from cytoscale.stages.train.roster import Roster, eligible_outcome, gather
 from cytoscale.stages.train.searches import Trainer, marker_curve, sample_curve, search_grid
 from cytoscale.stages.train.sources import check_options, starting_point
-from cytoscale.stages.train.summary import describe, tables
+from cytoscale.stages.train.summary import describe, paper_cautions, tables
 from cytoscale.stages.train.tasks import Job, Trained
 from cytoscale.stages.train.verdict import refuse_confounded, with_verdict
 from cytoscale.store import Draft, Store, column_input, result_id
 
 __all__ = ["describe", "run", "tables"]
+
+log = logging.getLogger(__name__)
 
 # Raised when the same cells and options would give another result.
 METHOD = 2
@@ -41,6 +44,9 @@ def run(store: Store, options: Train, executor: Executor) -> xr.Dataset:
         if not options.ignore_batch:
             refuse_confounded(store, roster)
         plan = choose_plan(store, roster, options)
+        origin = {"name": options.recipe, "pretrained": start.fingerprint}
+        for caution in paper_cautions(origin, min(len(split.train) for split in plan.splits)):
+            log.warning("%s", caution)
         trainer = Trainer(roster.examples, options, start.networks, executor)
         parts = []
         choice, *other_choices = grid(options)
@@ -71,7 +77,7 @@ def run(store: Store, options: Train, executor: Executor) -> xr.Dataset:
         result.attrs = model.attrs | roster.outcome.attrs() | roster.codings | subject_attrs(store)
         result = result.assign_coords(marker=values.markers).assign_attrs(
             verb="train",
-            recipe=asdict(recipe) | {"name": options.recipe, "pretrained": start.fingerprint},
+            recipe=asdict(recipe) | origin,
             chosen=choice,
             split=plan.by,
             values=start.provenance(),

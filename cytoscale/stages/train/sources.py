@@ -5,12 +5,13 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from cytoscale.cnn.network import Network
 from cytoscale.errors import InputError
 from cytoscale.schema import Train
-from cytoscale.stages.membership import choose_gate
+from cytoscale.stages.membership import Mask, choose_gate
 from cytoscale.stages.model import ensemble_of, samples_behind, seen_by
 from cytoscale.stages.outcomes import Outcome
 from cytoscale.stages.saved_model import load_model
@@ -56,9 +57,11 @@ class Start(NamedTuple):
 def starting_point(store: Store, options: Train, outcome: Outcome) -> Start:
     samples = outcome.labels.index
     if not options.pretrained:
-        values = choose_values(store, options.values, options.markers, samples)
-        return Start(values.within(choose_gate(store, options.gate, options.name)), [])
+        gate = choose_gate(store, options.gate, options.name, in_every_sample=False)
+        values = choose_values(store, options.values, options.markers, _gated(samples, gate))
+        return Start(values.within(gate), [])
     model, values, _, _ = load_model(store, options.pretrained, options)
+    samples = _gated(samples, values.gate)
     find_markers(store, values.markers, samples, values.kind)
     behind = samples_behind(model)
     if len(same := samples[store.checksums[samples].isin(behind)]):
@@ -75,3 +78,8 @@ def starting_point(store: Store, options: Train, outcome: Outcome) -> Start:
         )
     reads_counts = model.attrs["values"].get("reads_counts", False)
     return Start(values, ensemble_of(model), fingerprint(model), behind, reads_counts)
+
+
+def _gated(samples: pd.Index, gate: Mask | None) -> pd.Index:
+    """Leave out the samples that a gate was not drawn for, such as another tube's."""
+    return samples.difference(gate.lacking) if gate else samples

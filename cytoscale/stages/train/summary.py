@@ -1,5 +1,7 @@
 """A trained model's evaluation, in words and as tables."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -78,14 +80,18 @@ def cautions(result: xr.Dataset) -> list[str]:
         lines.append("With --ignore-batch, a difference between batches can pass for a prediction.")
     if measure == "R²" and main.loc[NETWORK] <= 0 and beats_chance(result):
         lines.append("It ranks the samples, but its estimates are no closer than their mean is.")
-    is_paper = about["recipe"]["name"] == "paper" and not about["recipe"]["pretrained"]
     n_trained = int((result["part"] == "train").sum("sample").min())
-    if is_paper and n_trained < PAPER_NEEDS:
-        lines.append(
-            f"The paper recipe needs about {PAPER_NEEDS} training samples, and has {n_trained}. "
-            "Leave out --recipe paper, or start from a model with --pretrained."
-        )
-    return lines
+    return lines + paper_cautions(about["recipe"], n_trained)
+
+
+def paper_cautions(recipe: dict[str, Any], n_trained: int) -> list[str]:
+    """Say so if the paper's recipe starts from scratch with too few samples."""
+    if recipe["name"] != "paper" or recipe["pretrained"] or n_trained >= PAPER_NEEDS:
+        return []
+    return [
+        f"The paper recipe needs about {PAPER_NEEDS} training samples, and has {n_trained}. "
+        "Leave out --recipe paper, or start from a model with --pretrained."
+    ]
 
 
 def tables(result: xr.Dataset) -> dict[str, pd.DataFrame]:
