@@ -14,6 +14,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from cytoscale.errors import InputError
 from cytoscale.locations.s3 import S3Path, Status
+from cytoscale.locations.spelling import from_text
 
 Location: TypeAlias = Path | S3Path
 T = TypeVar("T")
@@ -30,7 +31,7 @@ def location(given: Any) -> Location:
         if url[1]:
             raise InputError(f"Cannot open a {url[1]}:// URL. Give a path or an s3:// URL.")
         return S3Path.parse(url[2])
-    return Path(os.path.expanduser(given))  # noqa: PTH111 (never raises)
+    return Path(os.path.expanduser(from_text(os.fspath(given))))  # noqa: PTH111 (never raises)
 
 
 def absolute(given: Any, folder: Location | None = None) -> Location:

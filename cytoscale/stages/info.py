@@ -66,8 +66,8 @@ def describe_panel(contents: xr.Dataset) -> str:
     lines = []
     panel = contents["marker"].reset_coords().to_dataframe()
     modelled = panel[panel["modelled"]]
-    cofactors = modelled["cofactor"].map(lambda value: f", cofactor {value:g}", "ignore")
-    for transform, group in modelled.groupby(modelled["transform"] + cofactors.fillna("").map(str)):
+    cofactors = ["" if pd.isna(value) else f", cofactor {value:g}" for value in modelled["cofactor"]]
+    for transform, group in modelled.groupby(modelled["transform"] + cofactors):
         shown = "already transformed" if transform == "none" else transform
         lines.append(f"Modelled ({shown}): {listing(group.index, 100)}.")
     for role, group in panel[~panel["modelled"]].groupby("role"):

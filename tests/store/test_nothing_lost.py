@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -194,3 +195,21 @@ def test_two_sheets_spell_a_day_alike_and_ids_stay_apart(events):
         cohort = cytoscale.ingest(sheet(Path("study"), text, f"{name}.csv"), "s.zarr")
     assert cohort.samples["batch"].nunique() == 1
     assert cohort.samples["patient_id"].tolist() == ["1.1", "1.10"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_file_name_that_is_not_utf8_is_scanned_ingested_kept_and_exported(events):
+    odd = Path("study/fcs/a.fcs").rename(os.fsdecode(b"study/fcs/M\xfcller.fcs"))
+    expected = {"Müller": events["a"], "b": events["b"], "c": events["c"]}
+    cytoscale.scan("study/fcs", out="study")
+    assert_holds(cytoscale.ingest("study/samples.csv", "drafted.zarr"), expected)
+
+    cytoscale.ingest("study/fcs", "study/s.zarr")
+    expected["d"] = put(Path("later/d.fcs"), events=300)
+    cohort = cytoscale.ingest("later", "study/s.zarr")
+    assert_holds(cohort, expected)
+    assert "Müller" in cohort.report().read_text(encoding="utf-8")
+    cohort.export("out")
+    assert odd.name in os.listdir("out")  # noqa: PTH208
+    with pytest.raises(CytoscaleError, match="input|source|own"):
+        cohort.export("study/fcs")

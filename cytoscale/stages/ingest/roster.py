@@ -9,7 +9,7 @@ import pandas as pd
 from cytoscale.errors import InputError, raise_problems
 from cytoscale.execution import Executor
 from cytoscale.fcs import Spillover
-from cytoscale.locations import location, stamp_of, version_of
+from cytoscale.locations import location, spelling, stamp_of, version_of
 from cytoscale.schema import Ingest
 from cytoscale.sheets import Source, Study, read_study
 from cytoscale.sheets.spellings import respell
@@ -206,7 +206,7 @@ def joint_sheet(store: Store, listed: Listing, kept: Mapping[str, Origin]) -> pd
     sheets = listed.sheets
     if kept:
         earlier = store.sheet.loc[list(kept)]
-        files = [origin.path for origin in kept.values()]
+        files = [spelling.as_text(origin.path) for origin in kept.values()]
         sheets = [earlier.apply(as_text).assign(control=earlier["control"], file=files), *sheets]
     sheet = pd.concat(sheets).fillna("")
     sheet = sheet[~sheet.index.duplicated(keep="last")].loc[[*kept, *listed.origins]]
