@@ -16,7 +16,8 @@ from cytoscale.errors import InputError
 from cytoscale.locations.files import Location, replacing, stamp_of, write_whole
 
 RECEIPTS = ".cytoscale-receipts"
-READ_BYTES = 16 << 20  # on S3, each read is a request
+READ_BYTES = 1 << 18
+S3_READ_BYTES = 16 << 20  # each read is a request
 
 
 class Receipt(NamedTuple):
@@ -49,8 +50,9 @@ def read_receipt(path: Location) -> Receipt:
 
 def content_hash(path: Location) -> str:
     digest = xxhash.xxh3_128()
+    size = READ_BYTES if isinstance(path, Path) else S3_READ_BYTES
     with path.open("rb") as file:
-        while part := file.read(READ_BYTES):
+        while part := file.read(size):
             digest.update(part)
     return digest.hexdigest()
 

@@ -66,7 +66,9 @@ def describe_panel(contents: xr.Dataset) -> str:
     lines = []
     panel = contents["marker"].reset_coords().to_dataframe()
     modelled = panel[panel["modelled"]]
-    cofactors = ["" if pd.isna(value) else f", cofactor {value:g}" for value in modelled["cofactor"]]
+    cofactors = [
+        "" if pd.isna(value) else f", cofactor {value:g}" for value in modelled["cofactor"]
+    ]
     for transform, group in modelled.groupby(modelled["transform"] + cofactors):
         shown = "already transformed" if transform == "none" else transform
         lines.append(f"Modelled ({shown}): {listing(group.index, 100)}.")

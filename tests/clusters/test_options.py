@@ -74,7 +74,7 @@ def test_a_studys_paths_may_be_urls_or_start_from_one(tmp_path):
     )
     for base, start in [(None, tmp_path), (cytoscale.locations.location("s3://d/e"), "s3://d/e")]:
         store, _, (ingest, export, report) = read_study_file(study, {}, base)
-        found = map(str, [store, ingest.input, export.dir, report.out])
+        found = map(str, [store, ingest.inputs[0].input, export.dir, report.out])
         assert [*found] == [
             "s3://a/store",
             f"{start}/fcs/x.csv",

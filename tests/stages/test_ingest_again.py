@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import cytoscale
 from cytoscale.errors import InputError, StoreError
 from cytoscale.fcs import FcsFile
+from cytoscale.stages.ingest.readers import FromFile
 from tests.fcs.builder import EVENTS, build
 from tests.fcs.files import PANEL, SPILL, compensated, put, sheet, snapshot, stored
 
@@ -25,18 +26,18 @@ def events(tmp_path):
 @pytest.fixture
 def ingest(tmp_path, monkeypatch):
     """Ingest a sheet of these files. Return the cohort, and the files whose events were read."""
-    read, original = set(), FcsFile.read
+    read, original = set(), FromFile.read
 
-    def spy(self, start, stop):
-        read.add(Path(self.path).stem)
-        return original(self, start, stop)
+    def spy(self, block):
+        read.add(Path(self.source.path).stem)
+        return original(self, block)
 
     def ingest(names, sheet_name="samples.csv", **options):
         read.clear()
         listed = sheet(tmp_path, "file\n" + "".join(f"{n}.fcs\n" for n in names), sheet_name)
         return cytoscale.ingest(listed, tmp_path / "s", **options), "".join(sorted(read))
 
-    monkeypatch.setattr(FcsFile, "read", spy)
+    monkeypatch.setattr(FromFile, "read", spy)
     return ingest
 
 

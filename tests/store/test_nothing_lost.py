@@ -15,7 +15,7 @@ import cytoscale
 from cytoscale import CytoscaleError
 from cytoscale.cli import main
 from cytoscale.errors import InputError
-from cytoscale.fcs import FcsFile
+from cytoscale.stages.ingest.readers import FromFile
 from cytoscale.store import Store, publishing
 from tests.fcs.files import put, sheet, stored
 
@@ -167,15 +167,15 @@ def test_the_cube_is_kept_when_its_list_of_samples_is_lost(events):
 
 @pytest.mark.parametrize("between", ["nothing", "upgrade", "power cut"])
 def test_an_unfinished_ingest_is_taken_up_only_if_it_is_sound(events, monkeypatch, between):
-    read, original = [], FcsFile.read
+    read, original = [], FromFile.read
 
-    def failing_on_c(self, start, stop):
-        read.append(Path(self.path).stem)
+    def failing_on_c(self, block):
+        read.append(Path(self.source.path).stem)
         if read[-1] == "c":
             raise InputError("c is unreadable")
-        return original(self, start, stop)
+        return original(self, block)
 
-    monkeypatch.setattr(FcsFile, "read", failing_on_c)
+    monkeypatch.setattr(FromFile, "read", failing_on_c)
     with pytest.raises(CytoscaleError, match="c is unreadable"):
         ingest("abc")
     if between == "upgrade":
@@ -211,5 +211,5 @@ def test_a_file_name_that_is_not_utf8_is_scanned_ingested_kept_and_exported(even
     assert "Müller" in cohort.report().read_text(encoding="utf-8")
     cohort.export("out")
     assert odd.name in os.listdir("out")  # noqa: PTH208
-    with pytest.raises(CytoscaleError, match="input|source|own"):
+    with pytest.raises(CytoscaleError, match=r"overwrite.*ller\.fcs"):
         cohort.export("study/fcs")

@@ -72,7 +72,7 @@ def test_a_study_on_s3_gives_the_local_results(study, bucket, tmp_path, capsys):
     ours, theirs = contents(tmp_path), contents(remote)
     assert ours.keys() == theirs.keys()
     assert {name.rpartition("/")[2] for name in ours if ours[name] != theirs[name]} <= {
-        *("zarr.json", "ingest.npz", "ingest.origins.json", "0"),
+        *("zarr.json", "catalogue.json", "ingest.npz", "ingest.origins.json", "0"),
         *("sample_summary.csv", "provenance.csv", "study.h5ad", "report.html"),
         *("provenance.csv.json", "study.h5ad.json"),
     }
@@ -177,6 +177,10 @@ def test_a_store_of_files_on_s3_grows_without_credentials(study, bucket, tmp_pat
     monkeypatch.setattr("obstore.store.S3Store", None)
     cohort = cytoscale.ingest(study / "donor002.fcs", tmp_path / "store")
     assert list(cohort.samples.index) == ["a", "donor002"]
+    (tmp_path / "more").mkdir()
+    (tmp_path / "more" / "b.fcs").write_bytes((study / "donor003.fcs").read_bytes())
+    cohort = cytoscale.ingest(tmp_path / "more", tmp_path / "store")
+    assert list(cohort.samples.index) == ["a", "donor002", "b"]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from cytoscale.errors import InputError
 from cytoscale.execution import Executor
 from cytoscale.locations import Location, is_inside, location, relative, stamp_of
 from cytoscale.sheets.folders import data_files
@@ -46,7 +47,10 @@ def _move_between(
     if move is None:
         return None
     with_store = is_inside(store.path, move.new) and not is_inside(store.path, move.old)
-    is_gone = not old.exists()
+    try:
+        is_gone = not old.exists()
+    except InputError:  # a bucket that we have no keys to
+        return None
     if not (with_store or is_gone):
         return None
     followed = (held.at(move.follow(held.origin.path)) for held in samples)

@@ -9,7 +9,7 @@ import pandas as pd
 from cytoscale.errors import InputError, raise_problems
 from cytoscale.execution import Executor
 from cytoscale.fcs import Spillover
-from cytoscale.locations import location, spelling, stamp_of, version_of
+from cytoscale.locations import each, location, spelling, stamp_of, version_of
 from cytoscale.schema import Ingest
 from cytoscale.sheets import Source, Study, read_study
 from cytoscale.sheets.spellings import respell
@@ -79,12 +79,12 @@ def draw_up(
         for name, held in holdings.cube.items()
         if keeps_others and held.origin.listed_in not in inputs
     }
+    stamps = _present_stamps({name: held.origin for name, held in others.items()})
     # A sheet's sample may have moved to another sheet, and its file to another name.
     displaced = {
         name: held
         for name, held in others.items()
-        if held.origin.address not in addresses
-        and (name in listed.origins or not stamp_of(held.origin.path))
+        if held.origin.address not in addresses and (name in listed.origins or not stamps[name])
     }
     renamed = _found_again(gone | displaced, listed, holdings, executor)
     if renamed & gone.keys():
@@ -97,8 +97,21 @@ def draw_up(
     }
     _check_ids(kept, listed.origins)
     kept = {name: origin for name, origin in kept.items() if name not in listed.origins}
-    _note_unread(listed, kept)
+    _note_unread(listed, kept, stamps)
     return listed, kept
+
+
+def _present_stamps(origins: Mapping[str, Origin]) -> dict[str, list[int]]:
+    """Return the stamp that each sample's file has now; an empty one if it is gone."""
+
+    def present_stamp(origin: Origin) -> list[int]:
+        try:
+            return stamp_of(origin.path)
+        except InputError:  # adding samples must not need the keys to an earlier input's bucket
+            return origin.stamp[:2]
+
+    near = location(max((origin.path for origin in origins.values()), default=""))
+    return dict(zip(origins, each(near, present_stamp, origins.values()), strict=True))
 
 
 def _keeps_its_own(request: Ingest) -> bool:
@@ -170,7 +183,9 @@ def _check_ids(earlier: Mapping[str, Origin], later: Mapping[str, Origin]) -> No
     )
 
 
-def _note_unread(listed: Listing, kept: Mapping[str, Origin]) -> None:
+def _note_unread(
+    listed: Listing, kept: Mapping[str, Origin], stamps: Mapping[str, list[int]]
+) -> None:
     """Say on every run which samples come from the store, as nothing else would show it."""
     if gone := [name for name in listed.origins if name in listed.gone]:
         log.warning(
@@ -184,8 +199,7 @@ def _note_unread(listed: Listing, kept: Mapping[str, Origin]) -> None:
             counted(len(kept), "sample"),
             listing(kept),
         )
-    stamps = {name: stamp_of(origin.path) for name, origin in kept.items()}
-    if changed := [name for name, now in stamps.items() if now and now != kept[name].stamp[:2]]:
+    if changed := [name for name in kept if stamps.get(name, []) not in ([], kept[name].stamp[:2])]:
         log.warning(
             "The files of %s have changed since they were read. Ingest them again to use the "
             "new contents.",
