@@ -3,7 +3,8 @@
 import re
 
 SUBJECT_WORDS = ("subject", "patient", "participant", "donor", "individual", "mouse", "animal")
-_IDS = re.compile(rf"({'|'.join(SUBJECT_WORDS)}|sample)[ _.-]?(id)?|(.*[ _.-])?id")
+SUBJECT_HEADER = rf"({'|'.join(SUBJECT_WORDS)})[ _.-]?(?:id|no\.?|nr\.?|num|number|#|code|name)?"
+_IDS = re.compile(rf"{SUBJECT_HEADER}|sample[ _.-]?(id)?|(.*[ _.-])?id")
 
 
 def holds_ids(header: str) -> bool:
