@@ -1,134 +1,158 @@
-"""What `compare` finds, and how often it finds anything in shuffled labels.
+"""How often `compare` finds anything where nothing differs.
 
-    python benchmarks/compare_error_rate.py [FOLDER --by COLUMN]
+    python -m benchmarks.compare_error_rate FOLDER [--kind donors] [--runs 200]
 
-FOLDER holds samples.csv, panel.csv and the files, and optionally gates/SAMPLE.npy with 1 for each
-planted cell. By default a cohort is simulated. Values are not registered, so batches differ.
+FOLDER holds samples.csv, panel.csv and the files. Samples are drawn from its cells once, at three
+sizes. Each run deals some of them into a design, and tests them as `compare` does.
 """
 
 import argparse
 import logging
-import tempfile
-import time
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-import cytoscale
-from cytoscale.simulate import PLANTED, Simulation
-from cytoscale.stats.design import Design
+from benchmarks.compare_subjects import BATCH_SD, KINDS, VISIT_SD, Cells, founders, subjects
+from cytoscale.kernels.medians import Medians
+from cytoscale.stats.design import Design, Factor
+from cytoscale.stats.family import ABUNDANCE, Family, compare_family
 from cytoscale.stats.findings import benjamini_hochberg
-from cytoscale.stats.measures import log_shares, trusted_medians
 
 FDR = 0.05
+CELLS = 9_000
+FEWER = (1, 10, 30)  # times fewer cells in the group "b"
+PER_BATCH, VISITS = 200, 3
 
 
-def null_designs(batches: pd.Series, rng: np.random.Generator) -> dict[str, Design]:
-    """Return designs whose labels have nothing to do with the samples, given their batch."""
-    index, n = batches.index, len(batches)
-    subjects, by_batch = index.to_series(), batches.groupby(batches)
-    turn = pd.Series(rng.random(n), index).groupby(batches).rank().astype(int) - 1
-    quantile = (turn + 0.5) / by_batch.transform("size")
-    odd = by_batch.ngroup() % 2
-
-    def groups(chosen: pd.Series) -> pd.Series:
-        return chosen.astype(int).map({0: "a", 1: "b", 2: "c"})
-
-    even, skewed = groups(quantile < 0.5), groups(quantile < 0.2 + 0.6 * odd)
-    age = pd.Series(rng.normal(50, 10, n) + 10 * (skewed == "b"), index, name="age")
-    couples = batches + "/" + (turn // 2).astype(str)
-    whole = couples.groupby(couples).transform("size") == 2
-    # Pairs that straddle batches, with the group that comes first tied to the batch.
-    order = pd.Series(rng.permutation(n), index)
-    mates = (order // 2).astype(str)
-    first = (rng.random(n) + 0.5 * odd).groupby(mates).rank() == 1
-    mated = mates.groupby(mates).transform("size") == 2
-
-    def paired(by: pd.Series, pairs: pd.Series, kept: pd.Series) -> Design:
-        return Design(by[kept], "a", subjects[kept], batches[kept], pairs=pairs[kept])
-
-    def replicated(spanning: bool) -> Design:
-        """Give most subjects three copies of their sample, or each two different samples."""
-        rows = index.repeat(np.where(rng.random(n) < 0.7, 3, 1))
-        if not spanning:
-            return Design(skewed[rows], "a", subjects[rows], batches[rows])
-        # Two samples, mostly of different batches, make one subject.
-        label = (rng.random(n) < 0.2 + 0.6 * odd).groupby(mates).transform("first")
-        return Design(groups(label), "a", mates, batches)
-
-    return {
-        "shuffled": Design(even, "a", subjects, batches),
-        "80/20 over batches": Design(skewed, "a", subjects, batches),
-        "80/20, batch ignored": Design(skewed, "a", subjects),
-        "80/20, replicates": replicated(spanning=False),
-        "80/20, replicates across batches": replicated(spanning=True),
-        "80/20, covariate": Design(skewed, "a", subjects, batches, (age,)),
-        "three groups": Design(groups(3 * quantile), "a", subjects, batches),
-        "number tied to batch": Design(age, "", subjects, batches),
-        "paired within batches": paired(groups(turn % 2), couples, whole),
-        "paired across batches": paired(groups(first), mates, mated),
-    }
+def draw_bank(cells: Cells, kind: str, seed: int, per_batch: int = PER_BATCH) -> Medians:
+    """Return samples by (batch, subject, visit, size)."""
+    rng = np.random.default_rng(seed)
+    among, drawn = founders(cells, kind), []
+    for batch in range(2):
+        for subject in subjects(among, kind, per_batch, rng):
+            shifted = subject.varied(BATCH_SD, np.random.default_rng(seed)) if batch else subject
+            for _ in range(VISITS):
+                visit = shifted.varied(VISIT_SD[kind], rng)
+                sizes = CELLS / np.array(FEWER) * rng.lognormal(0, 0.3)
+                drawn += [visit.measure(cells, int(size), rng) for size in sizes]
+    shape = (2, per_batch, VISITS, len(FEWER))
+    return Medians(*(np.reshape(a, shape + a[0].shape) for a in zip(*drawn, strict=True)))
 
 
-def error_rates(values: pd.DataFrame, batches: pd.Series, shuffles: int, seed: int) -> pd.DataFrame:
-    rng, rows = np.random.default_rng(seed), []
-    for _ in range(shuffles):
-        for name, design in null_designs(batches, rng).items():
-            start = time.perf_counter()
-            p = design.test(design.pool(values.loc[design.by.index].to_numpy())).p
-            found = (benjamini_hochberg(p[np.isfinite(p)]) <= FDR).any()
-            rows.append((name, design.method, found, time.perf_counter() - start))
-    table = pd.DataFrame(rows, columns=["design", "method", "found", "seconds"])
-    return table.groupby("design", sort=False).agg(
-        method=("method", "last"), any_discovery=("found", "mean"), seconds=("seconds", "median")
+def sheet_of(groups: str, n: int, visits: int = 1) -> pd.DataFrame:
+    """Return n subjects of each group, all in the first batch."""
+    rows = product(enumerate(np.repeat(list(groups), n)), range(visits))
+    sheet = pd.DataFrame([(s, g, v) for (s, g), v in rows], columns=["subject", "group", "visit"])
+    return sheet.assign(batch=0)
+
+
+def in_batches(n: int, rng: np.random.Generator) -> pd.DataFrame:
+    sheet = sheet_of("ab", n)
+    strays = sheet["subject"] % n < max(1, n // 5)
+    return sheet.assign(batch=(strays ^ (sheet["group"] == "b")).astype(int))
+
+
+def with_age(n: int, rng: np.random.Generator) -> pd.DataFrame:
+    sheet = sheet_of("ab", n)
+    return sheet.assign(age=rng.normal(50, 10, 2 * n) + 10 * (sheet["group"] == "b"))
+
+
+def replicated(n: int, rng: np.random.Generator) -> pd.DataFrame:
+    sheet = sheet_of("ab", n, VISITS)
+    return sheet[(sheet["visit"] == 0) | (rng.random(len(sheet)) < 0.6)]
+
+
+def lopsided(n: int, rng: np.random.Generator) -> pd.DataFrame:
+    sheet = sheet_of("ab", 40)
+    return sheet[sheet["subject"] < 40 + n]
+
+
+def repeated(visits: int, gaps: float, n: int, rng: np.random.Generator) -> pd.DataFrame:
+    sheet = sheet_of("a", n, visits)
+    sheet["group"] = np.array(list("abc"))[sheet["visit"]]
+    return sheet[(sheet["subject"] < 3) | (rng.random(len(sheet)) >= gaps)].assign(paired=True)
+
+
+def followed(n: int, rng: np.random.Generator) -> pd.DataFrame:
+    sheet = sheet_of("ab", n, 2)
+    return sheet.assign(level=sheet["visit"].astype(str), paired=True)
+
+
+DESIGNS: dict[str, Callable[[int, np.random.Generator], pd.DataFrame]] = {
+    "two groups": lambda n, rng: sheet_of("ab", n),
+    "against 40": lopsided,
+    "80/20 over batches": in_batches,
+    "covariate": with_age,
+    "replicates": replicated,
+    "three groups": lambda n, rng: sheet_of("abc", n),
+    "a number": lambda n, rng: with_age(n, rng).rename(columns={"age": "number"}),
+    "paired": lambda n, rng: repeated(2, 0, n, rng),
+    "three visits, gaps": lambda n, rng: repeated(3, 0.2, n, rng),
+    "group × time": followed,
+}
+
+
+def design_of(sheet: pd.DataFrame) -> Design:
+    def factor(column: pd.Series) -> Factor:
+        return Factor(column, tuple(sorted(set(column))), all_pairs=True)
+
+    return Design(
+        by=Factor(sheet["number"]) if "number" in sheet else factor(sheet["group"]),
+        subjects=sheet["subject"],
+        batches=sheet["batch"].astype(str),
+        covariates=(sheet["age"],) if "age" in sheet else (),
+        pairs=sheet["subject"] if "paired" in sheet else None,
+        interaction=factor(sheet["level"]) if "level" in sheet else None,
     )
 
 
-def report_planted(cohort: cytoscale.Cohort, table: pd.DataFrame, planted: Callable) -> None:
-    labels, sizes = cohort.dataset["cluster"], cohort.samples["n_cells"]
-    cells = np.concatenate([labels.sel(sample=s)[:n].to_numpy() for s, n in sizes.items()])
-    inside = np.concatenate([planted(sample) for sample in sizes.index]).astype(bool)
-    risen = table.query("significant and measure == 'abundance' and direction == 'higher'")
-    taken = np.isin(cells, risen["population"].astype(int))
-    print(
-        f"{len(risen)} clusters rose. They hold {taken[inside].mean():.0%} of the planted cells, "
-        f"which make up {inside[taken].mean():.0%} of them."
-    )
+def deal(bank: Medians, sheet: pd.DataFrame, fewer: int, rng: np.random.Generator) -> Medians:
+    """Return a sample of the bank for each row of the sheet."""
+    chosen = rng.permutation(bank.count.shape[1])[sheet["subject"]]
+    size = FEWER.index(fewer) * (sheet["group"] == "b")
+    return Medians(*(array[sheet["batch"], chosen, sheet["visit"], size] for array in bank))
+
+
+def error_rates(
+    bank: Medians, name: str, n: int, fewer: int, runs: int, rng: np.random.Generator
+) -> dict[str, float]:
+    """Return the share of runs with any discovery, in the whole family and in shares alone."""
+    found = []
+    for run in range(runs):
+        if run % 10 == 0:
+            sheet = DESIGNS[name](n, rng)
+            design = design_of(sheet)
+        cells = deal(bank, sheet, fewer, rng)
+        totals = np.broadcast_to(cells.count.sum(axis=1, keepdims=True), cells.count.shape)
+        tests = compare_family(design, Family(cells, totals))
+        shares = benjamini_hochberg(tests["p"][tests["marker"] == ABUNDANCE].to_numpy())
+        found.append([tests["q"].min() <= FDR, shares.min() <= FDR])
+    return dict(zip(("all", "shares"), 100 * np.mean(found, axis=0), strict=True))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", nargs="?", type=Path)
-    parser.add_argument("--by", default="status")
-    parser.add_argument("--method", default="swift")
-    parser.add_argument("--components", type=int, default=60)
-    parser.add_argument("--shuffles", type=int, default=200)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--kind", choices=KINDS, default="donors")
+    parser.add_argument("--clusters", type=int, default=30)
+    parser.add_argument("--subjects", type=int, nargs="+", default=[4, 10, 40])
+    parser.add_argument("--designs", choices=DESIGNS, nargs="+", default=list(DESIGNS))
+    parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
-    args = parser.parse_args()
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("cytoscale").setLevel(logging.INFO)
+    given = parser.parse_args()
+    logging.getLogger("cytoscale").setLevel(logging.ERROR)
 
-    with tempfile.TemporaryDirectory() as scratch:
-        simulation = Simulation()
-        folder = args.folder or simulation.write(Path(scratch)).parent
-        store = Path(scratch, "store")
-        cohort = cytoscale.ingest(folder / "samples.csv", store, panel=folder / "panel.csv")
-        cohort.template(method=args.method, components=args.components)
-        clusters, table = cohort.assign(), cohort.compare(args.by)
-        if not args.folder:
-            report_planted(cohort, table, lambda sample: simulation.labels(sample) == PLANTED)
-        elif (folder / "gates").is_dir():
-            report_planted(cohort, table, lambda sample: np.load(folder / f"gates/{sample}.npy"))
-        sheet = cohort.samples.query("not control")
-
-    clusters = clusters.sel(sample=sheet.index)
-    counts = clusters["count"].to_numpy()
-    medians = trusted_medians(clusters["median"].to_numpy(), counts, 20).reshape(len(counts), -1)
-    values = pd.DataFrame(np.hstack([log_shares(counts, counts.sum(axis=1)), medians]), sheet.index)
-    print(f"\n{args.shuffles} shuffles of {values.shape[1]} measurements at a rate of {FDR}:")
-    print(error_rates(values, sheet["batch"], args.shuffles, args.seed).round(3).to_string())
+    bank = draw_bank(Cells.of(given.folder, given.clusters), given.kind, given.seed)
+    rng = np.random.default_rng(given.seed)
+    print("Per cent of runs with any discovery, in all tests / in shares alone.")
+    cases = list(product(given.subjects, FEWER))
+    print(f"{'subjects, times fewer':22}", *(f"{f'{n}, {fewer}':>9}" for n, fewer in cases))
+    for name in given.designs:
+        rates = [error_rates(bank, name, n, fewer, given.runs, rng) for n, fewer in cases]
+        print(f"{name:22}", *(f"{r['all']:4.1f}/{r['shares']:4.1f}" for r in rates), flush=True)
 
 
 if __name__ == "__main__":

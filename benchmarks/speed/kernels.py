@@ -22,7 +22,7 @@ from cytoscale.cnn.fitting import fit
 from cytoscale.cnn.network import Layer, Network, scores, tally
 from cytoscale.cnn.recipe import Recipe, paper_recipe, steps_of
 from cytoscale.kernels import em, mixture, shifts
-from cytoscale.kernels.summaries import Grid, label_cells
+from cytoscale.kernels.summaries import label_cells
 from cytoscale.stages.register.saved import Registration
 from cytoscale.stages.values import transform_of
 from speed import peers
@@ -66,10 +66,10 @@ def _kernels(cohort: Cohort, cells: np.ndarray, gaussians: mixture.Mixture) -> I
     """Yield each one's name, its work, and the FLOP or the bytes that a cell needs."""
     n_markers, scorer = cells.shape[1], mixture.prepare(gaussians)
     triangle, n_components = (n_markers + 1) * (n_markers + 2), len(gaussians.weights)
-    scoring, grid = triangle * n_components, Grid.covering(cells.min(0), cells.max(0))
+    scoring = triangle * n_components
     name = f"Mixture scoring, {n_components} components"
     yield name, lambda: mixture.log_densities(scorer, cells), scoring, 0
-    yield "With labels and histograms", partial(label_cells, scorer, grid, cells), scoring, 0
+    yield "With labels", partial(label_cells, scorer, cells), scoring, 0
     members = (mixture.posteriors(scorer, cells) > mixture.LEAST_SHARE).sum() / len(cells)
     name = f"With the M step's sums, {members:.1f} components a cell"
     yield name, partial(em.moments, scorer, cells), scoring + members * triangle, 0

@@ -12,7 +12,7 @@ from cytoscale.plots import style
 from cytoscale.plots.arguments import takes
 from cytoscale.plots.labels import check_known
 from cytoscale.plots.style import literal
-from cytoscale.stages.compare import tables
+from cytoscale.stages.findings import leading, table_of
 from cytoscale.wording import listing
 
 ROW_INCHES, COLUMN_INCHES = 0.14, 0.2
@@ -24,21 +24,21 @@ def volcano(
     measure: str = "abundance",
     *,
     group: str | None = None,
+    reference: str | None = None,
     labels: int = 8,
     ax: Axes | None = None,
 ) -> Axes:
     """Plot q against effect for what `compare` returned, or some rows of it.
 
-    `measure` is "abundance" or "median". With several groups, `group` picks one. Up to `labels`
-    of the strongest discoveries are named, where there is room.
+    `measure` is "abundance" or "median". With several groups, `group` and `reference` pick
+    among them. Up to `labels` of the main discoveries are named, where there is room.
     """
-    table = (
-        tables(comparisons)["comparisons"] if isinstance(comparisons, xr.Dataset) else comparisons
-    )
+    table = table_of(comparisons) if isinstance(comparisons, xr.Dataset) else comparisons
     check_known("measure", measure, ["abundance", "median"])
-    if group is not None:
-        check_known("group", group, sorted(set(table["group"])))
-        table = table[table["group"] == group]
+    for column, wanted in {"group": group, "reference": reference}.items():
+        if wanted is not None:
+            check_known(column, wanted, sorted(set(table[column])))
+            table = table[table[column] == wanted]
     rows = table[table["measure"] == measure]
     rows = rows.assign(height=-np.log10(rows["q"].clip(lower=1e-300)))
     ax, side = style.axes(ax), rows["direction"].where(rows["significant"], "no discovery")
@@ -58,7 +58,7 @@ def volcano(
     ax.set(xlim=(-reach, reach), xlabel=quantity + _contrast(table), ylabel="−log₁₀ q")
     ax.set_ylim(-0.02 * ax.get_ylim()[1], 1.1 * ax.get_ylim()[1])
     ax.legend(ncols=4, fontsize=style.SMALL, **style.ABOVE)
-    _name_dots(ax, rows[rows["significant"]].sort_values("p", kind="stable"), labels)
+    _name_dots(ax, leading(rows), labels)
     return ax
 
 
@@ -72,7 +72,7 @@ def trend(
     """
     check_known("population", str(population), result["population"].to_numpy().tolist())
     chosen, ax = result.sel(population=str(population)), style.axes(ax)
-    units = result[["subject", "by", "batch"]].to_dataframe()
+    units = result.drop_dims(set(result.dims) - {"unit"}).to_dataframe()
     if marker is None:
         units["y"] = 100 * 2 ** chosen["log2_share"].to_numpy()
         ax.set(ylabel="Share of cells (%)", yscale="log")
@@ -84,23 +84,21 @@ def trend(
         check_known("marker", marker, result["marker"].to_numpy().tolist())
         units["y"] = chosen["median"].sel(marker=marker).to_numpy()
         ax.set_ylabel(f"Median {literal(marker)}")
-    reference = result.attrs["reference"]
-    units["x"] = _spread_groups(ax, units, reference) if reference else units["by"]
+    units["x"] = _places(ax, units, result.attrs)
     if result.attrs["paired"]:
         for _, pair in units.sort_values("x").groupby("subject"):
             ax.plot(pair["x"], pair["y"], color=style.MUTED, lw=0.6, zorder=0)
     _scatter_by_batch(ax, units)
 
-    tests = tables(result)["comparisons"]
+    tests = table_of(result)
     tests = tests[(tests["population"] == str(population)) & (tests["marker"] == (marker or ""))]
     name = chosen["name"].item()
     title = name if name == population else f"{chosen['kind'].item().title()} {population}: {name}"
     verdicts = [
-        f"{literal(row.group, 20) + ': ' if len(tests) > 1 else ''}p = {row.p:.2g}, q = {row.q:.2g}"
+        f"{_question(row) if len(tests) > 1 else ''}p = {row.p:.2g}, q = {row.q:.2g}"
         for row in tests.head(3).itertuples()
     ]
     ax.set_title("\n".join([literal(title), *(verdicts or ["not tested"])]), fontsize=10)
-    ax.set_xlabel(literal(result.attrs["by"]))
     return ax
 
 
@@ -112,7 +110,9 @@ def cluster_heatmap(clusters: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """
     from scipy.cluster.hierarchy import leaves_list, linkage
 
-    medians = clusters["template_median" if "template_median" in clusters else "median"].to_numpy()
+    table = clusters["template_median" if "template_median" in clusters else "median"]
+    table = table.dropna("marker")
+    medians = table.to_numpy()
     # Clusters that compensation threw far below zero must not use up the colours.
     lowest = np.maximum(medians.min(axis=0), np.minimum(0, np.quantile(medians, 0.1, axis=0)))
     span = medians.max(axis=0) - lowest
@@ -135,7 +135,7 @@ def cluster_heatmap(clusters: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     image = ax.imshow(
         scaled[order], style.SEQUENTIAL, aspect="auto", interpolation="nearest", vmin=0, vmax=1
     )
-    markers = [literal(marker, 20) for marker in clusters["marker"].to_numpy()]
+    markers = [literal(marker, 20) for marker in table["marker"].to_numpy()]
     ax.set_xticks(range(n_columns), markers, rotation=90, fontsize=style.SMALL)
     ax.set_yticks(range(n_rows), [names[row] for row in order], fontsize=style.SMALL - 1)
     ax.tick_params(length=0, labeltop=n_rows > 40)
@@ -149,9 +149,15 @@ def cluster_heatmap(clusters: xr.Dataset, *, ax: Axes | None = None) -> Axes:
 def _contrast(table: pd.DataFrame) -> str:
     if table.empty:
         return ""
-    by, reference = table.iloc[0][["by", "reference"]]
-    groups = listing(sorted(set(table["group"])), 3)
-    return literal(f", {groups} against {reference}" if reference else f" per unit of {by}", 50)
+    by, crossed = table.iloc[0][["by", "interaction"]]
+    groups, references = (listing(sorted(set(table[side])), 3) for side in ("group", "reference"))
+    text = literal(f", {groups} against {references}" if groups else f" per unit of {by}", 50)
+    return text + (literal(f", in the change with {crossed}", 40) if crossed else "")
+
+
+def _question(row: Any) -> str:
+    names = [f"{row.group} against {row.reference}" if row.group else "", row.level]
+    return literal(", ".join(filter(None, names)), 40) + ": "
 
 
 def _name_dots(ax: Axes, rows: pd.DataFrame, most: int) -> None:
@@ -172,11 +178,28 @@ def _name_dots(ax: Axes, rows: pd.DataFrame, most: int) -> None:
             ax.annotate(text, (row.effect, row.height), fontsize=style.SMALL, **place)
 
 
-def _spread_groups(ax: Axes, units: pd.DataFrame, reference: str) -> pd.Series:
+def _places(ax: Axes, units: pd.DataFrame, about: dict[str, Any]) -> pd.Series:
+    """Label the x axis, and return each unit's place on it."""
+    reference, crossed = about["reference"], about.get("interaction")
+    if not reference:
+        ax.set_xlabel(literal(about["by"]))
+        return units["by"]
+    groups = about.get("groups") or [reference, *sorted(set(units["by"]) - {reference})]
+    if not crossed:
+        ax.set_xlabel(literal(about["by"]))
+        return _spread_groups(ax, units, groups)
+    ax.set_xlabel(literal(f"{about['by']}, {crossed}"))
+    levels = about["levels"] or sorted(set(units["crossed"]))
+    units = units.assign(by=units["by"] + ", " + units["crossed"].astype(str))
+    both = [f"{group}, {level}" for group in groups for level in levels]
+    return _spread_groups(ax, units, [name for name in both if name in set(units["by"])])
+
+
+def _spread_groups(ax: Axes, units: pd.DataFrame, groups: list[str]) -> pd.Series:
     """Mark each group and its median. Return the dots' places, in batch order within a group."""
-    groups = [reference, *sorted(set(units["by"]) - {reference})]
     places = range(len(groups))
-    ax.set_xticks(places, [literal(g, 20) for g in groups], rotation=90 if len(groups) > 6 else 0)
+    is_crowded = len(groups) > 6 or sum(map(len, groups)) > 45
+    ax.set_xticks(places, [literal(g, 24) for g in groups], rotation=90 if is_crowded else 0)
     middles, centres = units.groupby("by")["y"].median()[groups], np.array(places)
     ax.hlines(middles, centres - 0.35, centres + 0.35, color=style.INK, lw=1.2)
     turn = units.sort_values(["batch", "subject"]).groupby("by").cumcount() + 0.5

@@ -18,6 +18,7 @@ REFERENCES = {
     "flowkit": Reference("White et al. 2021", "FlowKit", "10.3389/fimmu.2021.768541"),
     "flowsom": Reference("Van Gassen et al. 2015", "FlowSOM", "10.1002/cyto.a.22625"),
     "gatingml": Reference("Spidlen et al. 2015", "Gating-ML 2.0", "10.1002/cyto.a.22690"),
+    "limma": Reference("Smyth 2004", "Moderated variances", "10.2202/1544-6115.1027"),
     "logicle": Reference("Parks et al. 2006", "The logicle scale", "10.1002/cyto.a.20258"),
     "metacyto": Reference("Hu et al. 2018", "MetaCyto", "10.1016/j.celrep.2018.07.003"),
     "network": Reference(

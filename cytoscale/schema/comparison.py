@@ -15,8 +15,21 @@ class Compare(Analysis):
     paired: str | None = option(None, "Sheet column that pairs the samples, such as subject.")
     reference: str | None = option(
         None,
-        "The group that the others are set against. "
-        "Default: one named like healthy or baseline, or else the first in order.",
+        "Set the other groups against this one only. Default: all pairs of groups, with one "
+        "named like healthy or baseline as the first reference.",
+    )
+    interaction: str | None = option(
+        None, "Sheet column, such as a visit or a stimulus. Tests whether responses to it differ."
+    )
+    samples: list[str] | None = option(
+        None, "Samples to compare, by id or as COLUMN=VALUE. Default: all."
+    )
+    populations: list[str] | None = option(
+        None,
+        "What to test: clusters, gates, or single ones by number or name. Default: all there are.",
+    )
+    markers: list[str] | None = option(
+        None, "Markers whose medians are tested. Default: the panel's state markers, or else all."
     )
     groups: list[str] | None = option(None, "Groups to compare. Default: all.", min_length=2)
     categorical: list[str] | None = option(None, "Columns whose numbers only label groups.")
@@ -27,5 +40,5 @@ class Compare(Analysis):
     )
     measure: Literal["both", "abundance", "medians"] = option("both", "What to test.")
     fdr: float = option(0.05, "False discovery rate, over all of the tests together.", gt=0, lt=1)
-    min_cells: int = option(20, "Fewest cells whose median is trusted.", ge=1)
+    min_cells: int = option(10, "Fewest cells whose median is trusted.", ge=1)
     ignore_batch: bool = option(False, "Neither stratify by batch nor adjust for it.")

@@ -16,7 +16,9 @@ class Template(Analysis):
     )
     components: int = option(100, "Number of Gaussians; swift only starts from it.", ge=1, le=2000)
     markers: list[str] | None = option(
-        None, "Markers to use. Default: the modelled markers that every sample has."
+        None,
+        "Markers to use. Default: the panel's type markers, or else the modelled ones, that every "
+        "chosen sample has.",
     )
     samples: list[str] | None = option(
         None, "Samples to fit on, by id or as COLUMN=VALUE. Default: all."

@@ -9,59 +9,61 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from cytoscale.execution import Executor
+from cytoscale.kernels.medians import (
+    Medians,
+    Sorted,
+    merge,
+    rows_by_label,
+    sort_populations,
+    summarise,
+)
 from cytoscale.kernels.mixture import Mixture, Scorer, prepare
-from cytoscale.kernels.summaries import Grid, Tally, label_cells, medians, misfit_bound
+from cytoscale.kernels.summaries import label_cells, misfit_bound
 from cytoscale.schema import Assign
 from cytoscale.stages.fitted import load_fitted
-from cytoscale.stages.values import Values, in_gate, value_ranges
+from cytoscale.stages.marker_classes import modelled_markers
+from cytoscale.stages.populations import Reader, stacked
+from cytoscale.stages.values import in_gate, samples_with
 from cytoscale.store import Block, CellArray, Draft, Store, result_id
 from cytoscale.wording import counted, listing
 
 log = logging.getLogger(__name__)
 
 HIGH_MISFIT = 0.05
+# Of some cells: summed posteriors, the number that fit no component, and the clusters' values.
+Tally = tuple[NDArray[np.float64], int, list[Sorted]]
 
 
 def run(store: Store, options: Assign, executor: Executor) -> xr.Dataset:
     template, values, settings, inputs = load_fitted(store, "template", options.template, options)
+    reader = Reader.of(store, values, modelled_markers(store))
+    usable = samples_with(store, values.kind, values.markers)
+    if len(left_out := store.sheet.index.drop(usable)):
+        log.warning("Leaving out samples that lack the template's markers: %s.", listing(left_out))
 
     def compute(draft: Draft) -> xr.Dataset:
         scorer, samples = _scorer_of(template), store.sheet.index
-        grids = sample_grids(store, values)
-        work = partial(_assign_block, values, scorer, grids, draft.cell_array("cluster", "int32"))
-        found = executor.per_sample(
-            "Assigning", work, store.blocks(), finish=partial(_summarise, grids)
-        )
+        labels = draft.cell_array("cluster", "int32")
+        work = partial(_assign_block, reader, scorer, frozenset(left_out), labels)
+        found = executor.per_sample("Assigning", work, store.blocks(), _combine, _finish)
 
-        shape = (len(samples), scorer.n_clusters)
-        size, count = np.zeros(shape), np.zeros(shape, np.int64)
-        median = np.full((*shape, len(values.markers)), np.nan, np.float32)
-        misfit = np.full(len(samples), np.nan)
+        size, misfit = np.zeros((len(samples), scorer.n_clusters)), np.full(len(samples), np.nan)
         for row, sample in enumerate(samples):
             if sample in found:
-                size[row], count[row], median[row], misfit[row] = found[sample]
-        return xr.Dataset(
-            {
-                "size": (("sample", "cluster"), size),
-                "count": (("sample", "cluster"), count),
-                "median": (("sample", "cluster", "marker"), median),
-                "misfit": ("sample", misfit),
-                "name": template["name"].variable,
-                "template_median": template["median"].variable,
-                "cutoff": template["cutoff"].variable,
-            },
-            coords={
-                "sample": samples,
-                "cluster": np.arange(1, scorer.n_clusters + 1),
-                "marker": values.markers,
-            },
-            attrs={
-                "verb": "assign",
-                "values": values.provenance(),
-                "misfit_bound": misfit_bound(len(values.markers)),
-            },
+                size[row], misfit[row], _ = found[sample]
+        medians = {sample: own for sample, (_, _, own) in found.items()}
+        clusters = stacked(store, reader, medians, scorer.n_clusters).rename(population="cluster")
+        # The template knows nothing of the further markers, and may spell its own otherwise.
+        known = template[["name", "median", "cutoff"]].assign_coords(marker=values.markers)
+        known = known.rename(median="template_median").reindex(marker=reader.markers)
+        clusters = clusters.assign(size=(("sample", "cluster"), size), misfit=("sample", misfit))
+        return clusters.assign(known.data_vars).assign_attrs(
+            verb="assign",
+            values=values.provenance(),
+            misfit_bound=misfit_bound(len(values.markers)),
         )
 
+    settings |= {"medians": reader.markers}
     result = store.produce(result_id("assign", options.name), settings, inputs, compute)
     _warn_of_misfits(result["misfit"].to_series())
     return result
@@ -73,17 +75,11 @@ def _scorer_of(template: xr.Dataset) -> Scorer:
     return prepare(mixture, template["cluster_of"].to_numpy() - 1)
 
 
-def sample_grids(store: Store, values: Values) -> dict[str, Grid]:
-    """Return histogram bins that cover each sample's values."""
-    ranges = zip(store.sheet.index, *value_ranges(store, values), strict=True)
-    return {sample: Grid.covering(lowest, highest) for sample, lowest, highest in ranges}
-
-
 def describe(result: xr.Dataset) -> str:
     values, cells = result.attrs["values"], result["count"].sum("cluster")
     misfit = float((result["misfit"] * cells).sum()) / max(1, int(cells.sum()))
     return (
-        f"Assigned {int(cells.sum()):,} cells of {counted(result.sizes['sample'], 'sample')} to "
+        f"Assigned {int(cells.sum()):,} cells of {counted((cells > 0).sum(), 'sample')} to "
         f"{counted(result.sizes['cluster'], 'cluster')}, by {values['kind']} values of "
         f"{len(values['markers'])} markers{in_gate(values)}. {misfit:.2%} of them fit no component."
     )
@@ -96,7 +92,7 @@ def tables(result: xr.Dataset) -> dict[str, pd.DataFrame]:
     return {
         "cluster_sizes": sizes.reset_index(),
         "cluster_medians": medians.dropna().reset_index(),
-        "cluster_phenotypes": phenotypes.reset_index(),
+        "cluster_phenotypes": phenotypes.dropna(subset="template_median").reset_index(),
         "template_fit": result["misfit"].to_dataframe().reset_index(),
     }
 
@@ -112,15 +108,21 @@ def _warn_of_misfits(shares: pd.Series) -> None:
 
 
 def _assign_block(
-    values: Values, scorer: Scorer, grids: dict[str, Grid], clusters: CellArray, block: Block
+    reader: Reader, scorer: Scorer, left_out: frozenset[str], clusters: CellArray, block: Block
 ) -> Tally:
-    cells, valid = values.read(block)
-    labels, tally = label_cells(scorer, grids[block.sample], cells)
-    clusters.write(block, labels + 1, valid)
-    return tally
+    cells, measured, usable = reader.read(block)
+    if block.sample in left_out:
+        cells, usable = cells[:0], np.zeros_like(usable)
+    labels, sizes, misfits = label_cells(scorer, cells)
+    clusters.write(block, labels + 1, usable)
+    return sizes, misfits, sort_populations(measured, rows_by_label(labels, scorer.n_clusters))
 
 
-def _summarise(grids: dict[str, Grid], sample: str, tally: Tally) -> tuple[NDArray | float, ...]:
-    found = medians(tally.counts, tally.histograms, *grids[sample])
-    misfit = tally.misfits / tally.counts.sum() if tally.counts.any() else np.nan
-    return tally.sizes, tally.counts, found.astype(np.float32), misfit
+def _combine(first: Tally, second: Tally) -> Tally:
+    return first[0] + second[0], first[1] + second[1], merge(first[2], second[2])
+
+
+def _finish(_: str, tally: Tally) -> tuple[NDArray, float, Medians]:
+    sizes, misfits, clusters = tally
+    found = summarise(clusters)
+    return sizes, misfits / found.count.sum() if found.count.any() else np.nan, found

@@ -22,6 +22,11 @@ def gate_clusters(text: str, clusters: xr.Dataset) -> ClusterGate:
     members = np.ones(clusters.sizes["cluster"], bool)
     for marker, relation, bound in parse_rule(rule, clusters["marker"].to_numpy().tolist()):
         medians = clusters["template_median"].sel(marker=marker).to_numpy()
+        if np.isnan(medians).all():
+            raise InputError(
+                f"The clusters were not made on {marker}, so the rule {rule!r} cannot pick among "
+                "them. Gate the cells instead, with `cytoscale gate`."
+            )
         bound = float(clusters["cutoff"].sel(marker=marker)) if bound is None else bound
         if np.isnan(bound):
             raise InputError(

@@ -42,11 +42,7 @@ def load_fitted(store: Store, verb: str, file: Location | None, options: Analysi
     # The store's own result was fitted in a gate of its own name.
     name = options.name if file or options.gate else inputs[0].partition(".")[2]
     source = file or f"The {verb} result"
-    # compare, predict and explain can leave out the samples that lack the gate.
-    everywhere = verb == "template"
-    gate = gate_like(
-        store, source, fitted_on["gate"], options.gate, name, in_every_sample=everywhere
-    )
+    gate = gate_like(store, source, fitted_on["gate"], options.gate, name, in_every_sample=False)
     values = values.within(gate)
     if verb == "train" and values.provenance()["gate"] != fitted_on["gate"]:
         log.warning("The model was trained on other cells than those of %s.", options.gate)

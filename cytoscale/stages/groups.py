@@ -1,89 +1,126 @@
 """The sample sheet as the design of a comparison."""
 
 import logging
+import re
 
 import pandas as pd
 
 from cytoscale.errors import InputError
 from cytoscale.schema import Compare
 from cytoscale.sheets.cells import zero_padded
-from cytoscale.stages.numbers import as_numbers
+from cytoscale.stages.numbers import as_numbers, holds_numbers
 from cytoscale.stages.outcomes import NEGATIVE_WORDS
 from cytoscale.stages.selection import find_value
-from cytoscale.stats.design import Design
+from cytoscale.stats.design import Design, Factor
 from cytoscale.store import Store
 from cytoscale.wording import listing
 
 log = logging.getLogger(__name__)
 
-REFERENCE_WORDS = NEGATIVE_WORDS | {
-    *("baseline", "before", "pre", "untreated", "unstimulated", "unstim", "placebo", "vehicle"),
-    *("ctrl", "reference", "wt", "wild type", "hc", "hd"),
+# These mark a reference even as one word of several, as in "healthy donor" or "DMSO_4h".
+REFERENCE_WORDS = {
+    *("ref", "reference", "control", "controls", "ctrl", "ctl", "healthy", "hc", "hd", "hv"),
+    *("baseline", "basal", "before", "pre", "pretreatment", "resting", "naive", "naïve"),
+    *("untreated", "unstimulated", "unstim", "uninfected", "unvaccinated", "unexposed"),
+    *("placebo", "vehicle", "veh", "dmso", "pbs", "saline", "mock", "sham", "wt", "wildtype"),
+}
+REFERENCE_NAMES = NEGATIVE_WORDS | {
+    *("wild type", "none", "nil", "media", "medium only", "no stim", "non stimulated"),
+    *("un stimulated", "non treated", "no treatment", "us", "ut"),
 }
 
 
-def read_design(store: Store, options: Compare, has_cells: pd.Series) -> Design:
-    """Return a checked design over the samples that can be compared, sorted by id."""
-    categorical = {store.column(name).name for name in options.categorical or []}
-    by = store.column(options.by).sort_index()
-    by = by[~store.sheet["control"][by.index] & has_cells[by.index]]
-    by = by[by != ""]
+def read_design(store: Store, options: Compare, samples: list[str]) -> Design:
+    """Return a checked design over those of the samples that can be compared, sorted by id."""
+    by = store.column(options.by)[sorted(samples)]
+    by = by[~store.sheet["control"][by.index] & (by != "")]
     if options.groups:
         by = by[by.isin([find_value(by, group, "--groups") for group in options.groups])]
-
+    crossed = store.column(options.interaction) if options.interaction else None
     covariates = {column.name: column for column in map(store.column, options.adjust or [])}
-    if by.name in covariates:
-        raise InputError(f"Column {by.name!r} is being compared. Leave it out of --adjust.")
+    tested = [by.name] if crossed is None else [by.name, crossed.name]
+    _check_roles(tested, list(covariates))
+
     # The batch is a stratum rather than a covariate, unless it is the very thing compared.
-    asked = covariates.pop("batch", None) is not None
-    by_batch = "batch" in store.sheet and by.name != "batch" and (asked or not options.ignore_batch)
+    is_asked = covariates.pop("batch", None) is not None
+    by_batch = "batch" in store.sheet and "batch" not in tested
+    by_batch = by_batch and (is_asked or not options.ignore_batch)
     pairs = store.column(options.paired) if options.paired else None
-    by = _complete(by, list(covariates.values()), pairs)
-    if by.nunique() < 2:
-        raise InputError(
-            f"Column {by.name!r} has {f'only {by.iloc[0]!r}' if len(by) else 'no value'} among "
-            "the samples that can be compared. Controls and samples without cells do not count. "
-            "Choose another column, or fill it in and ingest again."
-        )
+    for column in (crossed, *covariates.values(), pairs):
+        if column is not None:
+            by = _keep(by, column[by.index] != "", f"have no {column.name!r}")
+    subjects = _subjects(store, by.index, tested)
+    factors = [by] if crossed is None else [by, crossed[by.index]]
+    for column in factors:
+        _check_varies(column)
+    if pairs is None and crossed is not None and _has_partner(factors, subjects).any():
+        pairs = subjects
+    if pairs is not None:
+        by = _partnered(factors, pairs[by.index])
+
+    labels = {store.column(name).name for name in options.categorical or []}
+    labels |= {"batch", "sample", subjects.name}
+    labels |= {by.name} if options.groups or options.reference else set()
 
     def typed(column: pd.Series) -> pd.Series:
         text = column[by.index]
-        is_label = column.name in categorical | {"batch", "subject", "sample"}
-        return (
-            text.astype(float) if _numeric(text) and text.nunique() > 2 and not is_label else text
-        )
+        cure = f"name it in --categorical if {column.name!r} holds labels"
+        is_number = column.name not in labels and holds_numbers(text, cure) and text.nunique() > 2
+        return text.astype(float) if is_number else text
 
-    subjects = store.column_or_blank("subject")[by.index]
-    outcome = by if options.groups or options.reference else typed(by)
     design = Design(
-        by=outcome,
-        reference="" if outcome.dtype == float else _reference(by, options.reference),
-        subjects=subjects.where(subjects != "", by.index.to_series()),
+        by=_factor(typed(by), options.reference, all_pairs=not options.reference),
+        subjects=subjects[by.index],
         batches=store.batches()[by.index] if by_batch else None,
         covariates=tuple(map(typed, covariates.values())),
         pairs=None if pairs is None else pairs[by.index],
+        interaction=None if crossed is None else _factor(typed(crossed), None, all_pairs=False),
     )
     design.check()
     return design
 
 
-def _numeric(column: pd.Series) -> bool:
-    return bool(as_numbers(column).notna().all())
+def _check_roles(tested: list, adjusted: list) -> None:
+    if len(set(tested)) < len(tested):
+        raise InputError("--interaction needs another column than --by, such as a visit.")
+    for name in tested:
+        if name in adjusted:
+            raise InputError(f"Column {name!r} is being compared. Leave it out of --adjust.")
 
 
-def _complete(by: pd.Series, covariates: list[pd.Series], pairs: pd.Series | None) -> pd.Series:
-    """Leave out the samples that lack a covariate or a partner."""
-    for column in covariates if pairs is None else [*covariates, pairs]:
-        by = _keep(by, column[by.index] != "", f"have no {column.name!r}")
-    if pairs is None or by.nunique() < 2:
-        return by
-    partnered = by.groupby(pairs[by.index]).transform("nunique") > 1
-    if not partnered.any():
+def _check_varies(column: pd.Series) -> None:
+    if column.nunique() < 2:
+        has = f"only {column.iloc[0]!r}" if len(column) else "no value"
         raise InputError(
-            f"No value of {pairs.name!r} occurs with two values of {by.name!r}, so nothing is "
+            f"Column {column.name!r} has {has} among the samples that can be compared. Controls "
+            "and samples without cells do not count. Choose another column, or fill it in and "
+            "ingest again."
+        )
+
+
+def _subjects(store: Store, samples: pd.Index, tested: list) -> pd.Series:
+    """Return each sample's subject, under the column's name; "sample" if the sheet has none."""
+    own = samples.to_series(name="sample")
+    named = store.column_or_blank("subject")[samples]
+    # Whoever compares the values of a column such as `mouse` takes them for groups.
+    if (named == "").all() or (named.name != "subject" and named.name in tested):
+        return own
+    return named.where(named != "", own)
+
+
+def _has_partner(factors: list[pd.Series], pairs: pd.Series) -> pd.Series:
+    return pd.concat(factors, axis=1).groupby(pairs).transform("nunique").max(axis=1) > 1
+
+
+def _partnered(factors: list[pd.Series], pairs: pd.Series) -> pd.Series:
+    has_partner = _has_partner(factors, pairs)
+    if not has_partner.any():
+        names = " or ".join(repr(column.name) for column in factors)
+        raise InputError(
+            f"No value of {pairs.name!r} occurs with two values of {names}, so nothing is "
             "paired. Leave out --paired, or name the column that the two sides share."
         )
-    return _keep(by, partnered, f"have no partner in {pairs.name!r}")
+    return _keep(factors[0], has_partner, f"have no partner in {pairs.name!r}")
 
 
 def _keep(by: pd.Series, kept: pd.Series, reason: str) -> pd.Series:
@@ -92,13 +129,21 @@ def _keep(by: pd.Series, kept: pd.Series, reason: str) -> pd.Series:
     return by[kept]
 
 
-def _reference(by: pd.Series, wanted: str | None) -> str:
-    if wanted:
-        return find_value(by, wanted, "--reference")
-    groups = sorted(set(by), key=float if _numeric(by) else _natural_order)
-    usual = [] if _numeric(by) else [g for g in groups if g.casefold() in REFERENCE_WORDS]
-    return (usual or groups)[0]
+def _factor(column: pd.Series, reference: str | None, all_pairs: bool) -> Factor:
+    if column.dtype == float:
+        return Factor(column)
+    if as_numbers(column).notna().all():
+        groups = sorted(set(column), key=lambda group: (float(group), group))
+    else:
+        groups = sorted(set(column), key=_reference_first)
+    if reference:
+        groups.sort(key=find_value(column, reference, "--reference").__ne__)
+    return Factor(column, tuple(groups), all_pairs)
 
 
-def _natural_order(group: str) -> tuple[str, str]:
-    return zero_padded(group.casefold()), group
+def _reference_first(group: str) -> tuple[bool, bool, str, str]:
+    """Order groups by how much their names sound like a reference, then as a person would."""
+    words = re.findall(r"[^\W_]+", group.casefold())
+    is_one = bool({group.casefold(), " ".join(words)} & (REFERENCE_NAMES | REFERENCE_WORDS))
+    has_one = bool(REFERENCE_WORDS.intersection(words)) and not {"non", "not"} & set(words)
+    return not is_one, not has_one, zero_padded(group.casefold()), group

@@ -1,9 +1,10 @@
-"""Populations to compare. Each kind gives `count` and `median` by sample, and they are stacked.
+"""Populations in each sample. Each kind gives `count` and the medians, and they are stacked.
 
 `whole` is the number of cells that a count is a share of.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -11,119 +12,136 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from cytoscale.execution import Executor
-from cytoscale.kernels.summaries import Grid, count_labelled, count_members, medians
+from cytoscale.kernels.medians import (
+    Medians,
+    Sorted,
+    merge,
+    rows_by_label,
+    sort_populations,
+    summarise,
+)
 from cytoscale.kernels.transform import Cells
-from cytoscale.stages.assign import sample_grids
 from cytoscale.stages.cluster_gates import ClusterGate
 from cytoscale.stages.membership import Mask, read_masks
-from cytoscale.stages.values import Values
+from cytoscale.stages.values import Values, lacking, transform_of, values_of
 from cytoscale.store import Block, CellArray, Store
 
-# The counts and histograms of a block's usable cells, given which of its rows they are.
-Counting = Callable[[Block, Cells, NDArray[np.bool_], Grid], tuple[NDArray, NDArray]]
+# Each population's rows among a block's usable cells, given which of the block's rows are usable.
+Members = Callable[[Block, NDArray[np.bool_]], Sequence[NDArray[np.intp]]]
 
 
-def of_clusters(clusters: xr.Dataset) -> xr.Dataset:
-    """Return each cluster of an `assign` result as a population."""
-    labels = [str(cluster) for cluster in clusters["cluster"].to_numpy()]
-    found = (clusters[name].to_numpy() for name in ("count", "median"))
-    return _populations("cluster", labels, clusters["name"].to_numpy().tolist(), *found)
+@dataclass(frozen=True)
+class Reader:
+    """Values, and further markers to take medians of. A cell is usable without the latter."""
+
+    values: Values
+    further: Values | None
+
+    @classmethod
+    def of(cls, store: Store, values: Values, markers: Sequence[str]) -> "Reader":
+        further = [marker for marker in markers if marker not in values.markers]
+        if not further:
+            return cls(values, None)
+        transform = transform_of(store.panel.loc[further])
+        return cls(values, values_of(store, values.kind, further, transform))
+
+    @property
+    def markers(self) -> list[str]:
+        return self.values.markers + (self.further.markers if self.further else [])
+
+    def read(self, block: Block) -> tuple[Cells, Cells, NDArray[np.bool_]]:
+        """Return the usable cells' values, the same with the further markers, and their rows."""
+        if not self.further:
+            cells, usable = self.values.read(block)
+            return cells, cells, usable
+        events, gate = self.values.array.read(block), self.values.gate
+        usable = gate.read(block) if gate else np.ones(block.n_cells, bool)
+        events = events[usable] if gate else events
+        cells, is_finite = self.values.cells_of(events)
+        usable[np.flatnonzero(usable)] = is_finite
+        further = self.further.transform.forward(events.take(self.further.columns, axis=1))
+        return cells, np.hstack([cells, further[is_finite]]), usable
 
 
-def recounted(
-    store: Store, values: Values, labels: CellArray, clusters: xr.Dataset, executor: Executor
-) -> xr.Dataset:
-    """Return an `assign` result with the counts and medians of the cells in the values' gate."""
-    n_clusters = clusters.sizes["cluster"]
-    count, median = measure(
-        store, values, partial(_count_clusters, labels, n_clusters), n_clusters, executor
-    )
-    return clusters.assign(
-        count=clusters["count"].copy(data=count), median=clusters["median"].copy(data=median)
-    )
-
-
-def of_cell_gates(
-    store: Store, values: Values, gates: list[Mask], parents: list[Mask | None], executor: Executor
-) -> xr.Dataset:
-    """Return gates of the store, each as a share of its parent, as cytometrists count them."""
-    masks = list(dict.fromkeys([*gates, *filter(None, parents)]))
-    count, median = measure(store, values, partial(_count_gates, masks), len(masks) + 1, executor)
-    whole = count[:, [masks.index(parent) if parent else -1 for parent in parents]]
-    whole[np.transpose([store.sheet.index.isin(gate.lacking) for gate in gates])] = 0
-    paths, own = [gate.path for gate in gates], slice(len(gates))
-    found = _populations("cell gate", paths, paths, count[:, own], median[:, own])
-    return found.assign(
-        whole=(("sample", "population"), whole),
-        parent=("population", [parent.path if parent else "" for parent in parents]),
-    )
-
-
-def of_cluster_gates(
-    store: Store, values: Values, labels: CellArray, gates: list[ClusterGate], executor: Executor
-) -> xr.Dataset:
-    members = np.array([gate.members for gate in gates])
-    found = measure(
-        store, values, partial(_count_gated_clusters, labels, members), len(gates), executor
-    )
-    return _populations("gate", [g.label for g in gates], [g.rule for g in gates], *found)
-
-
-def measure(
-    store: Store, values: Values, counter: Counting, n_populations: int, executor: Executor
-) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-    """Return counts (sample, population) and medians (sample, population, marker) of any cells."""
-    grids = sample_grids(store, values)
-    work = partial(_count_block, values, counter, grids)
-    found = executor.per_sample("Gating", work, store.blocks(), finish=partial(_summarise, grids))
-    count = np.zeros((len(grids), n_populations), np.int64)
-    median = np.full((*count.shape, len(values.markers)), np.nan, np.float32)
+def stacked(store: Store, reader: Reader, found: dict[str, Medians], size: int) -> xr.Dataset:
+    """Return `size` populations' medians by sample, with none for a marker that a sample lacks."""
+    count = np.zeros((len(store.sheet), size), np.int64)
+    medians = np.full((3, *count.shape, len(reader.markers)), np.nan, np.float32)
     for row, sample in enumerate(store.sheet.index):
         if sample in found:
-            count[row], median[row] = found[sample]
-    return count, median
-
-
-def _populations(
-    kind: str, labels: Sequence[str], names: Sequence[str], count: NDArray, median: NDArray
-) -> xr.Dataset:
+            count[row] = found[sample].count
+            medians[:, row] = found[sample][1:]
+    is_lacking = lacking(store, reader.values.kind)[reader.markers].to_numpy()
+    np.copyto(medians, np.nan, where=is_lacking[:, None])
+    dimensions = ("sample", "population", "marker")
+    arrays = zip(Medians._fields, [count, *medians], strict=True)
     return xr.Dataset(
-        {
-            "count": (("sample", "population"), count),
-            "median": (("sample", "population", "marker"), median),
-            "name": ("population", list(names)),
-            "kind": ("population", [kind] * len(labels)),
-            "parent": ("population", [""] * len(labels)),
-        },
-        coords={"population": list(labels)},
+        {name: (dimensions[: array.ndim], array) for name, array in arrays},
+        coords={"sample": store.sheet.index, "marker": reader.markers},
     )
 
 
-def _count_clusters(
-    labels: CellArray, n_clusters: int, block: Block, cells: Cells, valid: NDArray, grid: Grid
-) -> tuple[NDArray, NDArray]:
-    return count_labelled(cells, labels.read(block)[valid] - 1, n_clusters, grid)
+@dataclass(frozen=True)
+class Survey:
+    """Measures populations in some samples."""
+
+    store: Store
+    reader: Reader
+    samples: list[str]
+    executor: Executor
+
+    def clusters(self, labels: CellArray, n_clusters: int) -> xr.Dataset:
+        return self._measure(partial(_in_clusters, labels, n_clusters), n_clusters)
+
+    def cluster_gates(self, labels: CellArray, gates: list[ClusterGate]) -> xr.Dataset:
+        members = np.array([gate.members for gate in gates])
+        found = self._measure(partial(_in_cluster_gates, labels, members), len(gates))
+        return labelled(found, "gate", [g.label for g in gates], [g.rule for g in gates])
+
+    def cell_gates(self, gates: list[Mask], parents: list[Mask | None]) -> xr.Dataset:
+        """Return gates of the store, each as a share of its parent, as cytometrists count them."""
+        masks = list(dict.fromkeys([*gates, *filter(None, parents)]))
+        found = self._measure(partial(_in_gates, masks), len(masks) + 1)
+        counts = found["count"].to_numpy()
+        whole = counts[:, [masks.index(parent) if parent else -1 for parent in parents]]
+        whole[np.transpose([self.store.sheet.index.isin(gate.lacking) for gate in gates])] = 0
+        paths = [gate.path for gate in gates]
+        return labelled(found.isel(population=slice(len(gates))), "cell gate", paths, paths).assign(
+            whole=(("sample", "population"), whole),
+            parent=("population", [parent.path if parent else "" for parent in parents]),
+        )
+
+    def _measure(self, members: Members, size: int) -> xr.Dataset:
+        work, blocks = partial(_sort_block, self.reader, members), self.store.blocks(self.samples)
+        found = self.executor.per_sample("Gating", work, blocks, merge, _finish)
+        return stacked(self.store, self.reader, found, size)
 
 
-def _count_gated_clusters(
-    labels: CellArray, members: NDArray, block: Block, cells: Cells, valid: NDArray, grid: Grid
-) -> tuple[NDArray, NDArray]:
-    return count_members(cells, members[:, labels.read(block)[valid] - 1], grid)
+def labelled(found: xr.Dataset, kind: str, labels: list[str], names: list[str]) -> xr.Dataset:
+    return found.assign_coords(population=labels).assign(
+        name=("population", names),
+        kind=("population", [kind] * len(labels)),
+        parent=("population", [""] * len(labels)),
+    )
 
 
-def _count_gates(
-    masks: list[Mask], block: Block, cells: Cells, valid: NDArray, grid: Grid
-) -> tuple[NDArray, NDArray]:
+def _in_clusters(labels: CellArray, n_clusters: int, block: Block, usable: NDArray) -> list:
+    return rows_by_label(labels.read(block)[usable] - 1, n_clusters)
+
+
+def _in_cluster_gates(labels: CellArray, members: NDArray, block: Block, usable: NDArray) -> list:
+    return list(map(np.flatnonzero, members[:, labels.read(block)[usable] - 1]))
+
+
+def _in_gates(masks: list[Mask], block: Block, usable: NDArray) -> list:
     """The last population is all of the cells."""
-    return count_members(cells, np.vstack([read_masks(masks, block), valid])[:, valid], grid)
+    return list(map(np.flatnonzero, np.vstack([read_masks(masks, block), usable])[:, usable]))
 
 
-def _count_block(
-    values: Values, counter: Counting, grids: dict[str, Grid], block: Block
-) -> tuple[NDArray, NDArray]:
-    return counter(block, *values.read(block), grids[block.sample])
+def _sort_block(reader: Reader, members: Members, block: Block) -> list[Sorted]:
+    _, cells, usable = reader.read(block)
+    return sort_populations(cells, members(block, usable))
 
 
-def _summarise(grids: dict[str, Grid], sample: str, tally: tuple) -> tuple[NDArray, NDArray]:
-    counts, histograms = tally
-    return counts, medians(counts, histograms, *grids[sample])
+def _finish(_: str, populations: list[Sorted]) -> Medians:
+    return summarise(populations)

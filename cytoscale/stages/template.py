@@ -3,10 +3,12 @@
 import numpy as np
 import xarray as xr
 
+from cytoscale.errors import InputError
 from cytoscale.execution import Executor
 from cytoscale.schema import Template
 from cytoscale.stages.fitted import save_fitted
-from cytoscale.stages.membership import choose_gate
+from cytoscale.stages.marker_classes import has_classes, type_markers
+from cytoscale.stages.membership import Mask, choose_gate, find_mask
 from cytoscale.stages.mixtures import Fitter
 from cytoscale.stages.phenotypes import describe_clusters
 from cytoscale.stages.selection import choose_samples, choosing_columns
@@ -16,9 +18,11 @@ from cytoscale.wording import counted, listing
 
 
 def run(store: Store, options: Template, executor: Executor) -> xr.Dataset:
-    values = choose_values(store, options.values, options.markers)
-    values = values.within(choose_gate(store, options.gate, options.name))
     samples = sorted(choose_samples(store, options.samples))
+    is_by_class = has_classes(store) and not options.markers
+    markers = _type_markers(store, options, samples) if is_by_class else options.markers
+    values = choose_values(store, options.values, markers, samples)
+    values = values.within(_gate(store, options, samples))
 
     def compute(_: Draft) -> xr.Dataset:
         fitter = Fitter(store, values, samples, options, executor)
@@ -37,11 +41,30 @@ def run(store: Store, options: Template, executor: Executor) -> xr.Dataset:
             attrs={"verb": "template", "method": options.method, "values": values.provenance()},
         )
 
-    settings = options.settings() | {"values": values.kind}
+    settings = options.settings() | {"values": values.kind, "markers": markers}
     inputs = [*values.inputs, *choosing_columns(store, options.samples)]
     result = store.produce(result_id("template", options.name), settings, inputs, compute)
     save_fitted(store, result, options.out)
     return result
+
+
+def _gate(store: Store, options: Template, samples: list[str]) -> Mask | None:
+    """Return the gate to fit in. Only the chosen samples need have it."""
+    if options.gate is None:
+        return None
+    is_needed = bool(set(samples) & set(find_mask(store, options.gate, options.name).lacking))
+    return choose_gate(store, options.gate, options.name, in_every_sample=is_needed)
+
+
+def _type_markers(store: Store, options: Template, samples: list[str]) -> list[str]:
+    """Return those that all of the samples have."""
+    common = choose_values(store, options.values, None, samples).markers
+    if not (markers := [marker for marker in type_markers(store) if marker in common]):
+        raise InputError(
+            "No marker of class type is measured in all of these samples. Name some with "
+            "--markers, or set their class in the panel and ingest again."
+        )
+    return markers
 
 
 def describe(result: xr.Dataset) -> str:

@@ -5,16 +5,23 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-FEWEST_PER_GROUP = 2
-
 
 class Findings(NamedTuple):
-    """One entry for each (contrast, measurement). `p` is NaN where no test is possible."""
+    """One entry for each measurement. All but `n` are NaN where no test is possible."""
 
     effect: NDArray[np.float64]  # group minus reference, or the slope
-    direction: NDArray[np.float64]  # the sign of the test's statistic
+    margin: NDArray[np.float64]  # half the width of the 95% interval
     p: NDArray[np.float64]
-    n: NDArray[np.int64]  # units with a value
+    n: NDArray[np.int64]  # units that were used
+
+    @classmethod
+    def none(cls, size: int) -> "Findings":
+        effect, margin, p = np.full((3, size), np.nan)
+        return cls(effect, margin, p, np.zeros(size, np.int64))
+
+    def scaled(self, factors: NDArray) -> "Findings":
+        """Return the same tests, with effects in other units."""
+        return self._replace(effect=self.effect * factors, margin=self.margin * factors)
 
 
 def benjamini_hochberg(p: NDArray[np.floating]) -> NDArray[np.float64]:

@@ -11,7 +11,7 @@ CELLS = "cells"
 COLUMN_PREFIX = "column:"
 HASHED = ("study", "fitted", "definitions")  # settings that mean nothing to a reader
 LIBRARIES = (
-    *("numpy", "scipy", "numba", "scikit-learn", "statsmodels", "tensorflow", "tensorflow-cpu"),
+    *("numpy", "scipy", "numba", "scikit-learn", "tensorflow", "tensorflow-cpu"),
     *("flowutils", "flowkit", "pandas", "dask", "zarr"),
 )
 

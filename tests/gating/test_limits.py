@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from flowio import FlowData
-from scipy.stats import mannwhitneyu
+from scipy.stats import gmean
 
 import cytoscale
 from cytoscale import CytoscaleError
@@ -120,9 +120,7 @@ def test_gates_are_compared_as_shares_of_their_parents_without_clusters(cohort):
     assert list(table["significant"]) == [True, False]
     share, status = counts["T/planted"] / counts["T"], cohort.samples["status"]
     groups = [share[status == group] for group in ("case", "healthy")]
-    assert table["p"].iloc[0] == pytest.approx(
-        mannwhitneyu(*groups, method="exact").pvalue, rel=0.05
-    )
+    assert table["fold"].iloc[0] == pytest.approx(gmean(groups[0]) / gmean(groups[1]), rel=0.1)
     tested = 2 ** cohort.result("compare")["log2_share"].sel(population="T/planted")
     np.testing.assert_allclose(np.sort(tested), np.sort(np.concatenate(groups)), atol=5e-4)
 

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import numpy as np
@@ -5,6 +6,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy import stats
+from statsmodels.formula.api import ols
 
 import cytoscale
 from cytoscale import CytoscaleError
@@ -89,8 +91,8 @@ def test_the_planted_population_is_found_with_its_direction_and_size(cohort):
     logs = pd.Series({s: np.log((SIMULATION.labels(s) == PLANTED).mean()) for s in status.index})
     fold = np.exp(logs[status == "case"].mean() - logs[status == "healthy"].mean())
 
-    assert row["p"] == pytest.approx(2 / 70**2)  # the most that 4 against 4, twice, can show
     assert row["significant"]
+    assert row["effect_low"] < np.log2(fold) < row["effect_high"]
     assert row["fold"] == pytest.approx(fold, rel=0.1)
     assert row["n"] == 16
     assert f"({PLANTED_RULE}) is higher for status case than for healthy: ×" in row["finding"]
@@ -98,24 +100,50 @@ def test_the_planted_population_is_found_with_its_direction_and_size(cohort):
     assert (flipped["direction"], flipped["effect"]) == ("lower", pytest.approx(-row["effect"]))
 
 
-def test_without_batches_every_test_matches_scipy(cohort):
-    table, clusters = (
-        cohort.compare("status", ignore_batch=True, min_cells=60),
-        cohort.result("assign"),
-    )
-    status, counts = cohort.samples["status"].to_numpy(), clusters["count"]
-    medians = clusters["median"].where(counts >= 60)
-    checked = 0
-    for row in table.itertuples():
-        column = medians.sel(marker=row.marker) if row.marker else counts / counts.sum("cluster")
-        values = column.sel(cluster=int(row.population)).to_numpy()
-        sides = [values[(status == group) & ~np.isnan(values)] for group in ("case", "healthy")]
-        assert row.n == sum(map(len, sides))
-        if len(set(np.concatenate(sides))) == row.n:
-            assert row.p == pytest.approx(stats.mannwhitneyu(*sides, method="exact").pvalue)
-            checked += 1
-    assert checked > 60
+def test_effects_and_intervals_are_near_those_of_statsmodels(cohort):
+    table, clusters = cohort.compare("status"), cohort.result("assign")
+    shares = clusters["count"] / clusters["count"].sum("cluster")
+    large = clusters["cluster"][clusters["count"].min("sample") > 150].to_numpy().astype(str)
+    rows = table[table["population"].isin(large)]
+    expected = []
+    for row in rows.itertuples():
+        y = clusters["smoothed_median"].sel(marker=row.marker) if row.marker else np.log2(shares)
+        sheet = cohort.samples.assign(y=y.sel(cluster=int(row.population)).to_numpy())
+        fitted = ols("y ~ I(1 * (status == 'case')) + batch", sheet).fit()
+        expected.append([fitted.params.iloc[-1], np.ptp(fitted.conf_int().iloc[-1])])
+    effects, widths = np.transpose(expected)
+
+    assert len(rows) > 25
+    assert (abs(rows["effect"] - effects) < widths / 4).all()
+    # These subjects differ by little but counting, whose variance is known only by an upper bound.
+    assert 0.9 < np.median((rows["effect_high"] - rows["effect_low"]) / widths) < 1.4
     np.testing.assert_allclose(table["q"], stats.false_discovery_control(table["p"]))
+
+
+def test_each_rows_words_agree_with_its_numbers(cohort):
+    table = cohort.compare("arm")
+    pairs = set(zip(table["reference"], table["group"], strict=True))
+    assert pairs == {("placebo", "high"), ("placebo", "low"), ("high", "low")}
+    assert set(cohort.compare("arm", reference="low")["reference"]) == {"low"}
+    for row in table.itertuples():
+        words = re.search(r"is (\w+) for arm (\w+) than for (\w+): ×?(\S+) ", row.finding)
+        number, neutral = (row.effect, 0) if row.marker else (row.fold, 1)
+        assert words.groups()[:3] == (row.direction, row.group, row.reference)
+        assert float(words[4]) == pytest.approx(number, rel=0.01)
+        assert (float(words[4]) > neutral) == (row.direction == "higher") == (row.effect > 0)
+        assert (row.effect_low * row.effect_high > 0) == (row.p < 0.05)
+
+
+def test_the_family_is_the_chosen_samples_populations_and_markers(cohort):
+    table = cohort.compare("status", samples=["batch=batch1"], populations=[2, 1], markers=["cd4"])
+    assert sorted(zip(table["population"], table["marker"], strict=True)) == [
+        *[("1", ""), ("1", "CD4"), ("2", ""), ("2", "CD4")]
+    ]
+    assert set(table["n"]) == {8}
+    cohort.gate(["T: CD3>2", "B: CD19>2"])
+    for chosen, kind in [("gates", "cell gate"), ("clusters", "cluster")]:
+        assert set(cohort.compare("status", populations=[chosen])["kind"]) == {kind}
+    assert set(cohort.compare("status", populations=["b", 3])["population"]) == {"B", "3"}
 
 
 def test_a_gate_has_the_true_median_of_its_clusters_cells(cohort):
@@ -128,34 +156,40 @@ def test_a_gate_has_the_true_median_of_its_clusters_cells(cohort):
     found = result.sel(population="CD3>2 CD4-").isel(unit=2)
 
     assert len(chosen) > 2
-    np.testing.assert_allclose(found["median"], np.median(cells, axis=0), atol=0.02)
+    np.testing.assert_allclose(found["median"], np.median(cells, axis=0), atol=1e-5)
     assert 2 ** found["log2_share"] == pytest.approx((len(cells) + 0.5) / 2500)
 
 
 @pytest.mark.parametrize(
-    ("options", "method", "words"),
+    ("options", "words"),
     [
-        ({"paired": "couple", "adjust": ["age"]}, "signed-rank", "higher for status case"),
-        ({"paired": "couple", "adjust": ["weight"]}, "linear", "higher for status case"),
-        ({"adjust": ["Age", "batch", "site"]}, "linear", "higher for status case"),
-        ({"by": "dose"}, "linear", "higher at higher dose"),
-        ({"by": "arm"}, "linear", "higher for arm high than for placebo"),
-        ({"by": "arm", "groups": ["low", "high"]}, "rank-sum", "lower for arm low than for high"),
+        ({"paired": "couple", "adjust": ["age"]}, "higher for status case"),
+        ({"paired": "couple", "adjust": ["weight"]}, "higher for status case"),
+        ({"adjust": ["Age", "batch", "site"]}, "higher for status case"),
+        ({"by": "dose"}, "higher at higher dose"),
+        ({"by": "arm", "reference": "placebo"}, "higher for arm high than for placebo"),
+        ({"by": "arm", "groups": ["low", "high"]}, "lower for arm low than for high"),
     ],
 )
-def test_other_designs_find_it_too(cohort, options, method, words):
+def test_other_designs_find_it_too(cohort, options, words):
     row = planted(cohort, **options)
-    assert method in cohort.result("compare").attrs["method"]
     assert words in row["finding"]
     assert row["p"] < 0.01
 
 
-def test_replicates_and_sheet_order_change_nothing(cohort, folder, with_sheet, tmp_path):
-    sheet = annotated(folder)
-    copies = sheet[:5].assign(sample=lambda rows: "again_" + rows["sample"])
-    copies["file"] = [str(shutil.copy(file, tmp_path)) for file in copies["file"]]
-    other = with_sheet(pd.concat([sheet, copies], ignore_index=True)[::-1])
+def test_sheet_order_and_workers_change_nothing(cohort, folder, with_sheet):
+    other = with_sheet(annotated(folder)[::-1])
     pd.testing.assert_frame_equal(other.compare("status", workers=1), cohort.compare("status"))
+
+
+def test_replicates_add_cells_but_no_subjects(cohort, folder, with_sheet, tmp_path):
+    sheet = annotated(folder)
+    copies = sheet.assign(sample=lambda rows: "again_" + rows["sample"])
+    copies["file"] = [str(shutil.copy(file, tmp_path)) for file in copies["file"]]
+    once, twice = planted(cohort), planted(with_sheet(pd.concat([sheet, copies])))
+    assert twice["n"] == 16
+    for end in ("effect_low", "effect_high"):
+        assert twice[end] == pytest.approx(once[end], abs=0.1)
 
 
 def test_a_subject_in_both_groups_must_be_paired(folder, with_sheet, caplog):
@@ -164,7 +198,7 @@ def test_a_subject_in_both_groups_must_be_paired(folder, with_sheet, caplog):
     cohort = with_sheet(sheet)
     with pytest.raises(CytoscaleError, match=r"several values of 'status'.*--paired subject"):
         cohort.compare("status")
-    assert planted(cohort, paired="subject")["p"] == pytest.approx(2 / 2**7)
+    assert planted(cohort, paired="subject")["n"] == 14
     assert "no partner in 'subject': donor003" in caplog.text
 
 
@@ -181,6 +215,10 @@ def test_a_subject_in_both_groups_must_be_paired(folder, with_sheet, caplog):
         ({"reference": "helthy"}, "Did you mean 'healthy'"),
         ({"gates": ["CD3+ CD19+"]}, "No cluster meets"),
         ({"gates": ["1: CD3+"]}, "Several populations are called 1"),
+        ({"interaction": "Status"}, "another column than --by"),
+        ({"populations": ["99"]}, "no cluster 99"),
+        ({"populations": ["cluster"]}, "Did you mean 'clusters'"),
+        ({"markers": ["CD44"]}, "Did you mean 'CD4'"),
         ({"values": "registered"}, "assigned on raw values"),
     ],
 )

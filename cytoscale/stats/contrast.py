@@ -1,0 +1,213 @@
+"""One comparison, such as a group against its reference, tested in many measurements at once."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from cytoscale.stats.findings import Findings
+from cytoscale.stats.moderation import (
+    Evidence,
+    independent_worth,
+    moderate,
+    rough_variance,
+    steadied,
+    tabulate,
+)
+from cytoscale.stats.weighted import Projection, Terms
+
+USUAL_VARIANCE = 0.05  # between subjects. It sets the weights until the data have told better
+CHUNK_VALUES = 100_000  # worked on at a time, so that they stay in the cache
+SHORTEST_TAIL = -0.5  # a count's tail ends at -1, but the variation between subjects goes on
+MOST_CORRELATED = 200  # measurements, which are enough to show how a family's go together
+POWERS = (1, 2, 3, 2)  # of a weight, with which each of the first fields of Measured adds up
+SPENT = 1e-6  # a row with less freedom than this is fitted whatever its value
+
+
+class Measured(NamedTuple):
+    """Arrays of (samples, measurements). A missing value is NaN."""
+
+    values: NDArray[np.floating]
+    variance: NDArray[np.floating]  # from counting a limited number of cells
+    third: NDArray[np.floating]  # the third cumulant of that noise
+    nominal: NDArray[np.floating]  # the variance that a sample is weighted by; at least its own
+    presence: NDArray  # the part, up to 1, that a sample has in the test
+
+    def take(self, columns: slice | NDArray) -> "Measured":
+        return Measured(*(np.asarray(array[:, columns], float) for array in self))
+
+
+class Model(NamedTuple):
+    """A tested column, and what is allowed for."""
+
+    tested: NDArray[np.float64]
+    terms: Terms
+
+
+class Fit(NamedTuple):
+    estimate: NDArray[np.float64]  # (measurements,), as is `is_sound`
+    is_sound: NDArray[np.bool_]
+    influence: NDArray[np.float64]  # (rows, measurements): each row's part in the estimate
+    residuals: NDArray[np.float64]
+    freedom: NDArray[np.float64]  # one minus the leverage; zero if missing
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """Samples are averaged into units. If units are paired, each pair then becomes one row that
+    holds its change; otherwise each unit is a row. Rows are independent."""
+
+    samples: NDArray[np.intp]  # places among the design's samples
+    groups: NDArray[np.intp]  # of each sample; for a number, whether it is above the mean
+    of_samples: Model
+    units: sparse.csr_array  # (samples, units)
+    is_mixed: NDArray[np.bool_]  # whether a unit's samples differ in batch or in a covariate
+    changes: sparse.csr_array | None  # (rows, units)
+    of_rows: Model
+    sides: NDArray[np.bool_]  # two sets of rows whose variances may differ
+
+    @cached_property
+    def plain_fit(self) -> Fit:
+        """The fit with equal weights and nothing missing, which shows what the design can tell."""
+        ones = np.ones((len(self.sides), 1))
+        return fit(self.of_rows, ones, ones)
+
+    def test(self, measured: Measured, fewest: int = 0) -> Findings:
+        """Test a family of measurements of this contrast's samples.
+
+        A measurement must be known for `fewest` rows of each side, or for all of a smaller side.
+        """
+        parts = [self._rows(measured.take(chunk)) for chunk in chunks(measured.values)]
+        rough = [self._rough_variance(part, fewest) for part in parts]
+        variances, degrees, is_sound = map(np.concatenate, zip(*rough, strict=True))
+        if not is_sound.any():
+            return Findings.none(len(is_sound))
+        variances[is_sound] = steadied(variances[is_sound], degrees[is_sound])
+        variances[~is_sound] = USUAL_VARIANCE
+
+        found = [
+            self._estimate(part, variances[chunk])
+            for part, chunk in zip(parts, chunks(measured.values), strict=True)
+        ]
+        estimate, third, n, *evidence = (
+            np.concatenate(arrays)[is_sound] for arrays in zip(*found, strict=True)
+        )
+        errors = moderate(Evidence(*evidence), self._worth(measured, variances, is_sound))
+        factors = _for_skew(estimate / errors.scale, third / errors.scale**3)
+        errors = errors._replace(scale=errors.scale * factors)
+        findings = Findings.none(len(is_sound))
+        findings.effect[is_sound] = estimate
+        findings.margin[is_sound] = errors.margin()
+        findings.p[is_sound] = errors.p(estimate)
+        findings.n[is_sound] = n
+        return findings
+
+    def _rows(self, measured: Measured) -> Measured:
+        """Return (rows, measurements)."""
+        units = self._pooled(measured)
+        if self.changes is None:
+            return units
+        sums = [self.changes.power(power) @ units[field] for field, power in enumerate(POWERS)]
+        presence = np.exp(abs(self.changes).sign() @ np.log(units.presence.clip(1e-300)))
+        return Measured._make([*sums, presence])
+
+    def _pooled(self, measured: Measured) -> Measured:
+        members = self.units
+        if members.shape[0] == members.shape[1]:
+            return Measured(*(members.T @ array for array in measured))
+        is_known = ~np.isnan(measured.values)
+        weights = np.where(is_known, measured.presence / (measured.nominal + USUAL_VARIANCE), 0)
+        # A mixed unit is adjusted for its samples in equal parts, so it needs them all, equally.
+        weights[members @ self.is_mixed > 0] = 1
+        totals = members.T @ weights
+        weights /= members @ np.where(totals > 0, totals, np.nan)
+        sums = [
+            members.T @ np.where(weights == 0, 0, weights**power * measured[field])
+            for field, power in enumerate(POWERS)
+        ]
+        # A unit is present if any of its samples is, and a mixed one if all are.
+        presence = np.where(is_known, measured.presence, 0).clip(1e-12, 1 - 1e-12)
+        of_any = -np.expm1(members.T @ np.log1p(-presence))
+        of_all = np.exp(members.T @ np.log(presence))
+        return Measured._make([*sums, np.where(self.is_mixed[:, None], of_all, of_any)])
+
+    def _rough_variance(self, rows: Measured, fewest: int) -> tuple[NDArray, NDArray, NDArray]:
+        values, counting, weights = _weighted(rows, USUAL_VARIANCE)
+        found = fit(self.of_rows, values, weights)
+        variance = rough_variance(found.residuals, found.freedom, weights, counting)
+        is_sound = found.is_sound
+        for side in (self.sides, ~self.sides):
+            is_sound &= np.count_nonzero(weights[side], axis=0) >= min(fewest, side.sum())
+        return variance, found.freedom.sum(axis=0), is_sound
+
+    def _worth(self, measured: Measured, between: NDArray, is_sound: NDArray) -> float:
+        sound = np.flatnonzero(is_sound)
+        # At random, since even steps could keep meeting one marker.
+        some = np.random.default_rng(0).permutation(sound)[:MOST_CORRELATED]
+        values, _, weights = _weighted(self._rows(measured.take(some)), between[some])
+        found = fit(self.of_rows, values, weights)
+        standardised = np.sqrt(weights) * found.residuals
+        return independent_worth(standardised, found.freedom.sum(axis=0), len(sound))
+
+    def _estimate(self, rows: Measured, between: NDArray) -> tuple[NDArray, ...]:
+        values, counting, weights = _weighted(rows, between)
+        found = fit(self.of_rows, values, weights)
+        third = np.where(weights > 0, rows.third, 0)
+        # The residual of a skewed count, such as one cell where 0.1 are expected, says less.
+        trust = (weights > 0) / (1 + third**2 / (2 * counting**2 * (counting + between)))
+        degrees, squares = tabulate(
+            trust * found.residuals**2, trust * found.freedom, counting, between, self.sides
+        )
+        squared = found.influence**2
+        from_counting = (squared * counting).sum(axis=0)
+        exposure = squared.T @ np.column_stack([~self.sides, self.sides])
+        guess = from_counting + between * exposure.sum(axis=1)
+        evidence = Evidence(degrees, squares, from_counting, exposure, guess)
+        is_used = found.freedom > SPENT
+        n = (is_used if self.changes is None else abs(self.changes).sign().T @ is_used).sum(axis=0)
+        return found.estimate, (squared * found.influence * third).sum(axis=0), n, *evidence
+
+
+def fit(model: Model, values: NDArray, weights: NDArray) -> Fit:
+    """Estimate the tested column's effect on each measurement."""
+    projection = Projection(model.terms, weights)
+    tested = projection.residuals(model.tested[:, None])
+    weighted = weights * tested
+    information = (weighted * tested).sum(axis=0)
+    is_clear = information > 1e-9 * (model.tested**2 @ weights)
+    influence = weighted / np.where(is_clear, information, np.inf)
+    left = projection.residuals(values)
+    estimate = (influence * left).sum(axis=0)
+    own_part = influence * tested
+    freedom = ((weights > 0) - projection.leverage - own_part).clip(0)
+    # A row that is fitted whatever its value, such as a group of one, has no known error.
+    is_unchecked = ((freedom < SPENT) & (own_part > SPENT)).any(axis=0)
+    return Fit(estimate, is_clear & ~is_unchecked, influence, left - estimate * tested, freedom)
+
+
+def chunks(values: NDArray) -> Iterator[slice]:
+    """Split the columns of an array into runs of about CHUNK_VALUES values."""
+    width = max(1, CHUNK_VALUES // len(values))
+    return (slice(start, start + width) for start in range(0, max(1, values.shape[1]), width))
+
+
+def _weighted(rows: Measured, between: NDArray | float) -> tuple[NDArray, NDArray, NDArray]:
+    """Return values, counting variances and weights, all finite."""
+    is_known = ~np.isnan(rows.values)
+    counting = np.where(is_known, rows.variance, 1).clip(1e-12)
+    weights = np.where(is_known, rows.presence / (rows.nominal + between), 0)
+    return np.where(is_known, rows.values, 0), counting, weights
+
+
+def _for_skew(scores: NDArray, skews: NDArray) -> NDArray[np.float64]:
+    """Return the factor on each error: above 1 in the long tail of its noise, below in the short.
+
+    The tails are taken to be those of a Poisson count of the same skew, by its likelihood ratio.
+    """
+    excess = (scores * skews).clip(SHORTEST_TAIL)
+    excess[np.abs(excess) < 1e-4] = 1e-4  # the formula is 0/0 at zero
+    return np.abs(excess) / np.sqrt(2 * ((1 + excess) * np.log1p(excess) - excess))

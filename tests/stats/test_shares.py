@@ -1,0 +1,123 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+from benchmarks.compare_error_rate import design_of, followed, repeated, sheet_of
+from cytoscale.stats.findings import benjamini_hochberg
+from cytoscale.stats.shares import compare_shares, subset_harmonics
+
+
+def compared(sheet, counts, totals):
+    (contrast,) = design_of(sheet).contrasts.values()
+    return compare_shares(
+        contrast, counts, np.broadcast_to(np.reshape(totals, (-1, 1)), counts.shape)
+    )
+
+
+@pytest.mark.parametrize("total", [300, 1000, 9000])
+@pytest.mark.parametrize("share", [1e-4, 3e-3, 0.05, 0.999])
+def test_the_estimate_has_one_expectation_for_any_number_of_cells(total, share):
+    counts = np.arange(total + 1.0)
+    estimates = subset_harmonics(counts, np.full(total + 1, total), np.full(total + 1, 300))
+    expected = np.log(300 * share) + special.exp1(300 * share)
+    assert stats.binom.pmf(counts, total, share) @ estimates == pytest.approx(expected, abs=2e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_one_common_population_gets_about_the_t_test_of_its_log_shares(seed):
+    sheet, rng = sheet_of("ab", 6), np.random.default_rng(seed)
+    is_b = (sheet["group"] == "b").to_numpy()
+    counts = (50_000 * rng.lognormal(0.6 * is_b, 0.4)).astype(int)
+    expected = stats.ttest_ind(np.log2(counts[is_b]), np.log2(counts[~is_b]))
+    low, high = expected.confidence_interval()
+
+    found = compared(sheet, counts[:, None], 10**6)
+
+    assert found.effect[0] == pytest.approx((low + high) / 2, rel=1e-3)
+    assert found.margin[0] == pytest.approx((high - low) / 2, rel=0.06)
+    assert 0.7 < found.p[0] / expected.pvalue < 2
+
+
+@pytest.mark.parametrize("fewer", [1, 10])
+@pytest.mark.parametrize("share", [0.0005, 0.05])
+@pytest.mark.parametrize(
+    "sheet", [sheet_of("ab", 10), repeated(2, 0, 10, np.random.default_rng(0))]
+)
+def test_intervals_hold_the_planted_fold_and_agree_with_p(sheet, share, fewer):
+    rng, is_b = np.random.default_rng(0), (sheet["group"] == "b").to_numpy()
+    subjects = rng.normal(0, 0.3, (20, 400))[sheet["subject"]]
+    shares = share * rng.lognormal(subjects + np.log(2) * is_b[:, None], 0.2)
+    totals = np.where(is_b, 20_000 // fewer, 20_000)
+
+    found = compared(sheet, rng.binomial(totals[:, None], shares), totals)
+
+    assert np.median(found.effect) == pytest.approx(1, abs=0.1)
+    assert 0.92 <= (np.abs(found.effect - 1) < found.margin).mean() <= 0.99
+    np.testing.assert_array_equal(np.abs(found.effect) > found.margin, found.p < 0.05)
+
+
+@pytest.mark.parametrize("share", [0.0003, 0.003, 0.999])
+def test_thirty_times_fewer_cells_make_no_difference(share):
+    sheet, rng = sheet_of("ab", 40), np.random.default_rng(0)
+    totals = np.where(sheet["group"] == "b", 300, 9000)
+    shares = special.expit(special.logit(share) + np.log(rng.gamma(2, 0.5, (80, 1000))))
+    p = compared(sheet, rng.binomial(totals[:, None], shares), totals).p
+    assert (p < 0.05).mean() < 0.07
+    assert benjamini_hochberg(p).min() > 0.02
+
+
+def test_a_small_group_that_varies_more_is_not_taken_for_a_different_one():
+    sheet, rng = sheet_of("ab", 40)[:45], np.random.default_rng(0)
+    spreads = np.where(sheet["group"] == "b", 0.9, 0.3)[:, None]
+    p = compared(sheet, rng.poisson(500 * rng.lognormal(0, spreads, (45, 1000))), 10**5).p
+    assert 0.01 < (p < 0.05).mean() < 0.07
+
+
+@pytest.mark.parametrize(("share", "fewer"), [(0.00005, 1), (0.0003, 30), (0.002, 30)])
+def test_two_main_effects_on_a_rare_population_are_no_interaction(share, fewer):
+    sheet, rng = followed(40, None), np.random.default_rng(0)
+    is_b = (sheet["group"] == "b").to_numpy()
+    totals = np.where(is_b, 9000 // fewer, 9000)
+    cells = share * totals * 3.0 ** (is_b + sheet["visit"].to_numpy())
+    subjects = rng.lognormal(0, 0.5, (80, 1000))[sheet["subject"]]
+    found = compared(sheet, rng.poisson(cells[:, None] * subjects), totals)
+    assert (found.p < 0.005).mean() < 0.015
+    assert abs(np.nanmedian(found.effect / found.margin)) < 0.2
+
+
+def test_populations_that_vary_together_lend_each_other_no_certainty():
+    sheet, rng = sheet_of("ab", 4), np.random.default_rng(0)
+    counts = rng.poisson(5000 * rng.lognormal(0.8 * (sheet["group"] == "b"), 0.5), (60, 8)).T
+    alone, together = compared(sheet, counts[:, :1], 10**6), compared(sheet, counts, 10**6)
+    assert together.margin[0] == pytest.approx(alone.margin[0], rel=0.05)
+
+
+def test_populations_that_vary_alike_but_apart_narrow_each_others_intervals():
+    counts = np.random.default_rng(0).lognormal(np.log(5000), 0.5, (8, 200)).astype(int)
+    margins = compared(sheet_of("ab", 4), counts, 10**6).margin
+    if_known = 1.96 * 0.5 * np.sqrt(2 / 4) / np.log(2)
+    assert np.quantile(margins, [0.1, 0.9]) == pytest.approx(if_known, rel=0.15)
+
+
+def test_four_subjects_who_look_alike_by_chance_are_not_trusted_to_be():
+    counts = np.array([30, 3000] * 20 + [30, 31, 29, 30])[:, None]
+    assert compared(sheet_of("ab", 40)[:44], counts, 10**5).p[0] > 0.02
+
+
+def test_a_population_that_one_group_lacks_is_found_with_a_finite_fold():
+    counts = np.array([[0, 0, 0, 0, 31, 52, 24, 40], [0] * 8, [0, 0, 0, 0, 0, 0, 0, 1]]).T
+    found = compared(sheet_of("ab", 4), counts, 10_000)
+    assert found.p[0] < 0.001
+    assert 30 < 2 ** found.effect[0] < 1000
+    assert np.isnan(found.p[1])
+    assert found.p[2] > 0.2
+
+
+def test_a_sample_of_few_cells_weighs_little_and_one_of_none_is_left_out():
+    sheet = pd.concat([sheet_of("ab", 5), sheet_of("a", 12)[10:]], ignore_index=True)
+    counts = np.array([100, 110, 95, 105, 90, 200, 190, 210, 220, 185, 1, 0])[:, None]
+    found = compared(sheet, counts, [10_000] * 10 + [20, 0])
+    assert 2 ** found.effect[0] == pytest.approx(2, rel=0.05)
+    assert found.p[0] < 1e-3
+    assert found.n[0] == 11
