@@ -128,7 +128,7 @@ def _foreign_header(path: Location, file: Any, var: pd.DataFrame) -> dict[str, A
         keywords |= readfcs.fcs_keywords(meta, names, list(var.index), compensated)
     keywords |= readfcs.amplification_keywords(stored)
     marked = history.with_transforms_marked(
-        keywords, channels, events.shape[0], lambda: _scaled(head, stored), edited=True
+        keywords, channels, events.shape[0], lambda n: _scaled(head[:n], stored), edited=True
     )
     columns = list(range(len(var)))
     return {"keywords": marked, "channels": channels, "columns": columns, "stored": stored}

@@ -1,19 +1,20 @@
 """Whether another program has already transformed or compensated a file's values.
 
 R and Python tools keep a file's matrix and ranges whatever they do to its values, so the header
-alone cannot say. The first events can. They are read only if the header shows such a tool's hand.
+alone cannot say. The first events can. They are read only if there are signs of such a tool.
 """
 
 import functools
 import json
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 
 from cytoscale.fcs import Channel, Spillover
-from cytoscale.fcs.exported_keywords import TRANSFORMED
+from cytoscale.fcs.exported_keywords import PANEL, TRANSFORMED
 from cytoscale.fcs.keywords import real_number
 from cytoscale.sheets import names, transforms
 from cytoscale.sheets.layout import Names, describe
@@ -47,48 +48,92 @@ def with_transforms_marked(
     keywords: Mapping[str, str],
     channels: Sequence[Channel],
     n_events: int,
-    first_events: Callable[[], Events],
+    first_events: Callable[[int], Events],
     edited: bool,
 ) -> Mapping[str, str]:
     """Return the keywords, with one more if some stains' values are already transformed.
 
     `edited` says that the values have been through a program that leaves the header behind.
     """
-    if TRANSFORMED in keywords and not edited:
+    is_export = PANEL in keywords or TRANSFORMED in keywords
+    if is_export and not edited:
         return keywords
     stains, markers = _stains(tuple((channel.name, channel.label) for channel in channels))
-    ranges = np.array([channel.range for channel in channels])
     tops = {
         place: TRANSFORMED_RANGE
         for place in stains
-        if names.before_transform(channels[place].name) and ranges[place] <= TRANSFORMED_RANGE
+        if names.before_transform(channels[place].name)
+        and channels[place].range <= TRANSFORMED_RANGE
     }
-    enough = n_events >= MIN_EVENTS
-    widest = ranges[markers].max(initial=0)
-    # Every instrument names itself, so a file that names none was put together by a script.
-    suspect = edited or (enough and "$CYT" not in keywords)
-    if markers and enough and widest <= TRANSFORMED_RANGE:
-        tops |= {place: TRANSFORMED_RANGE for place in stains if ranges[place] <= TRANSFORMED_RANGE}
-    elif markers and n_events and suspect:
-        events = np.nan_to_num(first_events(), posinf=0, neginf=0)
-        highest = events.max(axis=0)
+    if markers and n_events:
+        widest = max(channels[place].range for place in markers)
         mass = transforms.is_mass(channels, keywords)
-        # Noise alone is larger than any transformed value on a digital fluorescence instrument.
-        is_noisy = edited and not mass and widest >= transforms.CONVENTIONAL_RANGE
-        may_be_display = not mass and enough and (edited or widest <= _DISPLAY_LIMIT)
-        top = 0.0
-        if n_events >= FEWEST_EVENTS and _are_small(events, markers, stains, is_noisy):
-            top = TRANSFORMED_RANGE
-        elif may_be_display and _are_on_display_axis(events[:, markers], is_noisy):
-            top = DISPLAY_RANGE
-        for place in stains:
-            own_top = _flowcore_top(keywords, place, ranges[place], mass) or top
-            if own_top and highest[place] <= _limit(own_top):
-                tops[place] = own_top
+        file = _File(stains, markers, widest, mass, edited)
+        if edited or (n_events >= MIN_EVENTS and file.seems_scripted(keywords, first_events)):
+            events = np.nan_to_num(first_events(FIRST_EVENTS), posinf=0, neginf=0)
+            shared_top = file.top_of(events)
+            for place in stains:
+                top = _flowcore_top(keywords, place, channels[place].range, mass) or shared_top
+                if top and events[:, place].max() <= _limit(top):
+                    tops[place] = top
     unmarked = {key: value for key, value in keywords.items() if key != TRANSFORMED}
     if not tops:
         return unmarked
     return unmarked | {TRANSFORMED: json.dumps({channels[i].name: tops[i] for i in sorted(tops)})}
+
+
+def fit_under(tops: Mapping[str, float], channels: Sequence[Channel], events: Events) -> bool:
+    """Tell whether the events could be on the scales that these channels have in another file."""
+    highest = events.max(axis=0, where=np.isfinite(events), initial=0)
+    return all(
+        value <= _limit(tops[channel.name])
+        for channel, value in zip(channels, highest, strict=True)
+        if channel.name in tops
+    )
+
+
+class _File(NamedTuple):
+    """What a header says that bears on the scale of the values."""
+
+    stains: list[int]
+    markers: list[int]
+    widest: float  # the largest range that is stated for a marker
+    mass: bool
+    edited: bool
+
+    @property
+    def is_digital(self) -> bool:
+        return not self.mass and self.widest >= transforms.CONVENTIONAL_RANGE
+
+    def seems_scripted(
+        self, keywords: Mapping[str, str], first_events: Callable[[int], Events]
+    ) -> bool:
+        """Every instrument names itself, states a wide range, and soon fills some of it."""
+        if "$CYT" not in keywords or self.widest <= TRANSFORMED_RANGE:
+            return True
+        return self.is_digital and self._are_mostly_small(first_events(FEWEST_EVENTS))
+
+    def top_of(self, events: Events) -> float:
+        """Return the top of the scale that the markers have been put on, or 0 if none."""
+        enough = len(events) >= MIN_EVENTS
+        # Noise alone is larger than any transformed value on a digital fluorescence instrument.
+        is_noisy = self.edited and self.is_digital
+        if self._are_mostly_small(events):
+            stains = events[:, self.stains]
+            telling = (stains <= TRANSFORMED_RANGE).all(axis=0) & (stains % 1 != 0).any(axis=0)
+            if is_noisy and len(events) >= FEWEST_EVENTS and telling.any():
+                return TRANSFORMED_RANGE
+            # On other instruments, values may be small for want of stain.
+            if enough and (self.widest <= TRANSFORMED_RANGE or (telling & _gathered(stains)).any()):
+                return TRANSFORMED_RANGE
+        may_be_display = not self.mass and enough and (self.edited or self.widest <= _DISPLAY_LIMIT)
+        if may_be_display and _are_on_display_axis(events[:, self.markers], is_noisy):
+            return DISPLAY_RANGE
+        return 0
+
+    def _are_mostly_small(self, events: Events) -> bool:
+        small = events[:, self.markers].max(axis=0) <= TRANSFORMED_RANGE
+        return bool(small.mean() >= 0.75)  # a script may well have passed over a few markers
 
 
 @functools.lru_cache(maxsize=64)
@@ -116,15 +161,6 @@ def _flowcore_top(keywords: Mapping[str, str], place: int, stated: float, mass: 
         return TRANSFORMED_RANGE
     is_display = not mass and top <= _DISPLAY_LIMIT and stated >= transforms.CONVENTIONAL_RANGE
     return DISPLAY_RANGE if is_display else 0
-
-
-def _are_small(events: Events, markers: list[int], stains: list[int], is_noisy: bool) -> bool:
-    """Tell whether most markers are small because they are transformed, not for want of stain."""
-    small = events.max(axis=0) <= TRANSFORMED_RANGE
-    fractional = (events != events.round()).any(axis=0)
-    telling = small & fractional if is_noisy else small & fractional & _gathered(events)
-    # A script may well have passed over a few markers.
-    return bool(small[markers].mean() >= 0.75 and telling[stains].any())
 
 
 def _gathered(events: Events) -> NDArray[np.bool_]:
@@ -164,6 +200,8 @@ def looks_compensated(events: Events, spillover: Spillover) -> bool | None:
     present = np.count_nonzero(abs(shares - 1) < 0.25, axis=0)
     # A matrix that is merely too strong puts cells between the two. Each detector has one vote,
     # so that one wrong entry decides nothing.
-    has_vote = np.maximum(absent, present) >= np.maximum(0.1 * telling.sum(axis=0), FEWEST_EVENTS)
+    more, fewer = np.maximum(absent, present), np.minimum(absent, present)
+    has_vote = more >= np.maximum(0.1 * telling.sum(axis=0), FEWEST_EVENTS)
+    has_vote &= more >= 2 * fewer  # autofluorescence alone gives about as many of each
     lead = np.sign(absent - present)[has_vote].sum()
     return bool(lead > 0) if lead else None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +37,11 @@ class Source(Protocol):
     def spillover(self) -> Spillover | None: ...
 
 
+def with_keywords(source: Any, added: Mapping[str, str]) -> Source:
+    """Return a source whose header says what has been found out about it."""
+    return replace(source, keywords={**source.keywords, **added})
+
+
 def open_source(path: str | Location, part: int | str = 1) -> Source:
     """Open a data set of an FCS file, or a named sample of an .h5ad file (1 for its only one).
 
@@ -44,7 +49,7 @@ def open_source(path: str | Location, part: int | str = 1) -> Source:
     """
     if not is_h5ad(path):
         fcs = open_fcs(path, int(part))
-        first_events = partial(fcs.read, 0, history.FIRST_EVENTS)
+        first_events = partial(fcs.read, 0)
         edited = history.was_rewritten(fcs.keywords)
         keywords = history.with_transforms_marked(
             fcs.keywords, fcs.channels, fcs.n_events, first_events, edited

@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -15,10 +14,11 @@ from cytoscale.fcs.spillover import format_spillover
 from cytoscale.locations import each, location
 from cytoscale.locations.spelling import as_text
 from cytoscale.sheets import history
+from cytoscale.sheets.cells import commonest
 from cytoscale.sheets.h5ad import is_h5ad
 from cytoscale.sheets.samples import read_sheet
 from cytoscale.sheets.sheet import Sheet, locate
-from cytoscale.sheets.sources import Source, open_source
+from cytoscale.sheets.sources import Source, open_source, with_keywords
 from cytoscale.sheets.spillover import already_compensated, choose_spillover, names_a_table
 from cytoscale.sheets.tables import Table
 from cytoscale.sheets.transforms import is_mass
@@ -66,7 +66,30 @@ def open_sources(
     found = each(location(max(files.values())), opened, rows)
     sources = {row: source for row, source in zip(rows, found, strict=True) if source}
     _note_headers(sheet, sources)
+    by_script: dict[tuple, dict[int, Source]] = defaultdict(dict)
+    for row, source in sources.items():
+        names = frozenset(channel.name for channel in source.channels)
+        writer = history.was_rewritten(source.keywords), "$CYT" in source.keywords
+        by_script[names, writer][row] = source
+    for alike in by_script.values():
+        sources |= _following_the_transformed(sheet, alike)
     return sources
+
+
+def _following_the_transformed(sheet: Sheet, alike: dict[int, Source]) -> dict[int, Source]:
+    """A file with too few or too dim cells to be judged has been through its fellows' script."""
+    marks = [s.keywords[TRANSFORMED] for s in alike.values() if TRANSFORMED in s.keywords]
+    others = {row: source for row, source in alike.items() if TRANSFORMED not in source.keywords}
+    if len(marks) <= sum(source.n_events >= history.MIN_EVENTS for source in others.values()):
+        return {}
+    usual = {TRANSFORMED: commonest(marks)}
+    tops = history.marked_transforms(usual)
+    return {
+        row: with_keywords(source, usual)
+        for row, source in others.items()
+        if str(source.path) in sheet.stamps
+        and history.fit_under(tops, source.channels, source.read(0, history.FIRST_EVENTS))
+    }
 
 
 def _note(sheet: Sheet, rows_by_remark: dict[str, list[int]]) -> None:
@@ -166,8 +189,7 @@ def plan_compensation(
     found = _found_compensated(sheet, sources, by_default)
     for row in found:
         applied = {APPLIED_SPILLOVER: format_spillover(by_default[row])}
-        source: Any = sources[row]
-        sources[row] = replace(source, keywords=source.keywords | applied)
+        sources[row] = with_keywords(sources[row], applied)
         spillovers[row] = None
 
     remarks = defaultdict(list)

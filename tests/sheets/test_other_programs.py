@@ -54,6 +54,7 @@ def read(folder, panel=None):
         (FLOW, REWRITTEN, np.arcsinh(dyes() / 150)),  # by assigning to exprs()
         (FLOW, REWRITTEN, np.arcsinh(np.random.default_rng(0).normal(0, 0.3, (500, 4)))),
         (FLOW, {"SPILL": SPILL}, np.arcsinh(dyes() / 150) / 8.2),  # by a Python script
+        (FLOW, INSTRUMENT, np.arcsinh(dyes() / 150)),  # by one that copied every keyword
         (MASS, {"$CYT": "CyTOF", "FCSversion": 3}, np.arcsinh(dyes().clip(0) / 100)),
     ],
 )
@@ -77,6 +78,39 @@ def test_an_unstained_mass_sample_is_not_taken_for_a_transformed_one(tmp_path):
     put(tmp_path / "blank.fcs", MASS, keywords, (counts - random.random(counts.shape)).clip(0))
     put(tmp_path / "stained.fcs", MASS, keywords, dyes().clip(0))
     assert read(tmp_path)[1] == ["arcsinh"] * 4
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_few_dim_cells_are_not_taken_for_transformed_ones(tmp_path, seed):
+    keywords = {"$CYT": "CyTOF", "FCSversion": 3}
+    put(tmp_path / "few.fcs", MASS, keywords, np.random.default_rng(seed).uniform(0, 9, (12, 4)))
+    put(tmp_path / "stained.fcs", MASS, keywords, dyes().clip(0))
+    assert read(tmp_path)[1] == ["arcsinh"] * 4
+
+
+@pytest.mark.parametrize("n_cells", [5, 35])
+@pytest.mark.parametrize(
+    ("keywords", "transform"),
+    [
+        ({"SPILL": SPILL}, lambda values: np.arcsinh(values / 150)),
+        (REWRITTEN, lambda values: 800 + 400 * np.arcsinh(values / 150)),
+    ],
+)
+def test_a_small_file_follows_the_others_if_its_values_fit(tmp_path, keywords, transform, n_cells):
+    put(tmp_path / "large.fcs", FLOW, keywords, transform(dyes()))
+    put(tmp_path / "small.fcs", FLOW, keywords, transform(dyes(n=n_cells)))
+    assert read(tmp_path)[:2] == ([False, False], ["none"] * 4)
+
+    put(tmp_path / "small.fcs", FLOW, keywords, dyes(n=35) @ MATRIX)
+    with pytest.raises(InputError, match="but linear in small"):
+        read(tmp_path)
+
+
+def test_a_range_that_the_values_belie_does_not_overrule_the_panel(tmp_path):
+    ranges = {f"$P{number}R": 1 for number in range(1, 5)}
+    put(tmp_path / "a.fcs", FLOW, INSTRUMENT | ranges, dyes() @ MATRIX)
+    panel = pd.DataFrame({"marker": ["CD3"], "cofactor": [150]})
+    assert read(tmp_path, panel)[:2] == ([True], ["arcsinh"])
 
 
 def test_only_the_channels_that_flowcore_transformed_are_spared(tmp_path):
@@ -106,7 +140,7 @@ def test_transformed_and_linear_files_are_not_analysed_together(tmp_path):
     assert read(tmp_path)[1] == ["none"] * 4
 
     put(tmp_path / "raw.fcs", FLOW, INSTRUMENT, dyes() @ MATRIX)
-    message = "already transformed in done, but linear in raw"
+    message = "already transformed in done, empty, but linear in raw"
     with pytest.raises(InputError, match=message):
         read(tmp_path)
     assert message in survey(tmp_path).problems[0]
@@ -120,6 +154,11 @@ def test_values_that_r_compensated_are_not_compensated_again(tmp_path):
     assert (compensated, transforms) == ([False, False, True], ["arcsinh"] * 4)
     assert "(a, blank): their values show no spillover" in notes
     assert read(sheet(tmp_path, "file,compensation\na.fcs,file"))[0] == [True]
+
+
+def test_a_file_with_as_much_evidence_for_as_against_has_no_verdict():
+    cells = np.r_[dyes(n=900), dyes(1, n=1100) @ MATRIX]
+    assert history.looks_compensated(cells, history.Spillover(FLOW, MATRIX)) is None
 
 
 @pytest.mark.parametrize("seed", range(20))
