@@ -88,6 +88,14 @@ def _renamed(column: Column, recorded: Recorded | None, aliases: Mapping[str, st
     return column if key == column.key else column._replace(antigen=marker, key=key, idle=False)
 
 
+def _if_it_holds(recorded: dict[str, Recorded], columns: Sequence[Column]) -> dict[str, Recorded]:
+    """FlowJo and R pass an export's keywords on, even as they compensate or rename its markers."""
+    present = {column.name for column in columns}
+    has_markers = any(row.modelled and name in present for name, row in recorded.items())
+    compensated_since = any(map(names.is_compensated, present - recorded.keys()))
+    return recorded if has_markers and not compensated_since else {}
+
+
 def _layouts(
     samples: Mapping[str, Sequence[Channel]],
     aliases: Mapping[str, str],
@@ -104,7 +112,7 @@ def _layouts(
     ):
         header = keywords.get(members[0], {})
         columns = describe(listed, aliases, transforms.log_amplified(len(listed), header))
-        recorded = recorded_panel(header, members[0])
+        recorded = _if_it_holds(recorded_panel(header, members[0]), columns)
         columns = [_renamed(column, recorded.get(column.name), aliases) for column in columns]
         places = [i for i, c in enumerate(columns) if c.role == "marker" and not c.secondary]
         mass = transforms.is_mass(samples[members[0]], header)

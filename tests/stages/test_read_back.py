@@ -84,6 +84,22 @@ def test_a_new_panel_changes_only_what_it_states_and_results_stay_out(tmp_path):
     assert not mixed.loc["gate_T", "modelled"]
 
 
+@pytest.mark.parametrize(
+    ("added", "modelled"),
+    [
+        (["FITC.A=CD3", "PE.A=CD4"], ["FITC.A", "PE.A"]),
+        (["Comp-FITC-A=CD3", "Comp-PE-A=CD4"], ["Comp-FITC-A", "Comp-PE-A"]),
+        (["FITC-A=CD3", "PE-A=CD4", "Comp-FITC-A=CD3"], ["PE-A", "Comp-FITC-A"]),
+    ],
+)
+def test_an_export_that_another_program_has_renamed_is_still_modelled(tmp_path, added, modelled):
+    put(tmp_path / "a.fcs", ["FSC-A", "FITC-A=CD3", "PE-A=CD4"])
+    cytoscale.ingest(tmp_path / "a.fcs", tmp_path / "s.zarr").export(tmp_path / "out")
+    record = {PANEL: open_fcs(tmp_path / "out" / "a.fcs").keywords[PANEL]}
+    put(tmp_path / "b.fcs", ["FSC-A", *added], record)
+    assert list(cytoscale.scan(tmp_path / "b.fcs").draft_panel["channel"]) == modelled
+
+
 def test_a_damaged_record_of_the_panel_is_refused(tmp_path):
     put(tmp_path / "a.fcs", keywords={PANEL: '{"FITC-A":'})
     with pytest.raises(InputError, match=f"{PANEL} of a has been damaged"):
