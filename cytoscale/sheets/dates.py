@@ -8,7 +8,10 @@ from datetime import date, datetime, timedelta
 _CLEAR = ("%Y %m %d", "%Y %b %d", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y")
 _DAY_FIRST = ("%d %m %Y", "%d %m %y")
 _MONTH_FIRST = ("%m %d %Y", "%m %d %y")
-_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_MONTH = re.compile(
+    r"jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t(ember)?)?"
+    r"|oct(ober)?|nov(ember)?|dec(ember)?"
+)
 _WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)([a-z]*day)?\b"
 _MIDNIGHT = r"[ t](0?0:00(:00(\.0+)?)?z?|12:00(:00)? am)$"
 _SPREADSHEET_EPOCH = date(1899, 12, 30)
@@ -37,7 +40,7 @@ def _words(cell: str) -> str:
     """Return a date's parts with single spaces between, as in "25 mar 2024"."""
     text = re.sub(rf"{_WEEKDAY}|{_MIDNIGHT}|(?<=\d)(st|nd|rd|th)\b", "", cell.lower())
     text = re.sub(r"^((?:19|20)\d\d)(\d\d)(\d\d)$", r"\1 \2 \3", text)
-    text = re.sub(rf"({_MONTHS})[a-z]*", r" \1 ", text)
+    text = _MONTH.sub(lambda month: f" {month[0][:3]} ", text)
     return " ".join(re.sub(r"[-/.,_年月日]", " ", text).split())
 
 

@@ -21,7 +21,7 @@ _SCATTER = re.compile(
 _BOOKKEEPING_NAMES = (
     # Instruments and sorters
     r"(event|cell).?(length|num(ber)?|id|count|index|#)?|center|offset|(pulse.?)?width|residual",
-    r"amplitude|hdr[-.].*|doublet|ev|af([-.][ahw])?|autofluor.*|unused.*|sort.*|leading.?push",
+    r"amplitude|hdr[-.].*|doublet|ev|af([-.][ahw])?|autofluor.*|unused.*|sort(?!ilin|1$).*|leading.?push",
     r"time.?([lm]sw|stamp|point|\d+)|saturated|(plate|well|tray).?(id|[xy])?|drop.?(id|phase)",
     # Which file and row a cell came from: FlowJo, OMIQ, FlowSOM, CATALYST, Spectre
     r"(sample|file|patient|subject|donor|batch|group|condition).?(id|num(ber)?|no|name|index)?\d?",
@@ -29,9 +29,11 @@ _BOOKKEEPING_NAMES = (
     # Quality control and debarcoding: flowAI, flowClean, PeacoQC, premessa, CATALYST
     r"remove.?from.*|good.?vs.?bad|qc.?vector|flow(ai|cut|clean).*|peacoqc.*",
     r"bc_.*|barcode.?(id|num(ber)?)|bead.?dist|.*_dist",
-    # Clusters and embeddings. PC5 and PC7 are dyes.
-    r"(.*[-_. ]|meta)?cluster.*|(flowsom|fsom|embedsom|r?phenograph|leiden|louvain|x-?shift).*",
-    r"((opt|fit|bh|vi|[ht])[-_.]?sne|fi.?t.?sne|umap|trimap|pacmap|phate|pca).*|pc.?[1-4]|density",
+    # Clusters and embeddings. PC5 and PC7 are dyes, and clusterin and PCAF antigens.
+    r"(.*[-_. ]|meta)?cluster(?!in$).*",
+    r"(flowsom|fsom|embedsom|r?phenograph|leiden|louvain|x-?shift).*",
+    r"((opt|fit|bh|vi|[ht])[-_.]?sne|fi.?t.?sne|umap|trimap|pacmap|phate).*",
+    r"pca(?![a-z]).*|pc.?[1-4]|density",
     # cytoscale's own results, which are numbered in an export of an export
     r"(delta_y|(falling_)?population|source_row(_e7)?)(_\d+)?|gate_.+",
 )

@@ -286,6 +286,12 @@ def test_short_names_of_dyes_and_detectors_are_still_removed(channel, label):
     assert names.antigen("B515-A", "B515-A") == names.antigen("B515", channel) == ""
 
 
+def test_an_antigen_that_starts_like_bookkeeping_is_modelled():
+    antigens = ["Sortilin", "SORT1", "Clusterin", "PCAF", "Id2", "TIM3"]
+    table = line_up("|".join([*antigens, "Sort Result", "PCA_1", "Clustering"])).table
+    assert list(table.query("modelled")["marker"]) == antigens
+
+
 def test_bookkeeping_is_not_modelled_even_when_it_is_labelled():
     added = (
         "TIME_LSW TIME_MSW SampleID FileNum OmiqFileIndex OmiqFilter Orig_Row_Number File File2 "
