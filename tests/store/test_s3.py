@@ -181,6 +181,9 @@ def test_a_store_of_files_on_s3_grows_without_credentials(study, bucket, tmp_pat
     (tmp_path / "more" / "b.fcs").write_bytes((study / "donor003.fcs").read_bytes())
     cohort = cytoscale.ingest(tmp_path / "more", tmp_path / "store")
     assert list(cohort.samples.index) == ["a", "donor002", "b"]
+    cohort = cytoscale.ingest(tmp_path / "more", tmp_path / "store", replace=True)
+    assert list(cohort.samples.index) == ["b"]
+    assert "  a (" in cohort.info().partition("Set aside")[2]
 
 
 @pytest.mark.parametrize(

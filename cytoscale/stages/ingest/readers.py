@@ -67,22 +67,26 @@ def _hashed(files: Mapping[str, FromFile], block: Block) -> list[str]:
 
 def still_in_files(samples: Mapping[str, Held], executor: Executor) -> set[str]:
     """Return those of the samples whose files still hold their very cells."""
-    untouched = {
-        name for name, held in samples.items() if version_of(held.origin.path) == held.origin.stamp
-    }
+    versions = {name: _version_if_reachable(held.origin.path) for name, held in samples.items()}
+    untouched = {name for name, held in samples.items() if versions[name] == held.origin.stamp}
     touched = {
         name: file
         for name, held in samples.items()
-        if name not in untouched and (file := _look_alike(held))
+        if name not in untouched and versions[name] and (file := _look_alike(held))
     }
     checksums = checksums_of(touched, executor)
     return untouched | {name for name in touched if checksums[name] == samples[name].checksum}
 
 
+def _version_if_reachable(path: str) -> list[int]:
+    try:
+        return version_of(path)
+    except InputError:  # without the keys to its bucket, a file cannot be counted on
+        return []
+
+
 def _look_alike(held: Held) -> FromFile | None:
     """Open a sample's file, if there is one with the same channels and number of events."""
-    if not version_of(held.origin.path):
-        return None
     try:
         source = open_source(*held.origin.address)
     except InputError:
