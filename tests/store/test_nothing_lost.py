@@ -93,6 +93,20 @@ def test_a_study_of_folders_outlives_them_and_is_not_redone(events, caplog):
     assert len(Store("study/s.zarr").set_aside) == 3
 
 
+def test_a_studys_panel_does_not_outlive_its_line_when_an_anndata_file_is_gone(events):
+    pytest.importorskip("anndata")
+    ingest("a").export("out", format="h5ad")
+    Path("study/fcs/a.fcs").unlink()
+    Path("out/s.h5ad").rename("study/fcs/a.h5ad")
+    sheet(Path("study"), "marker\nCD3\n", "panel.csv")
+    shutil.rmtree("study/s.zarr")
+    run('[ingest]\ninput = "fcs"\npanel = "panel.csv"\n')
+    Path("study/fcs/a.h5ad").unlink()
+    cohort = run('[ingest]\ninput = "fcs"\n')
+    assert list(cohort.panel.query("modelled").index) == ["CD3", "CD4"]
+    assert_holds(cohort, events)
+
+
 @pytest.mark.parametrize("new", ["z.fcs", "day1/a.fcs", "b.fcs"])
 def test_a_renamed_file_is_not_counted_twice(events, new):
     cytoscale.ingest("study/fcs", "s.zarr")

@@ -43,7 +43,7 @@ def run(store: Store, options: Ingest | StudyInputs, executor: Executor) -> xr.D
 
     tables = {}
     for name in ("panel", "aliases"):
-        given = [store.contents.attrs[name]] if kept else []
+        given = [store.contents.attrs[name]] if kept and not options.replace else []
         given = [holdings.follow(table) if isinstance(table, str) else table for table in given]
         given += [_portable(getattr(request, name)) for request in requests]
         tables[name] = next(filter(None, reversed(given)), None)
