@@ -175,6 +175,21 @@ def test_an_automatic_cutoff_comes_from_the_samples_that_have_the_marker(uneven)
     assert ((counts[1:] > 100) & (counts[1:] < 900)).all()
 
 
+def test_a_registered_sample_without_the_stain_is_missing_from_a_rule(tmp_path, monkeypatch):
+    cohort_of(tmp_path, dict(zip(SAMPLES, COHORT, strict=True)))
+    rows = {"file": sorted(tmp_path.glob("data/*.fcs")), "batch": list("ab") * 5}
+    cohort = cytoscale.ingest(pd.DataFrame(rows), tmp_path / "batches.zarr")
+    cohort.register()
+    unstained = pd.DataFrame(False, SAMPLES, cohort.panel.index)
+    unstained.loc["s0", "FL3-A"] = True
+    monkeypatch.setattr("cytoscale.stages.values.unstained", lambda store: unstained)
+
+    result = cohort.gate(["FL3-A+", "FL1-A+"])
+    assert result["drawn"].to_numpy().tolist() == [[False, True]] + [[True, True]] * 9
+    assert "s0: it has no stain for FL3-A" in result.attrs["uncounted"][0]["note"]
+    assert cohort.gate("FL3-A+", values="raw", name="raw")["drawn"].all()
+
+
 def test_a_matrix_with_a_detector_that_a_sample_lacks_spares_its_scatter_gates(uneven, tmp_path):
     elements = [
         files.spectrum(SPILL),

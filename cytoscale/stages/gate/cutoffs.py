@@ -15,7 +15,7 @@ from cytoscale.kernels.transform import Cells
 from cytoscale.stages.draws import equal_shares
 from cytoscale.stages.gate.steps import Steps, apply
 from cytoscale.stages.phenotypes import cell_cutoff
-from cytoscale.stages.values import Values, common_markers, transform_of, values_of
+from cytoscale.stages.values import Values, common_markers, samples_with, transform_of, values_of
 from cytoscale.store import Block, Store, by_sample
 
 CELLS_PER_PARENT = 200_000
@@ -33,7 +33,7 @@ class Cutoffs:
 
     def find(self, marker: str, kind: str, parent: str, steps: dict[str, Steps]) -> pd.Series:
         """Return a marker's cutoff in each batch. `steps` gives the parent in each sample."""
-        common = common_markers(self.store)
+        common = common_markers(self.store, kind=kind)
         markers = common if marker in common else [marker]
         values = values_of(self.store, kind, markers, transform_of(self.store.panel.loc[markers]))
         column, everything = markers.index(marker), self._draw(values, "", {})
@@ -59,7 +59,8 @@ class Cutoffs:
         """Return each batch's cells within a gate, in random order."""
         if (key := (values.kind, parent, *values.markers)) in self._drawn:
             return self._drawn[key]
-        samples = [s for s in self.store.sheet.index if not parent or parent in steps[s]]
+        stained = samples_with(self.store, values.kind, values.markers)
+        samples = [sample for sample in stained if not parent or parent in steps[sample]]
         groups = by_sample(self.store.blocks(samples))
         blocks = [b for own in groups.values() for b in own[:: -(-len(own) // MOST_BLOCKS)]]
         sizes = pd.Series([block.n_cells for block in blocks], dtype=int)

@@ -13,6 +13,7 @@ from cytoscale.stages.gate.drawn import drawn_tests
 from cytoscale.stages.gate.rules import Parsed
 from cytoscale.stages.gate.steps import Rule, Steady, Test
 from cytoscale.stages.gate.tree import Tree
+from cytoscale.stages.values import lacking, unmeasured
 from cytoscale.store import Store
 from cytoscale.wording import listing
 
@@ -124,12 +125,8 @@ class Plan:
 
         by_batch = {batch: test(batch) for batch in batches.unique()}
         tests = {sample: by_batch[batch] for sample, batch in batches.items()}
-        unmeasured = store.contents["lowest"].to_pandas()[rule.markers].isna()
-        lacking = unmeasured[unmeasured.any(axis=1) & (store.n_cells > 0)]
-        return tests | {
-            sample: f"the FCS file has no {listing(row.index[row])}"
-            for sample, row in lacking.iterrows()
-        }
+        unstained = _reasons(lacking(store, gate.values)[rule.markers], "it has no stain for")
+        return tests | unstained | _reasons(unmeasured(store)[rule.markers], "the FCS file has no")
 
     def _leading_to(self, path: str) -> dict[str, Any]:
         """Return the steps so far, without those that a gate has no need of."""
@@ -141,3 +138,9 @@ class Plan:
             sample: {path: step for path, step in steps.items() if path in needed}
             for sample, steps in self.steps.items()
         }
+
+
+def _reasons(is_absent: pd.DataFrame, words: str) -> dict[str, str]:
+    """Name the absent markers of each sample that has any."""
+    rows = is_absent[is_absent.any(axis=1)].iterrows()
+    return {sample: f"{words} {listing(row.index[row])}" for sample, row in rows}
