@@ -36,6 +36,12 @@ def was_rewritten(keywords: Mapping[str, str]) -> bool:
     return any(key in keywords for key in ("FCSVERSION", "TRANSFORMATION", "FLOWCORE_$P1RMAX"))
 
 
+def may_be_compensated(keywords: Mapping[str, str], channels: Sequence[Channel]) -> bool:
+    """Tell whether a program that can compensate, such as R or OMIQ, has written the file."""
+    from_omiq = any(channel.name.lower().startswith(("omiq", "orig_row")) for channel in channels)
+    return was_rewritten(keywords) or from_omiq or "$LAST_MODIFIER" in keywords
+
+
 def marked_transforms(keywords: Mapping[str, str]) -> dict[str, float]:
     """Return the top of the scale of each channel that was found to be transformed."""
     try:

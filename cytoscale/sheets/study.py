@@ -125,12 +125,11 @@ def _found_compensated(
         places = [known.index(name) for name in spillover.channels]
         return history.looks_compensated(source.read(0, history.FIRST_EVENTS)[:, places], spillover)
 
-    rows = [
-        row
-        for row in spillovers
-        if str(sources[row].path) in sheet.stamps
-        and (history.was_rewritten(sources[row].keywords) or is_h5ad(sources[row].path))
-    ]
+    def is_suspect(source: Source) -> bool:
+        return is_h5ad(source.path) or history.may_be_compensated(source.keywords, source.channels)
+
+    present = (row for row in spillovers if str(sources[row].path) in sheet.stamps)
+    rows = [row for row in present if is_suspect(sources[row])]
     if not rows:
         return []
     verdicts = each(location(sources[rows[0]].path), verdict, rows)

@@ -156,6 +156,16 @@ def test_values_that_r_compensated_are_not_compensated_again(tmp_path):
     assert read(sheet(tmp_path, "file,compensation\na.fcs,file"))[0] == [True]
 
 
+@pytest.mark.parametrize(
+    ("channel", "keywords"), [("OmiqFileIndex", {}), ("Time", {"$LAST_MODIFIER": "a script"})]
+)
+def test_other_programs_that_keep_the_matrix_are_checked_too(tmp_path, channel, keywords):
+    for name, values in {"done": dyes(), "raw": dyes() @ MATRIX}.items():
+        events = np.c_[values, np.ones(len(values))]
+        put(tmp_path / f"{name}.fcs", [*FLOW, channel], INSTRUMENT | keywords, events)
+    assert read(tmp_path)[0] == [False, True]
+
+
 def test_a_file_with_as_much_evidence_for_as_against_has_no_verdict():
     cells = np.r_[dyes(n=900), dyes(1, n=1100) @ MATRIX]
     assert history.looks_compensated(cells, history.Spillover(FLOW, MATRIX)) is None
