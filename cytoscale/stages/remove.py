@@ -4,6 +4,7 @@ import xarray as xr
 
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor
+from cytoscale.locations import files_under
 from cytoscale.schema import Remove
 from cytoscale.store import Store
 from cytoscale.store.layout import SET_ASIDE, bundle_of
@@ -16,7 +17,7 @@ SAMPLES_SET_ASIDE = "set-aside"
 
 def removable(store: Store) -> list[str]:
     names = [name for name in (*store.root.records, *store.unfinished()) if name != INGEST]
-    if (store.path / SET_ASIDE).exists():
+    if files_under(store.path / SET_ASIDE):
         names.append(SAMPLES_SET_ASIDE)
     return list(dict.fromkeys(names))
 

@@ -52,6 +52,8 @@ def test_a_dropped_sample_without_a_file_comes_back_with_its_row(events, caplog)
     assert [held.name for held in Store(cohort.path).set_aside.values()] == ["a"]
     assert_holds(ingest("abc"), events)
     assert "Set aside" not in cohort.info()
+    with pytest.raises(CytoscaleError, match="It holds only its cells"):
+        cohort.remove("set-aside")
 
 
 def test_an_overwritten_file_comes_back_under_the_name_that_info_gives(events):
