@@ -1,4 +1,4 @@
-"""`scan`: a study in words, from its headers alone, and drafts of its tables and its file."""
+"""`scan`: a study in words, and drafts of its tables and its file."""
 
 import json
 import logging
