@@ -65,7 +65,8 @@ def drafting(draft: Draft, seen: Root) -> Iterator[Confirm]:
             _discard(home)
             remember(home / BEGUN, release)
         if not recall(folder / BEGUN) or files_under(folder / DAMAGED):
-            for earlier in list(home.glob("*")):
+            entries: list[Location] = [*home.glob("*")]
+            for earlier in entries:
                 if earlier not in (draft.lasting, home / BEGUN):
                     _discard(earlier)
             remember(folder / BEGUN, release)
