@@ -91,7 +91,7 @@ def _by_unit(found: xr.Dataset, design: Design, min_cells: int) -> xr.Dataset:
 
     def averaged(values: np.ndarray) -> np.ndarray:
         rows = pd.DataFrame(values.reshape(len(values), -1)).groupby(design.unit_of).mean()
-        return rows.to_numpy().reshape(-1, *values.shape[1:])
+        return rows.to_numpy().reshape(len(rows), *values.shape[1:])
 
     whole = found["whole"].to_pandas().replace(0, np.nan)
     # Half a cell of a typical sample gives an absent population a place on a logarithmic axis.

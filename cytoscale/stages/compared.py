@@ -40,7 +40,7 @@ from cytoscale.wording import listing, suggestion
 
 log = logging.getLogger(__name__)
 
-KINDS = ("types", "clusters", "gates")
+KINDS = ("clusters", "gates")
 
 
 class Wanted(NamedTuple):
@@ -56,10 +56,6 @@ class Wanted(NamedTuple):
     def of(cls, store: Store, options: Compare) -> "Wanted":
         paths = gate_paths(store, options.name)
         terms = list(dict.fromkeys(options.populations or []))
-        if "types" in terms:
-            raise InputError(
-                "This store has no cell types. Compare --populations clusters or gates instead."
-            )
         singles = [term for term in terms if term not in KINDS]
         numbers = [term for term in singles if term.isdecimal() and term not in paths]
         gates = [term for term in singles if term not in numbers]

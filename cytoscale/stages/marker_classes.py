@@ -17,10 +17,7 @@ def type_markers(store: Store) -> list[str]:
 
 
 def state_markers(store: Store) -> list[str]:
-    """Return the markers to test: all but the type markers, or those if there is no other.
-
-    A marker of class none is neither.
-    """
+    """Return the markers to test: all but the type markers, or those if there is no other."""
     types = type_markers(store)
     return [marker for marker in _of_class(store, "state", "") if marker not in types] or types
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
@@ -28,6 +29,8 @@ from cytoscale.store import Block, CellArray, Store
 
 # Each population's rows among a block's usable cells, given which of the block's rows are usable.
 Members = Callable[[Block, NDArray[np.bool_]], Sequence[NDArray[np.intp]]]
+# Of some cells: each population's count, and the values of those whose medians are wanted.
+Tally = tuple[NDArray[np.int64], list[Sorted]]
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ def stacked(store: Store, reader: Reader, found: dict[str, Medians], size: int) 
         if sample in found:
             count[row] = found[sample].count
             medians[:, row] = found[sample][1:]
-    is_lacking = lacking(store, reader.values.kind)[reader.markers].to_numpy()
+    is_lacking = lacking(store, reader.values.kind)[reader.markers].to_numpy(bool)
     np.copyto(medians, np.nan, where=is_lacking[:, None])
     dimensions = ("sample", "population", "marker")
     arrays = zip(Medians._fields, [count, *medians], strict=True)
@@ -91,30 +94,36 @@ class Survey:
     executor: Executor
 
     def clusters(self, labels: CellArray, n_clusters: int) -> xr.Dataset:
-        return self._measure(partial(_in_clusters, labels, n_clusters), n_clusters)
+        return self._measure(partial(_in_clusters, labels, n_clusters), n_clusters)[0]
 
     def cluster_gates(self, labels: CellArray, gates: list[ClusterGate]) -> xr.Dataset:
         members = np.array([gate.members for gate in gates])
-        found = self._measure(partial(_in_cluster_gates, labels, members), len(gates))
+        found, _ = self._measure(partial(_in_cluster_gates, labels, members), len(gates))
         return labelled(found, "gate", [g.label for g in gates], [g.rule for g in gates])
 
     def cell_gates(self, gates: list[Mask], parents: list[Mask | None]) -> xr.Dataset:
         """Return gates of the store, each as a share of its parent, as cytometrists count them."""
         masks = list(dict.fromkeys([*gates, *filter(None, parents)]))
-        found = self._measure(partial(_in_gates, masks), len(masks) + 1)
-        counts = found["count"].to_numpy()
+        found, counts = self._measure(partial(_in_gates, masks), len(gates))
         whole = counts[:, [masks.index(parent) if parent else -1 for parent in parents]]
         whole[np.transpose([self.store.sheet.index.isin(gate.lacking) for gate in gates])] = 0
         paths = [gate.path for gate in gates]
-        return labelled(found.isel(population=slice(len(gates))), "cell gate", paths, paths).assign(
+        return labelled(found, "cell gate", paths, paths).assign(
             whole=(("sample", "population"), whole),
             parent=("population", [parent.path if parent else "" for parent in parents]),
         )
 
-    def _measure(self, members: Members, size: int) -> xr.Dataset:
-        work, blocks = partial(_sort_block, self.reader, members), self.store.blocks(self.samples)
-        found = self.executor.per_sample("Gating", work, blocks, merge, _finish)
-        return stacked(self.store, self.reader, found, size)
+    def _measure(self, members: Members, size: int) -> tuple[xr.Dataset, NDArray[np.int64]]:
+        """Return the first `size` populations, and (samples, populations) counts of all."""
+        work = partial(_sort_block, self.reader, members, size)
+        blocks = self.store.blocks(self.samples)
+        found = self.executor.per_sample("Gating", work, blocks, _combine, _finish)
+        counts = pd.DataFrame({sample: own for sample, (own, _) in found.items()}).T
+        medians = {sample: own for sample, (_, own) in found.items()}
+        return (
+            stacked(self.store, self.reader, medians, size),
+            counts.reindex(self.store.sheet.index, fill_value=0).to_numpy(),
+        )
 
 
 def labelled(found: xr.Dataset, kind: str, labels: list[str], names: list[str]) -> xr.Dataset:
@@ -138,10 +147,15 @@ def _in_gates(masks: list[Mask], block: Block, usable: NDArray) -> list:
     return list(map(np.flatnonzero, np.vstack([read_masks(masks, block), usable])[:, usable]))
 
 
-def _sort_block(reader: Reader, members: Members, block: Block) -> list[Sorted]:
+def _sort_block(reader: Reader, members: Members, size: int, block: Block) -> Tally:
     _, cells, usable = reader.read(block)
-    return sort_populations(cells, members(block, usable))
+    rows = members(block, usable)
+    return np.array([len(own) for own in rows]), sort_populations(cells, rows[:size])
 
 
-def _finish(_: str, populations: list[Sorted]) -> Medians:
-    return summarise(populations)
+def _combine(first: Tally, second: Tally) -> Tally:
+    return first[0] + second[0], merge(first[1], second[1])
+
+
+def _finish(_: str, tally: Tally) -> tuple[NDArray[np.int64], Medians]:
+    return tally[0], summarise(tally[1])

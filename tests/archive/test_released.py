@@ -80,6 +80,14 @@ def test_the_moved_store_takes_new_results_and_keeps_its_own(released):
     np.testing.assert_array_equal(cohort.dataset["cluster_again"], cohort.dataset["cluster"])
 
 
+def test_released_clusters_are_compared_as_new_ones_are(released):
+    cohort = cytoscale.open(released / "study.zarr")
+    on_released = cohort.compare("status")
+    cohort.assign()
+    assert "smoothed_median" in cohort.result("assign")
+    assert on_released.equals(cohort.compare("status"))
+
+
 def test_the_cells_outlive_an_emptied_root(released):
     (released / "study.zarr/zarr.json").write_bytes(b"")
     cohort, stored = cytoscale.open(released / "study.zarr"), np.load(released / "stored.npz")

@@ -178,6 +178,26 @@ def test_each_tube_is_clustered_and_compared_on_its_own_markers(study, tmp_path,
     assert set(table["n"]) == {6}
 
 
+def test_tubes_that_share_no_marker_are_compared_in_their_own_gates(study):
+    sheet = pd.DataFrame(product("ab" * 3, ["CD3", "CD19"]), columns=["status", "stain"])
+    cohort = study(sheet, lambda row, rng: blood(rng)[["CD3"]].set_axis([row.stain], axis=1))
+    cohort.gate(["T: CD3>2", "B: CD19>2"])
+    table = cohort.compare("status")
+    tested = set(zip(table["population"], table["marker"], table["n"], strict=True))
+    assert tested == {("T", "", 6), ("T", "CD3", 6), ("B", "", 6), ("B", "CD19", 6)}
+
+
+def test_with_no_marker_to_test_the_shares_still_are(study):
+    cohort = gated(study({"status": list("ab" * 3)}, classes={"CD3": "none", "CD45": "none"}))
+    assert list(cohort.compare("status")["measure"]) == ["abundance"]
+
+
+def test_state_markers_alone_make_no_clusters(study):
+    cohort = study({"status": list("ab")}, classes={"CD3": "state", "CD45": "state"})
+    with pytest.raises(CytoscaleError, match="No marker of class type"):
+        cohort.template()
+
+
 def test_a_group_that_follows_the_batches_is_not_tested_on_their_consensus(study):
     sheet = {"batch": list("A" * 8 + "B" * 8)}
     study(sheet).register()

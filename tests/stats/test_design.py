@@ -1,6 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks.compare_error_rate import (
@@ -52,6 +54,28 @@ def bank():
 @pytest.mark.parametrize("name", DESIGNS)
 def test_no_design_takes_smaller_files_for_a_difference(bank, name):
     assert error_rates(bank, name, 30, 10, 20, np.random.default_rng(0))["all"] <= 15
+
+
+@pytest.mark.filterwarnings("error")
+@given(st.integers(0, 2**31), st.sampled_from(list(DESIGNS)), st.integers(2, 6), st.integers(1, 5))
+def test_any_cells_give_rows_whose_intervals_agree_with_p(seed, name, n, n_populations):
+    """Files are empty, tiny or huge, populations absent or whole, and markers constant or wild."""
+    rng = np.random.default_rng(seed)
+    design = design_of(DESIGNS[name](n, rng))
+    shape = (len(design.subjects), n_populations)
+    totals = rng.choice([0, 1, 30, 1000, 10**8], shape)
+    counts = rng.binomial(totals, rng.choice([0, 1e-7, 0.01, 0.5, 1], shape))
+    medians = rng.choice([0, 1e-6, 1, 1e5], (n_populations, 3)) * rng.normal(size=(*shape, 3))
+    spreads = rng.choice([0, 0.1], (n_populations, 3)) * np.ones_like(medians)
+    cells = Medians(counts, *np.array([medians, medians, spreads], "f4"))
+    if not design.contrasts:
+        return
+
+    tests = compare_family(design, Family(cells, totals))
+
+    assert np.isfinite(tests.to_numpy(float)).all()
+    assert tests["p"].between(0, 1).all()
+    assert (tests["effect"].abs() > tests["margin"]).equals(tests["p"] < 0.05)
 
 
 def test_a_shift_in_a_median_is_found_at_its_size(bank):

@@ -86,6 +86,21 @@ def test_two_main_effects_on_a_rare_population_are_no_interaction(share, fewer):
     assert abs(np.nanmedian(found.effect / found.margin)) < 0.2
 
 
+@pytest.mark.parametrize("is_paired", [True, False])
+@pytest.mark.parametrize("share", [0.001, 0.02])
+def test_subjects_who_span_batches_take_no_batch_effect_for_a_difference(is_paired, share):
+    rng = np.random.default_rng(0)
+    sheet = repeated(2, 0, 30, rng) if is_paired else sheet_of("ab", 30, 2)
+    is_b = (sheet["group"] == "b").to_numpy()
+    sheet["batch"] = (is_b ^ (rng.random(len(sheet)) < 0.2)).astype(int)
+    totals = np.where(is_b, 300, 9000)
+    cells = share * totals * 3.0 ** sheet["batch"].to_numpy()
+    subjects = rng.lognormal(0, 0.5, (60, 1000))[sheet["subject"]]
+    found = compared(sheet, rng.poisson(cells[:, None] * subjects), totals)
+    assert (found.p < 0.05).mean() < 0.07
+    assert (found.p < 0.005).mean() < 0.015
+
+
 def test_populations_that_vary_together_lend_each_other_no_certainty():
     sheet, rng = sheet_of("ab", 4), np.random.default_rng(0)
     counts = rng.poisson(5000 * rng.lognormal(0.8 * (sheet["group"] == "b"), 0.5), (60, 8)).T
