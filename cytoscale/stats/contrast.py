@@ -81,18 +81,15 @@ class Contrast:
 
         A measurement must be known for `fewest` rows of each side, or for all of a smaller side.
         """
-        parts = [self._rows(measured.take(chunk)) for chunk in chunks(measured.values)]
-        rough = [self._rough_variance(part, fewest) for part in parts]
+        parts = list(chunks(measured.values))
+        rough = [self._rough_variance(measured.take(part), fewest) for part in parts]
         variances, degrees, is_sound = map(np.concatenate, zip(*rough, strict=True))
         if not is_sound.any():
             return Findings.none(len(is_sound))
         variances[is_sound] = steadied(variances[is_sound], degrees[is_sound])
         variances[~is_sound] = USUAL_VARIANCE
 
-        found = [
-            self._estimate(part, variances[chunk])
-            for part, chunk in zip(parts, chunks(measured.values), strict=True)
-        ]
+        found = [self._estimate(measured.take(part), variances[part]) for part in parts]
         estimate, third, n, *evidence = (
             np.concatenate(arrays)[is_sound] for arrays in zip(*found, strict=True)
         )
@@ -118,7 +115,8 @@ class Contrast:
     def _pooled(self, measured: Measured) -> Measured:
         members = self.units
         if members.shape[0] == members.shape[1]:
-            return Measured(*(members.T @ array for array in measured))
+            order = np.argsort(members.indices)
+            return Measured(*(array[order] for array in measured))
         is_known = ~np.isnan(measured.values)
         weights = np.where(is_known, measured.presence / (measured.nominal + USUAL_VARIANCE), 0)
         # A mixed unit is adjusted for its samples in equal parts, so it needs them all, equally.
@@ -135,8 +133,8 @@ class Contrast:
         of_all = np.exp(members.T @ np.log(presence))
         return Measured._make([*sums, np.where(self.is_mixed[:, None], of_all, of_any)])
 
-    def _rough_variance(self, rows: Measured, fewest: int) -> tuple[NDArray, NDArray, NDArray]:
-        values, counting, weights = _weighted(rows, USUAL_VARIANCE)
+    def _rough_variance(self, measured: Measured, fewest: int) -> tuple[NDArray, NDArray, NDArray]:
+        values, counting, weights = _weighted(self._rows(measured), USUAL_VARIANCE)
         found = fit(self.of_rows, values, weights)
         variance = rough_variance(found.residuals, found.freedom, weights, counting)
         is_sound = found.is_sound
@@ -153,7 +151,8 @@ class Contrast:
         standardised = np.sqrt(weights) * found.residuals
         return independent_worth(standardised, found.freedom.sum(axis=0), len(sound))
 
-    def _estimate(self, rows: Measured, between: NDArray) -> tuple[NDArray, ...]:
+    def _estimate(self, measured: Measured, between: NDArray) -> tuple[NDArray, ...]:
+        rows = self._rows(measured)
         values, counting, weights = _weighted(rows, between)
         found = fit(self.of_rows, values, weights)
         third = np.where(weights > 0, rows.third, 0)
