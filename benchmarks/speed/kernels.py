@@ -23,7 +23,7 @@ from cytoscale.cnn.network import Layer, Network, scores, tally
 from cytoscale.cnn.recipe import Recipe, paper_recipe, steps_of
 from cytoscale.kernels import em, mixture, shifts
 from cytoscale.kernels.summaries import label_cells
-from cytoscale.stages.register.saved import Registration
+from cytoscale.stages.register.corrections import Registration
 from cytoscale.stages.values import transform_of
 from speed import peers
 from speed.cohorts import Shape
@@ -74,7 +74,7 @@ def _kernels(cohort: Cohort, cells: np.ndarray, gaussians: mixture.Mixture) -> I
     name = f"With the M step's sums, {members:.1f} components a cell"
     yield name, partial(em.moments, scorer, cells), scoring + members * triangle, 0
 
-    correction = Registration.unpacked(cohort.register()).corrections["batch1"]
+    correction = Registration.unpacked(cohort.register()).panels[0].corrections["batch1"]
     flops = sum(triangle * len(step.mixture.weights) for step in correction.steps[1:])
     moves = [shifts.Move.of(step) for step in correction.steps]
     yield "Registration's apply", partial(shifts.apply, moves, cells, correction.floors), flops, 0

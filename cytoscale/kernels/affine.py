@@ -18,7 +18,7 @@ REACH = 3.0  # standard deviations from a component's mean, beyond which its shi
 
 
 def fit(
-    anchors: Sequence[Cells], shared: Mixture, ridge: NDArray, pulls: NDArray, each: Each
+    anchors: Sequence[Cells], shared: Mixture, ridge: NDArray, weights: NDArray, each: Each
 ) -> list[Step]:
     """Return each anchor's step.
 
@@ -32,17 +32,18 @@ def fit(
         if remaining:
             mixtures = _follow(sizes, means, covariances)
 
-    weights, trust = say_and_trust(sizes, pulls, HALF_TRUST)
+    votes = votes_of(sizes, weights)
+    trust = trust_of(sizes, weights)
     units = np.sqrt(ridge)
     covariances = covariances / np.outer(units, units)
     roots = _power(covariances, 0.5)
-    goal = _power(np.einsum("ak,akij->kij", weights, roots), 2)
-    gaps = (np.einsum("ak,akm->km", weights, means) - means) / units
+    goal = _power(np.einsum("ak,akij->kij", votes, roots), 2)
+    gaps = (np.einsum("ak,akm->km", votes, means) - means) / units
     # Of all linear maps between two Gaussians, this one moves cells least.
     inverse_roots = np.linalg.inv(roots)
     slopes = inverse_roots @ _power(roots @ goal @ roots, 0.5) @ inverse_roots - np.eye(len(units))
 
-    noise = _sampling_variance(sizes, weights)
+    noise = _sampling_variance(sizes, votes)
     of_mean, of_shape = _above_noise(gaps, covariances, goal, noise)
     gaps *= (trust * of_mean)[..., None] * units
     slopes *= (trust * of_shape)[..., None, None] * units / units[:, None]
@@ -53,20 +54,27 @@ def fit(
     return [Step(m, knots[a], shifts[a], slopes[a], fades=True) for a, m in enumerate(mixtures)]
 
 
-def say_and_trust(sizes: NDArray, pulls: NDArray, half_trust: float) -> tuple[NDArray, NDArray]:
-    """Return each anchor's say in a component's target, and how much of its shift it takes.
-
-    All are (anchors, components). A component that the anchor or the target lacks stays put.
-    """
-    say = pulls[:, None] * (sizes / sizes.sum(axis=1, keepdims=True) + 1e-12)
-    support = np.minimum(sizes, sizes[pulls > 0].sum(axis=0))
-    return say / say.sum(axis=0), support / (support + half_trust + 1e-9)
+def votes_of(sizes: NDArray, weights: NDArray) -> NDArray[np.float64]:
+    """Return each anchor's weight in each component's target, given (anchors, components) cells."""
+    votes = weights[:, None] * (sizes / sizes.sum(axis=1, keepdims=True) + 1e-12)
+    return votes / votes.sum(axis=0)
 
 
-def _sampling_variance(sizes: NDArray, say: NDArray) -> NDArray[np.float64]:
+def support_of(sizes: NDArray, weights: NDArray) -> NDArray[np.float64]:
+    """Return the cells behind each shift: the anchor's or the target's, whichever are fewer."""
+    return np.minimum(sizes, sizes[weights > 0].sum(axis=0))
+
+
+def trust_of(sizes: NDArray, weights: NDArray) -> NDArray[np.float64]:
+    """Return how much of each shift to take. A component that either side lacks stays put."""
+    support = support_of(sizes, weights)
+    return support / (support + HALF_TRUST)
+
+
+def _sampling_variance(sizes: NDArray, votes: NDArray) -> NDArray[np.float64]:
     """Return the variance of a target's mean minus an anchor's, for cells of variance 1."""
     variances = 1 / (sizes + 1e-3)
-    return (say**2 * variances).sum(axis=0) + (1 - 2 * say) * variances + 1e-12
+    return (votes**2 * variances).sum(axis=0) + (1 - 2 * votes) * variances + 1e-12
 
 
 def _measure(ridge: NDArray, job: tuple[Mixture, Cells]) -> tuple[NDArray, NDArray, NDArray]:

@@ -1,9 +1,12 @@
 """Quantile curves: measuring them, and the shifts that bring one onto another."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
 from cytoscale.kernels.jit import jit
+from cytoscale.kernels.middle import middle
 from cytoscale.kernels.transform import Cells
 
 LEVELS = np.array([0.005, 0.02, *np.linspace(0.05, 0.95, 19), 0.98, 0.995])
@@ -16,6 +19,10 @@ STRENGTHS = np.array([1e-4, *np.geomspace(0.01, 2, 9)])  # typical sizes that a 
 CELL_WORTH = 4
 # The outermost slopes are measured from one side only, and their shifts go to all cells beyond.
 TAIL_STEEPNESS = 4
+CURVE_CELLS = 10_000  # of an anchor, for the rough first alignment
+LEAST_SHARE = 1e-4  # that an absent population is given, to keep its logarithm finite
+BINS = 48
+VALLEY_DEPTH = 0.7  # of the root of the density, which is half of the density itself
 
 
 def orders_of(cells: Cells) -> NDArray[np.int32]:
@@ -103,14 +110,60 @@ def _kept_shares(powers: NDArray, coefficients: NDArray, sizes: NDArray) -> NDAr
     return (chances[..., None] * ratios / (1 + ratios)).sum(axis=0)
 
 
-def match_peaks(anchors: list[Cells], units: NDArray, pulls: NDArray) -> NDArray[np.float64]:
+def valleys_of(values: NDArray, depth: float = VALLEY_DEPTH) -> NDArray[np.float64]:
+    """Return where clear valleys part the peaks of one marker. Exact zeros are not a peak."""
+    values = np.sort(values[values != 0]).astype(float)
+    if not len(values):
+        return np.zeros(0)
+    ends = values[[len(values) // 500, -1 - len(values) // 500]]
+    counts, edges = np.histogram(values, BINS, (ends[0], ends[1] + 1e-3))
+    # A count's square root has about the same noise at any height.
+    heights = np.sqrt(np.convolve(counts, np.array([1, 4, 6, 4, 1]) / 16, "same"))
+    rims = np.minimum(np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1])
+    deep = np.flatnonzero((rims - heights > 1.5) & (heights < depth * rims))
+    # Deep bins belong to one valley until the histogram comes back up to the rim.
+    valleys = np.cumsum(heights == rims)[deep]
+    centres = (edges[deep] + edges[deep + 1]) / 2
+    lowest = np.lexsort([heights[deep], valleys])[np.unique(valleys, return_index=True)[1]]
+    return centres[lowest]
+
+
+def common_shares(shares: NDArray) -> NDArray[np.float64]:
+    """Return the shares of populations to compare anchors at, given theirs (anchors, populations).
+
+    It is a geometric mean, so that a population which one anchor lacks counts little in the others.
+    """
+    common = np.exp(np.log(shares).mean(axis=0))
+    return common / common.sum()
+
+
+def quantiles_between_valleys(anchors: Sequence[Cells], aligned: Sequence[Cells]) -> NDArray:
+    """Return quantiles (anchors, markers, levels) as if all anchors had peaks of equal sizes.
+
+    `aligned` holds the same cells, moved so that their valleys roughly coincide.
+    """
+    quantiles = np.empty((len(anchors), anchors[0].shape[1], len(LEVELS)), np.float32)
+    ranked = [np.sort(cells[:CURVE_CELLS].T) for cells in anchors]
+    moved = [np.sort(cells[:CURVE_CELLS].T) for cells in aligned]
+    for marker in range(quantiles.shape[1]):
+        pooled = np.concatenate([own[marker] for own in moved])
+        bounds = np.r_[-np.inf, valleys_of(pooled[:: len(pooled) // (3 * CURVE_CELLS) + 1]), np.inf]
+        below = np.array([np.searchsorted(own[marker], bounds) / own.shape[1] for own in moved])
+        common = np.r_[0, np.cumsum(common_shares(np.diff(below) + LEAST_SHARE))]
+        for anchor, own in enumerate(ranked):
+            levels = np.interp(LEVELS, common, below[anchor])
+            quantiles[anchor, marker] = own[marker, (levels * (own.shape[1] - 1)).astype(int)]
+    return quantiles
+
+
+def match_peaks(anchors: Sequence[Cells], units: NDArray, weights: NDArray) -> NDArray[np.float64]:
     """Return (offset, gain), each (anchors, markers), that lay the anchors' peaks on each other.
 
     They maximise the overlap of the densities' square roots, which asks where the peaks are and
     hardly how tall. Matching quantiles instead would carry cells across a valley.
     """
     levels = np.linspace(0, 1, 401)
-    ranked = (np.sort(cells[:10_000].T) for cells in anchors)
+    ranked = (np.sort(cells[:CURVE_CELLS].T) for cells in anchors)
     curves = np.array([r[:, (levels * (r.shape[1] - 1)).astype(int)] for r in ranked])
     curves = curves / units[:, None]
     grid = np.meshgrid(np.linspace(-2.5, 2.5, 51), np.linspace(-0.7, 0.7, 11))
@@ -119,7 +172,7 @@ def match_peaks(anchors: list[Cells], units: NDArray, pulls: NDArray) -> NDArray
     found = np.empty((2, len(anchors), len(units)))
     for marker, unit in enumerate(units):
         own = curves[:, marker]
-        typical = own[most_typical(own, pulls)]
+        typical = own[most_typical(own, weights)]
         centre, edges = typical.mean(), np.linspace(typical[2] - 0.5, typical[-3] + 0.5, 33)
         roots = np.sqrt(np.diff(np.interp(edges, typical, levels)))
         tried = centre + shifts[:, None] + (edges - centre) * scales[:, None]
@@ -131,8 +184,8 @@ def match_peaks(anchors: list[Cells], units: NDArray, pulls: NDArray) -> NDArray
     return found
 
 
-def most_typical(curves: NDArray, pulls: NDArray) -> int:
-    """Return which anchor, of those with any pull, has the curves nearest to their median."""
-    candidates = np.flatnonzero(pulls)
-    flat = curves[candidates].reshape(len(candidates), -1)
-    return int(candidates[np.abs(flat - np.median(flat, axis=0)).mean(axis=1).argmin()])
+def most_typical(curves: NDArray, weights: NDArray) -> int:
+    """Return which anchor, of those with any weight, has the curves nearest to their middle."""
+    flat = curves.reshape(len(curves), -1)
+    distances = np.abs(flat - middle(flat, weights[:, None])).mean(axis=1)
+    return int(np.where(weights > 0, distances, np.inf).argmin())

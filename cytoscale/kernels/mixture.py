@@ -31,6 +31,10 @@ class Mixture(NamedTuple):
     means: NDArray[np.float64]
     covariances: NDArray[np.float64]
 
+    def marginal(self, kept: NDArray[np.bool_]) -> "Mixture":
+        """Return the mixture over some of its markers."""
+        return Mixture(self.weights, self.means[:, kept], self.covariances[:, kept][:, :, kept])
+
 
 class Scorer(NamedTuple):
     """A mixture prepared for `tiles`."""

@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from cytoscale.kernels import affine, em
-from cytoscale.kernels.curves import denoise, match_peaks, orders_of, quantiles_of
+from cytoscale.kernels import affine, curves, em
+from cytoscale.kernels.imputation import completed, present
+from cytoscale.kernels.middle import middle, weighted_quantile
 from cytoscale.kernels.mixture import Mixture, log_densities, posteriors, prepare
 from cytoscale.kernels.shifts import Each, Step, replay
 from cytoscale.kernels.transform import Cells
@@ -17,45 +18,60 @@ RIDGE = 0.08  # of each marker's variance; broad components reach the same cells
 MIXTURE_CELLS = 30_000
 ITERATIONS = 15
 CHANNEL_ROUNDS = 3
-RESOLUTION_POWER = 16
-NARROWNESS_POWER = 4
 OUTSKIRTS_POWER = 0.7
+# Exact zeros cannot be parted, so they can be matched only to a batch that has more of them.
+# This level picks the dimmer of two batches, but never the poorest of three.
+LEVEL_WITH_ZEROS = 0.4
 
 
 def fit(
     anchors: Sequence[Cells],
-    pulls: NDArray[np.float64],
+    weights: NDArray[np.float64],
     floors: NDArray[np.float32],
     rng: np.random.Generator,
     each: Each,
+    refine_start: bool = True,
 ) -> list[list[Step]]:
-    """Return each anchor's steps towards a target in which the anchors have a say of `pulls`.
+    """Return each anchor's steps towards a target in the middle of the anchors, by `weights`.
 
-    An anchor's cells must be in random order.
+    An anchor's cells must be in random order. Its steps cover the markers that are not NaN in it.
     """
-    units = np.average([em.spread(cells) for cells in anchors], axis=0, weights=pulls)
+    has_marker = np.array([present(cells) for cells in anchors])
+    anchors = completed(anchors)
+    votes = weights[:, None] * has_marker
+    # If only anchors without weight have a marker, they meet in their own middle.
+    votes = np.where(votes.any(axis=0), votes, has_marker + 1e-9)
+    units = np.average([em.spread(cells) for cells in anchors], axis=0, weights=weights)
+    match_channels = partial(_match_channels, votes=votes, weights=weights, units=units)
 
     def take(steps: list[Step], cells: Sequence[Cells]) -> list[Cells]:
         jobs = [([step], some) for step, some in zip(steps, cells, strict=True)]
         return each(partial(replay, floors), jobs)
 
-    lines = zip(anchors, *match_peaks(list(anchors), units, pulls), strict=True)
+    lines = zip(anchors, *curves.match_peaks(anchors, units, weights), strict=True)
     moved = [np.where(x == 0, 0, offset + gain * x).astype("f4") for x, offset, gain in lines]
-    orders = each(orders_of, anchors)
+    if refine_start:
+        # Whatever difference the start leaves, the populations would take for one in abundance.
+        quantiles = curves.quantiles_between_valleys(anchors, moved)
+        moved = take(match_channels(quantiles, np.array(list(map(len, anchors)))), anchors)
+
+    orders = each(curves.orders_of, anchors)
     mixture = populations(moved, COMPONENTS, rng)
     for _ in range(CHANNEL_ROUNDS):
         memberships = each(partial(posteriors, prepare(mixture)), moved)
-        channel_wide = _match_channels(anchors, orders, memberships, pulls, units, each)
+        channel_wide = match_channels(*_at_equal_abundance(anchors, orders, memberships, each))
         moved = take(channel_wide, anchors)
         mixture = populations(moved, mixture, rng)
 
-    linear = affine.fit(moved, mixture, RIDGE * units**2, pulls, each)
+    linear = affine.fit(moved, mixture, RIDGE * units**2, weights, each)
     moved = take(linear, moved)
 
-    curved = _match_populations(
-        moved, _favouring_outskirts(moved, mixture, rng), pulls, units, each
-    )
-    return [list(steps) for steps in zip(channel_wide, linear, curved, strict=True)]
+    finer = _favouring_outskirts(moved, mixture, rng)
+    curved = _match_populations(moved, finer, weights, units, each)
+    return [
+        [step.restricted(kept) for step in steps]
+        for kept, *steps in zip(has_marker, channel_wide, linear, curved, strict=True)
+    ]
 
 
 def populations(
@@ -89,72 +105,59 @@ def _pooled(anchors: Sequence[Cells], size: int) -> Cells:
     return np.concatenate([cells[: size // len(anchors) + 1] for cells in anchors])
 
 
-def _match_channels(
-    anchors: Sequence[Cells],
-    orders: Sequence[NDArray],
-    memberships: Sequence[NDArray],
-    pulls: NDArray,
-    units: NDArray,
-    each: Each,
-) -> list[Step]:
-    """Weigh cells so that all anchors hold the populations in equal shares, and match quantiles.
+def _at_equal_abundance(
+    anchors: Sequence[Cells], orders: Sequence[NDArray], memberships: Sequence[NDArray], each: Each
+) -> tuple[NDArray, NDArray]:
+    """Return quantiles and effective sizes, with cells weighted to equal shares of populations.
 
     Without the weights, a difference in abundance would pass for a shift.
     """
-    shares = np.array([membership.mean(axis=0, dtype=float) for membership in memberships]) + 1e-4
-    # A geometric mean, so that a population which one anchor lacks counts little in the others.
-    common = np.exp(np.log(shares).mean(axis=0))
-    ratios = (common / common.sum() / shares).astype(np.float32)
-    found = each(_weighted_channels, list(zip(anchors, orders, memberships, ratios, strict=True)))
-    quantiles, sizes, unexplained = map(np.array, zip(*found, strict=True))
-
-    # The target leans to the anchors in which a marker best tells the populations apart.
-    say = pulls[:, None] * unexplained**-RESOLUTION_POWER
-    n_markers = len(units)
-    whole = Mixture(np.ones(1), np.zeros((1, n_markers)), np.eye(n_markers)[None])
-    return _match(whole, quantiles, sizes, say[:, None], pulls, units)
+    shares = np.array([membership.mean(axis=0, dtype=float) for membership in memberships])
+    shares += curves.LEAST_SHARE
+    ratios = (curves.common_shares(shares) / shares).astype(np.float32)
+    found = each(_weighted_quantiles, list(zip(anchors, orders, memberships, ratios, strict=True)))
+    quantiles, sizes = map(np.array, zip(*found, strict=True))
+    return quantiles, sizes
 
 
-def _weighted_channels(job: tuple[Cells, NDArray, NDArray, NDArray]) -> tuple[NDArray, ...]:
-    """Return quantiles, the effective size, and each marker's variance share within components."""
+def _weighted_quantiles(job: tuple[Cells, NDArray, NDArray, NDArray]) -> tuple[NDArray, float]:
     cells, orders, memberships, ratios = job
     weights = memberships @ ratios
-    centred = cells - weights @ cells / weights.sum()
-    sizes = memberships.sum(axis=0) + 1e-6
-    between = (ratios / sizes) @ (memberships.T @ centred) ** 2
-    unexplained = 1 - between / (weights @ centred**2 + 1e-12)
     size = weights.sum(dtype=float) ** 2 / (weights @ weights)
-    quantiles = quantiles_of(cells, weights[:, None], orders)[0]
-    return quantiles, np.array([size]), unexplained.clip(0.01, 1).astype(float)
+    return curves.quantiles_of(cells, weights[:, None], orders)[0][0], size
+
+
+def _match_channels(
+    quantiles: NDArray, sizes: NDArray, votes: NDArray, weights: NDArray, units: NDArray
+) -> list[Step]:
+    """Return steps for all cells alike, given quantiles (anchors, markers, levels)."""
+    n_markers = len(units)
+    whole = Mixture(np.ones(1), np.zeros((1, n_markers)), np.eye(n_markers)[None])
+    knots = quantiles[:, None]
+    shifts = _shifts(knots, votes[:, None], affine.support_of(sizes[:, None], weights), units)
+    return [Step(whole, x, y, fades=True) for x, y in zip(knots, shifts, strict=True)]
 
 
 def _match_populations(
-    anchors: Sequence[Cells], mixture: Mixture, pulls: NDArray, units: NDArray, each: Each
+    anchors: Sequence[Cells], mixture: Mixture, weights: NDArray, units: NDArray, each: Each
 ) -> list[Step]:
     found = each(partial(_population_quantiles, mixture), anchors)
-    quantiles, sizes = map(np.array, zip(*found, strict=True))
-    # The target leans to the anchors in which a population is tightest.
-    widths = quantiles.std(axis=-1) / units + 0.05
-    say = affine.say_and_trust(sizes, pulls, 0)[0][..., None] * widths**-NARROWNESS_POWER
-    return _match(mixture, quantiles, sizes, say, pulls, units)
+    knots, sizes = map(np.array, zip(*found, strict=True))
+    votes = affine.votes_of(sizes, weights)[..., None]
+    shifts = _shifts(knots, votes, affine.support_of(sizes, weights), units)
+    shifts *= affine.trust_of(sizes, weights)[..., None, None]
+    return [Step(mixture, x, y, fades=True) for x, y in zip(knots, shifts, strict=True)]
 
 
 def _population_quantiles(mixture: Mixture, cells: Cells) -> tuple[NDArray, NDArray]:
-    return quantiles_of(cells, posteriors(prepare(mixture), cells))
+    return curves.quantiles_of(cells, posteriors(prepare(mixture), cells))
 
 
-def _match(
-    mixture: Mixture,
-    quantiles: NDArray,
-    sizes: NDArray,
-    say: NDArray,
-    pulls: NDArray,
-    units: NDArray,
-) -> list[Step]:
-    """Return each anchor's step to the mean of the quantiles, weighted by `say` per marker."""
+def _shifts(quantiles: NDArray, votes: NDArray, support: NDArray, units: NDArray) -> NDArray:
+    """Return what takes quantiles (anchors, components, markers, levels) to their target."""
     scaled = quantiles / units[:, None]
-    target = np.einsum("akm,akmq->kmq", say / say.sum(axis=0), scaled)
-    _, trust = affine.say_and_trust(sizes, pulls, affine.HALF_TRUST if sizes.shape[1] > 1 else 0)
-    support = np.minimum(sizes, sizes[pulls > 0].sum(axis=0))
-    shifts = denoise(target - scaled, target, support) * trust[..., None, None] * units[:, None]
-    return [Step(mixture, x, y, fades=True) for x, y in zip(quantiles, shifts, strict=True)]
+    target = middle(scaled, votes[..., None])
+    lower = weighted_quantile(scaled, votes[..., None], LEVEL_WITH_ZEROS)
+    has_more_zeros = ((lower == 0) & (target > 0)).any(axis=-1, keepdims=True)
+    target = np.where(has_more_zeros, lower, target)
+    return curves.denoise(target - scaled, target, support) * units[:, None]

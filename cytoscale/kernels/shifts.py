@@ -44,6 +44,18 @@ class Step(NamedTuple):
     slopes: NDArray[np.float32] = NO_SLOPES  # (components, from marker, to marker)
     fades: bool = False  # whether cells that fit no component are spared
 
+    def restricted(self, kept: NDArray[np.bool_]) -> "Step":
+        """Return the step for cells that have only some markers. The rest count as average."""
+        if kept.all():
+            return self
+        shifts, slopes = self.shifts, self.slopes
+        if slopes.size:
+            halves = (self.knots[:, ~kept, -1] - self.knots[:, ~kept, 0]) / 2
+            shifts = shifts + np.einsum("ki,kij->kj", halves, slopes[:, ~kept])[..., None]
+            slopes = slopes[:, kept][:, :, kept]
+        mixture = self.mixture.marginal(kept)
+        return Step(mixture, self.knots[:, kept], shifts[:, kept], slopes, self.fades)
+
 
 class Move(NamedTuple):
     """A step prepared for `apply`, with its curves tabulated at even intervals."""

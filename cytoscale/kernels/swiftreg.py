@@ -1,7 +1,6 @@
 """swiftReg: move cells by their clusters' distances to a reference sample's, on its template."""
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -9,10 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytoscale.kernels import swift
-from cytoscale.kernels.curves import LEVELS, most_typical
-from cytoscale.kernels.em import spread
-from cytoscale.kernels.mixture import Scorer, prepare, tiles
-from cytoscale.kernels.shifts import Each, Step, replay
+from cytoscale.kernels.mixture import Mixture, Scorer, prepare, tiles
+from cytoscale.kernels.shifts import Step, replay
 from cytoscale.kernels.transform import Cells, Transform
 
 TOLERANCE = 1 / 15
@@ -25,7 +22,7 @@ class Settings(NamedTuple):
     schedule: Sequence[str]  # "ndcr" or "icr" for each iteration
     partial_steps: bool
     tolerance: float
-    components: int
+    components: int  # that the template starts from
     transform: Transform
 
 
@@ -37,29 +34,42 @@ class Clusters(NamedTuple):
 
     @classmethod
     def of(cls, scorer: Scorer, cells: Cells) -> "Clusters":
-        sums = np.zeros((scorer.n_clusters, 1 + cells.shape[1]))
-        extended = np.column_stack([np.ones(len(cells), np.float32), cells - scorer.centre])
-        for tile in tiles(scorer, cells):
-            sums += tile.posteriors @ extended[tile.rows]
-        return cls(sums[:, 0], scorer.centre + sums[:, 1:] / sums[:, :1].clip(1e-12))
+        return cls.from_sums(cluster_sums(scorer, cells))
+
+    @classmethod
+    def from_sums(cls, sums: NDArray[np.float64]) -> "Clusters":
+        return cls(sums[:, 0], sums[:, 1:] / sums[:, :1].clip(1e-12))
+
+    def sums(self) -> NDArray[np.float64]:
+        return np.column_stack([self.sizes, self.sizes[:, None] * self.centroids])
 
 
-def fit(
+def cluster_sums(scorer: Scorer, cells: Cells) -> NDArray[np.float64]:
+    """Return (clusters, 1 + markers): each cluster's size and totals, which add across blocks."""
+    sums = np.zeros((scorer.n_clusters, 1 + cells.shape[1]))
+    extended = np.column_stack([np.ones(len(cells), np.float32), cells - scorer.centre])
+    for tile in tiles(scorer, cells):
+        sums += tile.posteriors @ extended[tile.rows]
+    sums[:, 1:] += sums[:, :1] * scorer.centre
+    return sums
+
+
+def step_of(
     settings: Settings,
-    anchors: Sequence[Cells],
-    pulls: NDArray[np.float64],
-    floors: NDArray[np.float32],
-    rng: np.random.Generator,
-    each: Each,
-) -> list[list[Step]]:
-    """Return each anchor's steps to the reference: the most typical anchor that has any pull."""
-    curves = np.array([np.quantile(cells, LEVELS, axis=0) for cells in anchors])
-    chosen = most_typical(curves / spread(anchors[0]), pulls)
-    template = swift.fit_cells(anchors[chosen], settings.components, settings.transform, rng)
-    reference = Clusters.of(prepare(template.mixture, template.cluster_of), anchors[chosen])
-    others = [cells for index, cells in enumerate(anchors) if index != chosen]
-    steps = each(partial(register, settings, template, reference, floors), others)
-    return [*steps[:chosen], [], *steps[chosen:]]
+    iteration: int,
+    mixture: Mixture,
+    cluster_of: NDArray[np.int64],
+    own: Clusters,
+    reference: Clusters,
+) -> Step:
+    """Return one iteration's move, given where the clusters are by now."""
+    if settings.schedule[iteration] == "icr":
+        vectors = icr(own, reference)
+    else:
+        vectors = ndcr(own, reference, settings.tolerance)
+    size = step_sizes(settings.schedule, settings.partial_steps)[iteration]
+    shifts = (size * vectors[cluster_of, :, None]).astype(np.float32)
+    return Step(mixture, np.zeros_like(shifts), shifts)
 
 
 def register(
@@ -69,13 +79,12 @@ def register(
     floors: NDArray[np.float32],
     cells: Cells,
 ) -> list[Step]:
-    """Return the steps that take these cells to the reference, reassigning them before each."""
-    scorer, steps = prepare(template.mixture, template.cluster_of), []
-    for kind, size in zip(settings.schedule, step_sizes(*settings[:2]), strict=True):
+    """Return the steps that take cells in memory to the reference, reassigning them each time."""
+    mixture, cluster_of = template.mixture, template.cluster_of
+    scorer, steps = prepare(mixture, cluster_of), []
+    for iteration in range(len(settings.schedule)):
         own = Clusters.of(scorer, cells)
-        vectors = icr(own, reference) if kind == "icr" else ndcr(own, reference, settings.tolerance)
-        shifts = (size * vectors[template.cluster_of, :, None]).astype(np.float32)
-        steps.append(Step(template.mixture, np.zeros_like(shifts), shifts))
+        steps.append(step_of(settings, iteration, mixture, cluster_of, own, reference))
         cells = replay(floors, (steps[-1:], cells))
     return steps
 

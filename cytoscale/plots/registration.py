@@ -47,7 +47,10 @@ def marker_distances(
     ax.vlines(places, before, after, color=style.MUTED, zorder=0)
     ax.scatter(places, before, 24, "white", edgecolors=style.VERMILION, label="before")
     ax.scatter(places, after, 20, style.BLUE, marker="s", label="after")
+    if f"{name}_floor" in part:
+        floors = part[f"{name}_floor"].mean("batch")
+        ax.scatter(places, floors, 90, style.INK, marker="_", lw=1, label="sampling alone")
     ax.set(ylim=(0, None), ylabel="Distance to the target (sd)")
     label_axis(ax.xaxis, part.indexes["marker"], rotation=90, most=70)
-    ax.legend(ncols=2, **style.ABOVE)
+    ax.legend(ncols=3, **style.ABOVE)
     return ax

@@ -10,10 +10,11 @@ import xarray as xr
 from cytoscale import plots
 from cytoscale.report.parts import Chart, Finding, Section, Study, Table, caution
 from cytoscale.report.references import cite
-from cytoscale.stages.register.anchors import CONSENSUS, is_control
+from cytoscale.stages.register.anchors import CONSENSUS, is_control, materials_of
 from cytoscale.stages.register.consensus import FEWEST_SAMPLES
-from cytoscale.stages.register.evidence import concerns
-from cytoscale.stages.register.saved import Registration
+from cytoscale.stages.register.corrections import KEY
+from cytoscale.stages.register.differences import group_differences, shrunken
+from cytoscale.stages.register.evidence import beside_floor, concerns
 from cytoscale.stages.values import in_gate
 from cytoscale.wording import counted, joined
 
@@ -24,18 +25,19 @@ WORSE_FACTOR, WORSE_GAP = 1.25, 0.05
 
 def section(study: Study, result: xr.Dataset, settings: dict[str, Any]) -> Section:
     unit = "sample" if settings.get("anchor") == "sample" else "batch"
+    differences = group_differences(study.store, result)
     return Section(
         "Batch correction",
-        [*_findings(result, unit), *_thin_consensus(study, result, unit)],
+        [*_findings(result, unit), *_kept(differences), *_thin_consensus(study, result, unit)],
         _charts(study, result),
-        _tables(study, result, unit),
+        [*_tables(study, result, unit), *_differences_table(differences)],
         _methods(result, settings, unit),
     )
 
 
 def _judges(result: xr.Dataset) -> dict[str, str]:
     """Return the kinds of cells that were measured, the most telling first, and their names."""
-    by_controls = any(map(is_control, filter(None, result["anchor"].to_numpy())))
+    by_controls = any(map(is_control, materials_of(result)))
     judges = {
         "study": "held-out cells of the study's samples",
         "anchor": "held-out cells of the controls" if by_controls else "",
@@ -57,7 +59,8 @@ def _findings(result: xr.Dataset, unit: str) -> Iterator[Finding]:
         verdict = verdict if abs(change) > CLEAR_CHANGE else "made little difference"
         text = (
             f"On {name}, the mean distance of a {unit} from the target went from {before:.3f} to "
-            f"{after:.3f} sd, or {abs(change):.0%} {'less' if change < 0 else 'more'}."
+            f"{after:.3f} sd, or {abs(change):.0%} {'less' if change < 0 else 'more'}"
+            f"{beside_floor(part)}."
         )
         yield Finding(text if place else f"Correction {verdict}. {text}", change > CLEAR_CHANGE)
     notes = concerns(result)
@@ -71,6 +74,20 @@ def _findings(result: xr.Dataset, unit: str) -> Iterator[Finding]:
         yield caution(f"Had no anchor to be measured by: {joined(alone)}.")
     if unit == "sample":
         yield caution("Each sample was moved by itself, so real differences in intensity are gone.")
+
+
+def _kept(differences: pd.DataFrame) -> Iterator[Finding]:
+    if problem := shrunken(differences):
+        yield caution(problem)
+    elif differences["clear"].any():
+        columns = joined(differences.loc[differences["clear"], "column"].unique())
+        yield Finding(f"Within batches, the clear differences by {columns} are still there.")
+
+
+def _differences_table(differences: pd.DataFrame) -> Iterator[Table]:
+    if len(differences):
+        rows = differences.rename(columns={"level": "in cells at"})
+        yield Table("Each marker's clearest difference between groups, within batches", rows)
 
 
 def _thin_consensus(study: Study, result: xr.Dataset, unit: str) -> Iterator[Finding]:
@@ -99,7 +116,8 @@ def _charts(study: Study, result: xr.Dataset) -> Iterator[Chart]:
     for cells, name in _judges(result).items():
         yield Chart(
             f"Distance before and after, on {name}",
-            "Measured within populations, and averaged over the batches. Lower is better.",
+            "Measured within populations, and averaged over the batches. Lower is better, down "
+            "to what sampling alone would leave.",
             partial(plots.marker_distances, result, cells),
         )
         if cells == "study":
@@ -137,6 +155,9 @@ def _tables(study: Study, result: xr.Dataset, unit: str) -> Iterator[Table]:
         for when in ("before", "after"):
             distances = result[f"distance_{when}"].sel(cells=cells).mean("marker")
             rows[f"{cells} cells {when} (sd)"] = distances.to_numpy()
+        if "distance_floor" in result:
+            floors = result["distance_floor"].sel(cells=cells).mean("marker")
+            rows[f"{cells} cells noise floor (sd)"] = floors.to_numpy()
     yield Table(f"What each {unit} was anchored by", rows.reset_index())
 
 
@@ -147,20 +168,20 @@ def _methods(result: xr.Dataset, settings: dict[str, Any], unit: str) -> str:
         else f"swiftReg {cite('swiftreg')}, with the iterations "
         f"{', '.join(settings['schedule']).upper()} in {settings['steps']} steps"
     )
-    target = settings.get("reference") or (settings.get("target") and "a saved target")
-    fitted_on = Registration.unpacked(result).about["values"]
+    target = result.attrs["reference"] or (settings.get("target") and "a saved target")
+    fitted_on = result.attrs[KEY]["about"]["values"]
     anchors = result["anchor"].to_series().loc[lambda by: by != ""].value_counts()
     anchored = joined(f"{material} ({counted(n, unit)})" for material, n in anchors.items())
     corrected = result["corrected"].any("batch")
     markers = result["marker"].to_numpy()
     moved, kept = counted(corrected.sum(), "marker"), joined(markers[~corrected], 100)
-    moved += f" ({joined(markers[corrected], 100)})" * ("markers" in settings)
+    if "markers" in settings:
+        moved += f" ({joined(markers[corrected], 100)})"
+    uncorrected = f"{kept} stayed uncorrected. " if kept else ""
     return (
         f"To correct batch effects, each {unit} was registered to {target or 'a common target'} in "
         f"{moved} by {how}"
-        f"{anchored and f', anchored by {anchored}'}{in_gate(fitted_on)}. "
-        + f"{kept} stayed uncorrected. "
-        * bool(kept)
-        + "Agreement was measured as the Wasserstein-1 distance within populations, on cells left "
+        f"{anchored and f', anchored by {anchored}'}{in_gate(fitted_on)}. {uncorrected}"
+        "Agreement was measured as the Wasserstein-1 distance within populations, on cells left "
         "out of the fit."
     )

@@ -24,7 +24,10 @@ class Register(Gated):
     reference: str | None = option(
         None,
         "A batch to leave as it is and move the others to; a sample with --anchor sample. "
-        "Default: the batches meet in between, or for swiftreg at the most typical one.",
+        "Default: the batches meet in the middle, or for swiftreg at the most typical one.",
+    )
+    reference_samples: list[str] | None = option(
+        None, "Move every batch to these samples' pooled cells. Give ids, or COLUMN=VALUE."
     )
     target: File | None = option(
         None,
@@ -33,7 +36,7 @@ class Register(Gated):
         PATH,
     )
     markers: list[str] | None = option(
-        None, "Markers to correct. Default: the modelled markers that every sample has."
+        None, "Markers to correct. Default: the modelled ones, wherever they are stained."
     )
     ignore: list[str] | None = option(
         None,

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,15 @@ class Values:
 
     def within(self, gate: Mask | None) -> "Values":
         return replace(self, gate=gate)
+
+    def only(self, kept: NDArray[np.bool_]) -> "Values":
+        """Return the values of some of the markers."""
+        return replace(
+            self,
+            markers=list(compress(self.markers, kept)),
+            columns=list(compress(self.columns, kept)),
+            transform=Transform(list(compress(self.transform.scales, kept))),
+        )
 
     def n_cells(self, store: Store) -> pd.Series:
         """Return how many cells of each sample are in the gate, or there are at all."""
@@ -163,6 +173,21 @@ def unstained(store: Store) -> pd.DataFrame:
     for marker, samples in store.load("register").attrs.get("unstained", {}).items():
         table.loc[samples, marker] = True
     return table
+
+
+def corrected(store: Store, kind: str) -> pd.DataFrame:
+    """Return (sample, marker): true where values of this kind were corrected for their batch."""
+    samples, markers = store.sheet.index, store.panel.index
+    if kind == "raw":
+        return pd.DataFrame(False, samples, markers)
+    result = store.load("register")
+    if "channel_corrected" in result:
+        return pd.DataFrame(result["channel_corrected"].to_numpy(), samples, markers)
+    # 0.1.0 corrected the same markers in every sample of a batch.
+    per_sample = store.records["register"].settings.get("anchor") == "sample"
+    units = samples if per_sample else store.batches()
+    table = result["corrected"].to_pandas().reindex(units, columns=markers, fill_value=False)
+    return table.set_axis(samples)
 
 
 def lacking(store: Store, kind: str, samples: Samples = None) -> pd.DataFrame:

@@ -3,10 +3,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy.stats import wasserstein_distance
+from scipy.spatial import KDTree
+from scipy.stats import mstats, wasserstein_distance
 
 from cytoscale.kernels import agreement, curves, quantile, swiftreg
+from cytoscale.kernels.middle import middle
+from cytoscale.kernels.mixture import prepare
 from cytoscale.kernels.shifts import replay
+from cytoscale.kernels.swift import fit_cells
+from cytoscale.kernels.synopsis import Synopsis
 from cytoscale.kernels.transform import Scale, Transform
 
 CENTRES = np.array(
@@ -28,7 +33,13 @@ def sample(seed, shares=SHARES, centres=CENTRES, size=6000):
 
 def swift(*schedule):
     settings = swiftreg.Settings(schedule, False, 1 / 15, 8, Transform([Scale("none")] * 4))
-    return lambda *arguments: swiftreg.fit(settings, *arguments)
+
+    def fit(anchors, weights, floors, rng, each):
+        template = fit_cells(anchors[1], settings.components, settings.transform, rng)
+        reference = swiftreg.Clusters.of(prepare(template.mixture, template.cluster_of), anchors[1])
+        return swiftreg.register(settings, template, reference, floors, anchors[0]), []
+
+    return fit
 
 
 METHODS = {"quantile": quantile.fit, "swiftreg": swift("ndcr", "ndcr", "icr", "icr")}
@@ -133,7 +144,7 @@ def test_distance_is_wasserstein_in_units_of_spread():
     rng = np.random.default_rng(0)
     target, cells = rng.normal(0, 2, (2, 4000, 2)).astype(np.float32)
     before = cells + np.float32([1, 0])
-    found = agreement.measure([before], [cells], target, rng, each)
+    found, _ = agreement.measure([before], [cells], target, rng, each)
     expected = wasserstein_distance(before[:, 0], target[:, 0]) / 2
     assert_allclose(found.distance_before[0], [expected, 0], atol=0.05)
     assert found.distance_after.max() < 0.05
@@ -144,6 +155,71 @@ def test_squeezing_and_a_split_peak_are_noticed():
     rng = np.random.default_rng(0)
     cells = rng.normal(5, 1, (4000, 2)).astype(np.float32)
     after = np.c_[cells[:, 0] / 2, cells[:, 1] + (cells[:, 1] > 5)].astype(np.float32)
-    found = agreement.measure([cells] * 2, [after] * 2, None, rng, each)
+    found, _ = agreement.measure([cells] * 2, [after] * 2, None, rng, each)
     assert_allclose(found.spread[:, 0], 0.5, atol=0.01)
     assert found.new_modes.tolist() == [[0, 1]] * 2
+
+
+@pytest.mark.parametrize("size", [400, 4000])
+def test_the_floor_is_what_sampling_leaves_between_alike_batches(size):
+    batches = [sample(seed, size=size)[0] for seed in range(20)]
+    found, _ = agreement.measure(batches, batches, None, np.random.default_rng(0), each)
+    assert found.distance_floor.mean() == pytest.approx(found.distance_after.mean(), rel=0.3)
+    peaks = [sample(seed, [1, 0, 0, 0], size=size)[0] for seed in range(20)]
+    found, _ = agreement.measure(peaks, peaks, None, np.random.default_rng(0), each)
+    assert found.overall_floor.mean() == pytest.approx(found.overall_after.mean(), rel=0.2)
+
+
+def meet(anchors, weights):
+    steps = quantile.fit(
+        anchors, np.array(weights, float), NO_FLOOR, np.random.default_rng(0), each
+    )
+    return [replay(NO_FLOOR, job) for job in zip(steps, anchors, strict=True)]
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [lambda x: 1.4 * x, lambda x: 0.5 * x, lambda x: x + sample(7)[0][::-1] % 0.9],
+    ids=["bright", "dim", "noisy"],
+)
+@pytest.mark.parametrize("weights", [[5, 5, 5], [9, 9, 2]])
+def test_one_odd_batch_does_not_move_the_others(odd, weights):
+    anchors = [sample(1)[0], sample(2)[0], odd(sample(3)[0])]
+    for before, after in zip(anchors[:2], meet(anchors, weights), strict=False):
+        assert np.abs(after - before).mean() < 0.06
+
+
+def test_a_less_sensitive_run_is_met_with_every_zero_kept():
+    rng, anchors = np.random.default_rng(0), []
+    for efficiency in (1, 0.3):
+        ions = rng.poisson(efficiency * 5 * np.sinh(sample(1)[0]).clip(0))
+        anchors.append(np.arcsinh((ions - rng.random(ions.shape)).clip(0) / 5).astype("f4"))
+    floors = np.zeros(4, np.float32)
+    steps = quantile.fit(anchors, np.ones(2), floors, rng, each)
+    moved = [replay(floors, job) for job in zip(steps, anchors, strict=True)]
+    for marker in range(4):
+        before, after = (
+            wasserstein_distance(*(x[:, marker] for x in xs)) for xs in (anchors, moved)
+        )
+        assert after < 0.05 * before
+    assert all(
+        (after[before == 0] == 0).all() for before, after in zip(anchors, moved, strict=True)
+    )
+
+
+@given(st.lists(st.tuples(st.integers(-9, 9), st.integers(1, 5)), min_size=1, max_size=6))
+def test_the_middle_is_a_winsorised_mean_of_repeated_values(pairs):
+    values, weights = np.array(pairs, float).T
+    repeated = np.repeat(values, 3 * weights.astype(int))
+    expected = mstats.winsorize(repeated, [1 / 3 + 1e-9] * 2).mean()
+    assert middle(values, weights) == pytest.approx(expected)
+
+
+def test_a_synopsis_gives_back_the_populations_and_zeros_but_no_cell():
+    cells = sample(1)[0].clip(0)
+    drawn = Synopsis.of(cells).draw(np.random.default_rng(0))
+    assert_allclose((drawn == 0).mean(axis=0), (cells == 0).mean(axis=0), atol=0.005)
+    assert_allclose(np.cov(drawn.T), np.cov(cells.T), atol=0.02)
+    for marker in range(4):
+        assert wasserstein_distance(drawn[:, marker], cells[:, marker]) < 0.01
+    assert KDTree(cells).query(drawn[(drawn > 0).all(axis=1)])[0].min() > 1e-3

@@ -5,75 +5,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import cytoscale
 from cytoscale.errors import InputError
-from cytoscale.fcs import Channel, open_fcs, write_fcs
+from cytoscale.fcs import open_fcs, write_fcs
 from cytoscale.kernels import quantile
 from cytoscale.kernels.streams import stream
 from cytoscale.simulate import Simulation
 from cytoscale.stages import register
 from cytoscale.stages.register import anchors
 from cytoscale.stages.register.consensus import check_balance
+from cytoscale.stages.register.differences import group_differences
 from cytoscale.store import Store, column_input
-
-MARKERS = ["CD3", "CD4", "CD19", "CD57"]
-CENTRES = np.array([[4, 4, 1, 1], [4, 1, 1, 1], [1, 1, 4, 1], [4, 1, 1, 4.5]])  # the last is rare
-OFFSETS = dict(zip("ABCDE", stream(0, "offsets").normal(0, 0.35, (5, 4)), strict=True))
-QUICK = {"method": "gmm", "components": 3, "cells": 1000, "passes": 0}
-SWIFTREG = {"method": "swiftreg", "components": 6}
-
-
-def cells_of(name, subject, status="", size=1500):
-    """Return a sample's cells without their batch effect, and their populations."""
-    rng = stream(0, name)
-    shares = stream(0, subject).dirichlet([12, 10, 8])
-    labels = rng.choice(3, size, p=shares)
-    labels[: size // 100 * (status == "case")] = 3
-    return CENTRES[labels] + rng.normal(0, 0.35, (size, 4)), labels
-
-
-def design(controls, per_batch=4):
-    """Return a sheet. `controls` gives each batch's control materials, one letter each."""
-    rows = [
-        (f"{batch}{i}", f"{batch}{i}", batch, "no", ["healthy", "case"][i % 2])
-        for batch in controls
-        for i in range(per_batch)
-    ]
-    rows += [(b + kind, kind, b, "yes", "") for b, kinds in controls.items() for kind in kinds]
-    return pd.DataFrame(rows, columns=["sample", "subject", "batch", "control", "status"])
-
-
-@pytest.fixture
-def make(tmp_path):
-    def ingest(sheet, store="s", edit=lambda row, cells: cells, **options):
-        files = [tmp_path / f"{name}.fcs" for name in sheet["sample"]]
-        for row, file in zip(sheet.itertuples(), files, strict=True):
-            cells = edit(row, cells_of(row.sample, row.subject, row.status)[0] + OFFSETS[row.batch])
-            if not file.exists():
-                channels = [Channel(marker, marker, 262_144) for marker in MARKERS]
-                write_fcs(file, [5 * np.sinh(cells, dtype="f4")], len(cells), channels, {})
-        panel = tmp_path / "panel.csv"
-        panel.write_text(
-            "channel,marker,transform,cofactor\n" + "".join(f"{m},{m},arcsinh,5\n" for m in MARKERS)
-        )
-        sheet = sheet.assign(file=list(map(str, files)))
-        return cytoscale.ingest(sheet, tmp_path / store, panel=panel, **options)
-
-    return ingest
-
-
-def errors(cohort, population=None):
-    """Return each study sample's mean departure from its true values, per marker."""
-    cube, found = cohort.cube.compute(), {}
-    for row in cohort.samples.query("~control").itertuples():
-        truth, labels = cells_of(row.Index, row.subject, row.status)
-        chosen = labels >= 0 if population is None else labels == population
-        if chosen.any():
-            found[row.Index] = (cube.sel(sample=row.Index).to_numpy() - truth)[chosen].mean(axis=0)
-    return pd.DataFrame(found).T
-
-
-def assert_aligned(*cohorts, within=0.08):
-    found = pd.concat(map(errors, cohorts))
-    assert_allclose(found - found.mean(), 0, atol=within)
+from tests.stages.batches import OFFSETS, QUICK, SWIFTREG, assert_aligned, cells_of, design, errors
 
 
 @pytest.mark.parametrize("method", [{}, SWIFTREG])
@@ -253,8 +194,8 @@ def test_only_a_real_imbalance_is_refused(cases, size, refused):
 
 
 def test_a_marker_made_worse_is_left_as_it_was(make, monkeypatch):
-    def spoilt(*arguments, fit=quantile.fit):
-        steps = fit(*arguments)
+    def spoilt(*arguments, fit=quantile.fit, **options):
+        steps = fit(*arguments, **options)
         steps[0][-1].shifts[:, 1] += 2
         return steps
 
@@ -357,3 +298,56 @@ def test_controls_allow_a_test_of_groups_that_follow_the_batches(make):
     cohort = make(design(dict.fromkeys("AB", "x")).assign(arm=lambda sheet: sheet["batch"]))
     cohort.register()
     assert check_balance(Store(cohort.path), ["register"], ["arm"]) == []
+
+
+def test_a_stray_word_is_named_and_hides_no_imbalance(make, caplog):
+    ages = [30, 31, 32, 33, 34, 35, 60, 61, 62, 63, 64, "sixty"]
+    sheet = design({"A": "", "B": ""}, 12).assign(age=ages[:6] * 2 + ages[6:11] * 2 + ages[10:])
+    with pytest.raises(InputError, match="age has a median of 62 in B"):
+        make(sheet, edit=lambda row, cells: cells[:200]).register()
+    assert "'sixty' for B11" in caplog.text
+
+
+def brighter_cases(row, cells):
+    cells[:, 1] += 0.8 * (cells[:, 1] > 2.5) * (row.status == "case")
+    return cells
+
+
+def test_a_late_batch_of_cases_takes_nothing_from_the_groups_difference(make, tmp_path):
+    sheet = pd.concat([design({"A": "", "B": ""}, 8), design({"C": ""}, 2).assign(status="case")])
+    cohort = make(sheet, edit=brighter_cases)
+    result = cohort.register()
+    levels = errors(cohort, population=0)[1].drop(["C0", "C1"])
+    means = levels.groupby(cohort.samples["status"]).mean()
+    assert means["case"] - means["healthy"] == pytest.approx(0.8, rel=0.05)
+
+    differences = group_differences(Store(cohort.path), result).query("clear")
+    assert differences[["column", "marker"]].values.tolist() == [["status", "CD4"]]
+    assert_allclose(differences[["before", "after"]], 0.8, atol=0.1)
+    page = cohort.report(tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "the clear differences by status are still there" in page
+
+
+def test_a_difference_that_correction_removed_is_named(make, caplog):
+    make(design({"A": "", "B": ""}, 6), edit=brighter_cases).register(anchor="sample", check=True)
+    assert "shrank a difference between groups within batches: CD4 by status" in caplog.text
+
+
+@pytest.mark.parametrize("method", [{}, SWIFTREG])
+def test_the_reference_can_be_a_set_of_samples(make, method):
+    cohort = make(design({"A": "", "B": "", "C": ""}))
+    cohort.register(**method, reference_samples=["B0", "B1", "B2"])
+    assert_allclose(errors(cohort) - OFFSETS["B"], 0, atol=0.08)
+
+
+def test_swiftreg_moves_a_population_of_one_cell_in_five_thousand(make):
+    def large(row, cells):
+        cells = cells_of(row.sample, row.subject, size=200_000)[0]
+        cells[:40] = stream(0, row.sample, "rare").normal([1, 4, 4, 4.5], 0.2, (40, 4))
+        cells[:40, 3] += 0.6 * (row.batch == "B")
+        return cells
+
+    cohort = make(design({"A": "x", "B": "x"}, 0), edit=large)
+    cohort.register(method="swiftreg", components=20, reference="A")
+    rare = cohort.cube.sel(marker="CD57")[:, :40].mean("cell").to_numpy()
+    assert abs(rare[1] - rare[0]) < 0.1

@@ -1,21 +1,20 @@
 """Which samples stand for each batch, and in what order the batches are registered."""
 
-import logging
 from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
 import pandas as pd
+import xarray as xr
 
 from cytoscale.errors import InputError
-from cytoscale.schema import Register
 from cytoscale.store import Store
-from cytoscale.wording import listing, suggestion
-
-log = logging.getLogger(__name__)
+from cytoscale.wording import listing
 
 # A material is what batches can have in common: one of these two, or a control's aliquots.
 CONSENSUS, SHARED = "consensus", "shared subjects"
+REFERENCE = "the reference samples"  # which count as one more batch
+BETWEEN_PANELS = "; "  # in a result's name for a batch's anchors
 FEWEST_CELLS = 200
 MOST_AT_ONCE = 32  # batches in one fit, which bounds its memory
 
@@ -23,15 +22,27 @@ Pools = dict[str, dict[str, list[str]]]  # the samples of each material in each 
 
 
 class Round(NamedTuple):
-    """Batches that are registered to the cells of a material in the batches before them."""
+    """Batches that are registered to the cells of some materials in the batches before them."""
 
-    material: str
+    materials: tuple[str, ...]
     batches: list[str]
     founding: bool = False  # there are none before them, so they meet in the middle
 
 
 def is_control(material: str) -> bool:
     return material not in (CONSENSUS, SHARED)
+
+
+def materials_of(result: xr.Dataset) -> pd.Series:
+    """Return what anchored each batch of a result, once for each panel with its own anchor."""
+    materials = result["anchor"].to_series().str.split(BETWEEN_PANELS).explode()
+    return materials[materials != ""]
+
+
+def control_materials(store: Store) -> pd.Series:
+    """Return the material of each control."""
+    subjects = store.column_or_blank("subject")[store.sheet["control"]]
+    return ("control " + subjects).str.strip()
 
 
 def units_of(store: Store, anchor: str | None) -> pd.Series:
@@ -44,105 +55,97 @@ def find_pools(
     store: Store, n_cells: pd.Series, batches: pd.Series, anchor: str | None, founding: bool
 ) -> Pools:
     """Group the samples by material and batch, leaving out groups with too few cells."""
-    sheet = store.sheet.loc[batches.index]
-    subjects = store.column_or_blank("subject")[batches.index]
-    control = sheet["control"] & (anchor != "sample")
-    materials = ("control " + subjects).str.strip().where(control, CONSENSUS)
-    rows = pd.DataFrame({"material": materials, "batch": batches})
+    rows = pd.DataFrame({"sample": batches.index, "batch": batches.to_numpy()})
+    rows["subject"] = rows["sample"].map(store.column_or_blank("subject"))
+    rows["material"] = rows["sample"].map(control_materials(store).to_dict()).astype(object)
+    is_reference = rows["batch"] == REFERENCE
+    is_pooled = rows["material"].isna() | (anchor == "sample")
+    rows.loc[is_pooled | (is_reference & (anchor == "consensus")), "material"] = CONSENSUS
 
     # Subjects that were measured in every batch tell batch from biology better than a consensus.
-    study = rows[~control]
-    reach = study["batch"].groupby(subjects).transform("nunique")
-    shared = study[(reach == study["batch"].nunique()) & (subjects[~control] != "")]
+    study = rows[is_pooled & ~is_reference]
+    reach = study.groupby("subject")["batch"].transform("nunique")
+    shared = study[(reach == study["batch"].nunique()) & (study["subject"] != "")]
     if founding and 3 * len(shared) >= len(study) > len(shared):
         rows = pd.concat([rows, shared.assign(material=SHARED)])
 
     pools: Pools = {}
-    for (material, batch), members in rows.groupby(["material", "batch"]):
-        if n_cells[members.index].sum() >= FEWEST_CELLS:
-            pools.setdefault(material, {})[batch] = list(members.index)
+    for (material, batch), samples in rows.groupby(["material", "batch"])["sample"]:
+        if n_cells[samples].sum() >= FEWEST_CELLS:
+            pools.setdefault(material, {})[batch] = list(samples)
     return pools
 
 
-def unused_controls(store: Store, pools: Pools, saved: Collection[str]) -> list[str]:
-    """Return the controls that are too small, or whose material is nowhere else."""
-    linking = [pools[material] for material in _linking(pools, saved)]
-    used = {sample for pool in linking for samples in pool.values() for sample in samples}
-    return sorted(set(store.sheet.index[store.sheet["control"]]) - used)
-
-
-def _linking(pools: Pools, saved: Collection[str]) -> list[str]:
-    return [m for m, pool in pools.items() if is_control(m) and (len(pool) > 1 or m in saved)]
-
-
 def plan_rounds(
-    batches: pd.Series, pools: Pools, options: Register, saved: Collection[str], done: set[str]
+    pools: Pools, anchor: str | None, saved: Collection[str], done: set[str]
 ) -> list[Round]:
     """Reach every batch that is not `done`, by controls wherever they connect.
 
     `saved` names the materials that a saved target holds.
     """
     measurable = {batch for pool in pools.values() for batch in pool}
-    _check_request(set(batches), measurable, pools, options, saved)
-    if small := sorted(set(batches) - measurable - done):
-        log.warning("Under %d cells, and so left uncorrected: %s.", FEWEST_CELLS, listing(small))
-    controls = [m for m in pools if is_control(m) and options.anchor != "consensus"]
-    done = done | ({options.reference} if options.reference else set())
+    controls = {
+        m: set(pool) for m, pool in pools.items() if is_control(m) and anchor != "consensus"
+    }
     rounds: list[Round] = []
     while left := measurable - done:
         founding = not (done or saved)
         offers = {
-            material: sorted(left & set(pool))
+            material: left & set(pool)
             for material, pool in pools.items()
             if material in saved or done & set(pool) or (founding and len(pool) > 1)
         }
-        material = _best_material(offers, controls, left)
-        chosen = offers[material]
-        if not (founding or is_control(material)):
-            # One batch comes over by consensus, and its control then brings the others.
-            links = Counter(b for m in controls if len(left & set(pools[m])) > 1 for b in pools[m])
-            chosen = [batch for batch in chosen if links[batch]][:1] or chosen
+        if any(offers.get(material) for material in controls):
+            materials, chosen = _by_controls(offers, controls, founding)
+        else:
+            materials, chosen = _by_consensus(offers, controls, left, founding)
         chosen = chosen[:: (len(chosen) - 1) // MOST_AT_ONCE + 1]
-        rounds.append(Round(material, chosen, founding))
+        rounds.append(Round(materials, chosen, founding))
         done = done | set(chosen)
     return rounds
 
 
-def _best_material(offers: dict[str, list[str]], controls: list[str], left: set[str]) -> str:
-    ranked = [*sorted(controls, key=lambda m: -len(offers.get(m, []))), SHARED, CONSENSUS]
-    for material in ranked:
-        if offers.get(material):
-            return material
-    raise InputError(
-        f"These batches have nothing to be registered by: {listing(sorted(left))}. Each needs a "
-        "control that another batch shares, or samples other than controls. Correct the sheet's "
-        "`control` and `subject` columns, choose another --anchor, or leave these batches out."
-    )
+def _by_controls(
+    offers: dict[str, set[str]], controls: dict[str, set[str]], founding: bool
+) -> tuple[tuple[str, ...], list[str]]:
+    """Return the controls and batches that make the largest fit, with no control left unused."""
+    offered = {m: offers[m] for m in controls if m in offers}
+    held = {
+        batch: tuple(material for material, holders in offered.items() if batch in holders)
+        for batch in sorted(set().union(*offered.values()))
+    }
+    fits = {own: [batch for batch in held if held[batch] == own] for own in held.values()}
+    if founding:
+        # As many batches as possible should set the target, even if they hold further controls.
+        choices = [*fits, *((material,) for material in offered)]
+        fits = {own: [batch for batch in held if set(held[batch]) >= set(own)] for own in choices}
+        fits = {own: batches for own, batches in fits.items() if len(batches) > 1}
+    materials = max(sorted(fits), key=lambda own: (len(own) * len(fits[own]), len(own)))
+
+    # The first holder of a further control gives it a target. The others wait, and use both.
+    chosen, seen = [], set(materials)
+    for batch in fits[materials]:
+        further = {m for m, holders in controls.items() if batch in holders} - set(materials)
+        if not further & seen:
+            chosen.append(batch)
+            seen |= further
+    return materials, chosen
 
 
-def _check_request(
-    batches: set[str], measurable: set[str], pools: Pools, options: Register, saved: Collection[str]
-) -> None:
-    if not saved and len(batches) < 2:
+def _by_consensus(
+    offers: dict[str, set[str]], controls: dict[str, set[str]], left: set[str], founding: bool
+) -> tuple[tuple[str, ...], list[str]]:
+    material = SHARED if offers.get(SHARED) else CONSENSUS
+    if not (chosen := sorted(offers.get(material, []))):
         raise InputError(
-            "All samples are in one batch, so there is nothing to register. Leave this stage out, "
-            "fill in the sheet's `batch` column, or choose --anchor sample."
+            f"These batches have nothing to be registered by: {listing(sorted(left))}. Each needs "
+            "a control that another batch shares, or samples other than controls. Correct the "
+            "sheet's `control` and `subject` columns, choose another --anchor, or leave them out."
         )
-    if not saved and len(measurable) < 2:
-        raise InputError(
-            f"The anchors of {listing(sorted(batches - measurable))} hold under {FEWEST_CELLS} "
-            "cells, too few to measure a batch by. Leave this stage out, or add samples."
+    if not founding:
+        # One batch comes over by consensus, and its control then brings the others.
+        links = Counter(
+            b for holders in controls.values() if len(left & holders) > 1 for b in holders
         )
-    if options.reference and saved:
-        raise InputError("A saved target is the reference already. Leave out --reference.")
-    if options.reference and options.reference not in measurable:
-        raise InputError(
-            f"--reference {options.reference!r} is absent or has too few cells."
-            f"{suggestion(options.reference, measurable)} "
-            f"Name one of {listing(sorted(measurable))}."
-        )
-    if options.anchor == "controls" and not _linking(pools, saved):
-        raise InputError(
-            "No control is shared by two batches, or with the target. Mark aliquots of one "
-            "material with `control` and one `subject`, or choose --anchor consensus."
-        )
+        chosen = [batch for batch in chosen if links[batch]][:1] or chosen
+    return (material,), chosen

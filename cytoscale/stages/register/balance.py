@@ -1,80 +1,47 @@
 """Whether a consensus would remove a difference between groups along with the batch effect."""
 
-import re
-from collections.abc import Collection, Iterator
+import logging
+from collections.abc import Collection
 from math import comb
 
 import numpy as np
 import pandas as pd
 
+from cytoscale.stages.numbers import name_strays
+from cytoscale.stages.register import columns
+from cytoscale.stages.register.census import UNKNOWN, Census
 from cytoscale.store import Store
-from cytoscale.store.sheet import IDENTIFIERS
 
-Counts = dict[str, dict[str, int]]  # samples with each value of each column
+log = logging.getLogger(__name__)
 
-# A header that ends in one of these names an individual, or how a sample was measured.
-NOT_GROUPS = re.compile(
-    r"(^|[^a-z])(id|donor|patient|participant|individual|subject|mouse|animal|sample|file|filename"
-    r"|path|tube|well|barcode|replicate|batch|run|acquisition|experiment|plate|pool|panel|lot|kit"
-    r"|cent(re|er)|site|lab|laboratory|facility|hospital|clinic|institut(e|ion)|study|dataset"
-    r"|instrument|cytometer|machine|device|operator|technician|user|date|notes?|comments?)"
-    r"[ _.-]*(name|no|nr|num|number|code|day|week|month|year|time|order|#)?[ _.]*$|^date\b"
-    r"|(^|[^a-z])(order|index|row|events|cells|viability)$"
-)
-# These look like the above, but are a visit or a tissue.
-GROUPS_AFTER_ALL = re.compile(
-    r"study[ _.-]*(day|week|month|year|time)"
-    r"|(tumou?r|biopsy|tissue|body|anatomic(al)?|disease|injection|infection)[ _.-]*site"
-)
-DATE = r"\d{4}[-/.]\d\d?([-/.]\d\d?.*)?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,})[-/. ]\d{2,4}.*|(19|20)\d{6}"
-MOST_NUMBERS, MOST_LABELS = 8, 20  # distinct values of a column that holds groups
 MOST_REMOVED = 0.25  # of a difference between groups, beyond what chance would remove
 WIDEST_GAP = 0.45  # between a group's share of one batch and of all others
 CHANCE = 0.01
 
 
-def _group_columns(store: Store, samples: list[str]) -> Iterator[tuple[pd.Series, bool]]:
-    """Yield the filled-in values of each column that may hold biology, and if it is continuous."""
-    for name, column in store.sheet.items():
-        technical = NOT_GROUPS.search(name) and not GROUPS_AFTER_ALL.search(name)
-        if name in IDENTIFIERS | {"control"} or technical:
-            continue
-        values = store.column(name)[samples].loc[lambda text: text != ""]
-        numeric = column.dtype.kind == "f"
-        most = min(MOST_NUMBERS if numeric else MOST_LABELS, max(2, len(values) / 2))
-        few = values.nunique() <= most
-        if (few or numeric) and not values.str.fullmatch(DATE).all():
-            yield values, not few
-
-
-def group_counts(store: Store) -> Counts:
-    """Count the study's samples by group, for checking a later batch against them."""
-    samples = list(store.sheet.index[~store.sheet["control"]])
-    return {str(v.name): v.value_counts().to_dict() for v, _ in _group_columns(store, samples)}
-
-
 def imbalances(
-    store: Store, batches: pd.Series, earlier: Counts, ignored: Collection[str]
+    store: Store, batches: pd.Series, earlier: Census | None, ignored: Collection[str]
 ) -> dict[str, str]:
     """Describe each column whose groups are too unevenly spread over these samples' batches.
 
     `earlier` counts the samples of a saved target, which stand as one more batch.
     """
-    names = [str(values.name) for values, _ in _group_columns(store, list(batches.index))]
-    found = {n: imbalance(store, n, batches, earlier) for n in names if n not in ignored}
+    names = [str(values.name) for values, _ in columns.group_columns(store, list(batches.index))]
+    names = [name for name in names if name not in ignored]
+    for name in names:
+        if strays := name_strays(store.column(name)[batches.index]):
+            log.warning("%s Its balance over the batches is judged on the numbers.", strays)
+    found = {name: imbalance(store, name, batches, earlier) for name in names}
     return {name: problem for name, problem in found.items() if problem}
 
 
-def imbalance(store: Store, name: str, batches: pd.Series, earlier: Counts) -> str:
+def imbalance(store: Store, name: str, batches: pd.Series, earlier: Census | None) -> str:
     """Describe one column, whatever its name, if it follows the batches too closely."""
-    values = store.column(name)[batches.index].loc[lambda text: text != ""]
-    counted = pd.Series(earlier.get(name, {}), dtype=int)
-    theirs = pd.Series(counted.index.repeat(counted), dtype=object).set_axis(
-        ["the target"] * counted.sum()
-    )
-    both = pd.concat([values.set_axis(batches[values.index]), theirs])
-    is_numeric = store.sheet[name].dtype.kind == "f"
-    if is_numeric and both.nunique() > min(MOST_NUMBERS, max(2, len(both) / 2)):
+    values = columns.filled_values(store, name, list(batches.index))
+    theirs, was_continuous = (earlier or Census({}, "")).values(name, set(values))
+    both = pd.concat([values.set_axis(batches[values.index]).astype(object), theirs])
+    is_continuous = was_continuous or not columns.has_few(both, columns.MOST_NUMBERS)
+    if is_continuous and columns.is_numeric(values):
         problem = _trend(pd.to_numeric(both, errors="coerce").dropna())
     else:
         # Labels that the target has never seen may only be spelt otherwise.
@@ -107,7 +74,9 @@ def _uneven_group(labels: pd.Series) -> str:
     """Describe the first group among labels, indexed by batch, that is too unevenly spread."""
     table = pd.crosstab(labels.index.to_numpy(), labels.to_numpy())
     sizes = table.sum(axis=1)
-    for group in table if min(table.shape) > 1 else []:
+    if min(table.shape) < 2:
+        return ""
+    for group in sorted(table, key=lambda label: label == UNKNOWN):
         if _too_uneven(table[group], sizes):
             ends = table.index[np.argsort((table[group] / sizes).to_numpy())[[-1, 0]]]
             most, least = (f"{table.loc[end, group]} of {sizes[end]} in {end}" for end in ends)

@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterable
 import pandas as pd
 
 from cytoscale.errors import raise_problems
-from cytoscale.schema import Register
 from cytoscale.stages.register import anchors, balance
-from cytoscale.stages.register.anchors import CONSENSUS, SHARED, Pools, Round
-from cytoscale.stages.register.saved import KEY, Registration
+from cytoscale.stages.register.anchors import CONSENSUS, REFERENCE, SHARED, Pools, Round
+from cytoscale.stages.register.census import Census
+from cytoscale.stages.register.corrections import KEY
+from cytoscale.stages.register.request import Request
 from cytoscale.store import Store, column_input
 from cytoscale.wording import listing
 
@@ -19,20 +20,18 @@ FEWEST_SAMPLES = 3  # of a consensus that leaves each sample its own biology
 
 
 def check_consensus(
-    store: Store,
-    options: Register,
-    pools: Pools,
-    rounds: list[Round],
-    saved: Registration,
-    unasked: bool,
+    request: Request, pools: Pools, rounds: list[Round], saved: Collection[str]
 ) -> None:
-    rounds = [r for r in rounds if not anchors.is_control(r.material)]
+    """Refuse a consensus that is unbalanced in any column that looks like biology."""
+    store, options, unasked = request.store, request.options, request.unasked
+    rounds = [r for r in rounds if not anchors.is_control(r.materials[0])]
     if not rounds:
         return
-    pool, averaged = pools[rounds[0].material], {batch for r in rounds for batch in r.batches}
+    (material,) = rounds[0].materials
+    pool, averaged = pools[material], {batch for r in rounds for batch in r.batches}
     ignored = [store.column(name).name for name in options.ignore or []]
-    labels = _batches_compared(pool, averaged, options.reference, saved.targets)
-    found = balance.imbalances(store, labels, saved.about.get("groups", {}), ignored)
+    labels = _batches_compared(pool, averaged, options.reference, saved)
+    found = balance.imbalances(store, labels, Census.recorded(request.saved.about), ignored)
     command = f"`cytoscale register {store.path} --target {options.target}`" if unasked else "it"
     summary = (
         "A consensus would remove the difference between groups along with the batch effect. "
@@ -47,7 +46,7 @@ def check_consensus(
     few = [
         batch or "all" for batch in sorted(averaged) if len(pool.get(batch, [])) < FEWEST_SAMPLES
     ]
-    if few and rounds[0].material == CONSENSUS and options.anchor != "consensus":
+    if few and material == CONSENSUS and options.anchor != "consensus":
         problem = (
             f"The consensus of {listing(few)} has under {FEWEST_SAMPLES} samples, so registering "
             "removes their own differences in intensity too."
@@ -66,7 +65,7 @@ def check_balance(store: Store, reads: Collection[str], columns: Iterable[str]) 
         return []
     result = store.load("register")
     settings = store.records["register"].settings
-    materials = result["anchor"].to_series()
+    materials = anchors.materials_of(result)
     averaged = materials[materials.isin([CONSENSUS, SHARED])]
     if settings["anchor"] == "sample" or averaged.empty:
         return []
@@ -78,10 +77,10 @@ def check_balance(store: Store, reads: Collection[str], columns: Iterable[str]) 
     batches = anchors.units_of(store, None)
     pools = anchors.find_pools(store, store.n_cells, batches, None, SHARED in averaged.to_numpy())
     pool = pools.get(SHARED) or pools[CONSENSUS]
-    about = result.attrs[KEY]["about"]
-    saved = [CONSENSUS] if "groups" in about else []
+    census = Census.recorded(result.attrs[KEY]["about"])
+    saved = [CONSENSUS] if census else []
     labels = _batches_compared(pool, set(averaged.index), result.attrs["reference"], saved)
-    found = {n: balance.imbalance(store, n, labels, about.get("groups", {})) for n in names}
+    found = {n: balance.imbalance(store, n, labels, census) for n in names}
     found = {name: problem for name, problem in found.items() if problem}
     raise_problems(
         "The groups are not balanced over the batches, so registering by consensus removed part "
@@ -101,6 +100,6 @@ def _batches_compared(
             sample: batch if batch in averaged | {reference} else "the other batches"
             for batch, samples in pool.items()
             for sample in samples
-            if batch in averaged or CONSENSUS not in saved
+            if batch in averaged or (CONSENSUS not in saved and batch != REFERENCE)
         }
     )

@@ -20,6 +20,9 @@ def describe(result: xr.Dataset) -> str:
 
 
 def tables(result: xr.Dataset) -> dict[str, pd.DataFrame]:
-    columns = ["anchor", "corrected", *evidence.MEASURES, "beyond_control"]
+    columns = ["anchor", "corrected", "unstained", *evidence.MEASURES, "beyond_control"]
+    columns = [name for name in columns if name in result]  # 0.1.0 wrote fewer
     table = result[columns].to_dataframe(["cells", "batch", "marker"]).reset_index()
-    return {"registration": table.dropna(subset="distance_before")}
+    # A marker that a batch lacks has no distance, but its row says that it was left alone.
+    is_measured = table.groupby(["cells", "batch"])["distance_before"].transform("count") > 0
+    return {"registration": table[is_measured]}

@@ -1,0 +1,61 @@
+"""Telling a channel without a stain from one that is only dimmer."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cytoscale.kernels.transform import Cells, Transform
+
+CELLS = 8_000
+# One side is judged by its very brightest cells and the other by a sizeable share, so that a rare
+# population which comes and goes is not taken for a stain that does.
+TOP, BRIGHT = 0.999, 0.98
+# Gains and sensitivities differ severalfold between batches, but not by this much.
+FAINT = 1 / 15
+# A channel that is this much dimmer is blank if it has also ceased to follow the other markers.
+DIM = 1 / 2
+FOLLOWS, UNRELATED = 0.15, 1 / 10  # a share of variance, and what is left of it
+DEAD = 1 / 20  # of the usual sd
+
+
+class Signal(NamedTuple):
+    """What each marker shows in some cells. All are NaN for a marker that they lack."""
+
+    top: NDArray  # on the instrument's scale
+    bright: NDArray
+    width: NDArray  # sd of the transformed values
+    explained: NDArray  # the share of its variance that the other markers explain
+
+    @classmethod
+    def of(cls, cells: Cells, transform: Transform) -> "Signal":
+        cells = cells[:CELLS]
+        ranked = np.sort(cells.T).T
+        rows = [int(level * (len(cells) - 1)) for level in (TOP, BRIGHT)]
+        top, bright = transform.inverse(np.ascontiguousarray(ranked[rows]))
+        width = cells.std(axis=0)
+        return cls(top, bright, width, np.where(np.isnan(width), np.nan, _explained(cells)))
+
+
+def gain_of(own: Signal, usual: Signal) -> float:
+    """Return how much dimmer most markers are than usual, as on another instrument; at most 1."""
+    known = (usual.bright > 0) & (own.bright > 0)
+    ratios = np.sort(own.bright[known] / usual.bright[known])
+    return min(1, ratios[len(ratios) // 2]) if len(ratios) else 1
+
+
+def is_blank(own: Signal, usual: Signal, gain: float) -> NDArray[np.bool_]:
+    """Return the markers in which some cells show no signal, where others usually do."""
+    ratios = own.top / np.where(usual.bright > 0, gain * usual.bright, np.nan)
+    is_unrelated = (usual.explained > FOLLOWS) & (own.explained < UNRELATED * usual.explained)
+    return (ratios < FAINT) | ((ratios < DIM) & is_unrelated) | (own.width < DEAD * usual.width)
+
+
+def _explained(cells: Cells) -> NDArray[np.float64]:
+    """Return the adjusted R² of each marker's regression on the others."""
+    n_cells, n_markers = cells.shape
+    scores = np.nan_to_num((cells - cells.mean(axis=0)) / (cells.std(axis=0) + 1e-9))
+    correlations = (scores.T @ scores / n_cells).astype(float)
+    np.fill_diagonal(correlations, 1 + 1e-3)  # which keeps copies of a channel invertible
+    unexplained = 1 / np.diag(np.linalg.inv(correlations))
+    return 1 - unexplained * (n_cells - 1) / max(n_cells - n_markers, 1)
