@@ -11,6 +11,7 @@ from cytoscale.locations.spelling import as_name
 APPLIED_SPILLOVER = "CYTOSCALE_APPLIED_SPILLOVER"
 TRANSFORMED = "CYTOSCALE_TRANSFORMED"  # JSON: the top of the scale, by channel
 PANEL = "CYTOSCALE_PANEL"  # JSON: the panel's row, by channel
+CORRECTED = "CYTOSCALE_CORRECTED"  # JSON: the channels that were corrected for their batch
 
 # flowCore takes its ranges from TRANSFORMATION and FLOWCORE_* in place of $PnR.
 _OF_THE_OLD_FILE = re.compile(
@@ -52,7 +53,7 @@ def exported_keywords(
 
 
 def _holds_path(key: str, value: str) -> bool:
-    names_channels = key in (*SPELLINGS, APPLIED_SPILLOVER, TRANSFORMED, PANEL)
+    names_channels = key in (*SPELLINGS, APPLIED_SPILLOVER, TRANSFORMED, PANEL, CORRECTED)
     return not names_channels and bool(_PATH.search(key) or _PATH.search(value))
 
 

@@ -4,13 +4,14 @@ import logging
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
 from cytoscale.schema import Export
 from cytoscale.schema.output import PER_CELL_RESULTS
 from cytoscale.stages.export.gated import Gated
-from cytoscale.stages.values import choose_kind
+from cytoscale.stages.values import choose_kind, corrected, unmeasured, unstained
 from cytoscale.store import Block, CellArray, Store, by_sample
 
 log = logging.getLogger(__name__)
@@ -70,6 +71,14 @@ def _population_labels(explanation: xr.Dataset) -> dict[str, str]:
         for column, direction in POPULATIONS.items()
         if not confirmed[direction]
     }
+
+
+def corrections_of(store: Store, kind: str) -> pd.DataFrame:
+    """Return a row for each sample and measured marker, saying what batch correction did to it."""
+    flags = {"corrected": corrected(store, kind), "unstained": unstained(store)}
+    table = pd.DataFrame({name: own.stack() for name, own in flags.items()})
+    table = table[~unmeasured(store).to_numpy().ravel()]
+    return table.rename_axis(["sample", "marker"]).reset_index()
 
 
 def blocks_by_sample(store: Store, samples: list[str]) -> list[list[Block]]:

@@ -10,13 +10,20 @@ from cytoscale.locations import Location
 from cytoscale.locations.receipts import Claim
 from cytoscale.schema import Export
 from cytoscale.sheets import write_table
-from cytoscale.stages.export.cells import POPULATIONS, CellTable, blocks_by_sample, unused_names
+from cytoscale.stages.export.cells import (
+    POPULATIONS,
+    CellTable,
+    blocks_by_sample,
+    corrections_of,
+    unused_names,
+)
 from cytoscale.stages.export.folder import Folder
 from cytoscale.stages.export.paths import sample_stems
 from cytoscale.stages.export.resuming import write_files
 from cytoscale.store import Block, Store
 
 LEGEND = "populations.txt"  # not .csv, so that every CSV file in the folder is a sample
+CORRECTIONS = "corrections.txt"
 
 
 def write(
@@ -24,8 +31,14 @@ def write(
 ) -> list[Location]:
     table, stems = CellTable.of(store, options), sample_stems(store)
     legend = {LEGEND: table.sources["explain"]} if "explain" in table.sources else {}
+    # Raw values get one too, or that of an earlier export would seem to speak for them.
+    if store.find("register") and not store.why_stale("register"):
+        legend[CORRECTIONS] = "register"
     claims = folder.claim({f"{stems[sample]}.csv": sample for sample in samples}, legend)
-    if legend:
+    if CORRECTIONS in legend:
+        with claims.pop(CORRECTIONS).writing() as path:
+            write_table(corrections_of(store, table.kind), path)
+    if LEGEND in legend:
         _write_legend(table, claims.pop(LEGEND))
     markers = list(store.panel.index)
     header = markers + unused_names(table.names, markers)

@@ -21,6 +21,7 @@ from cytoscale.stages.export.folder import Folder
 from cytoscale.stages.export.paths import fcs_names
 from cytoscale.stages.export.resuming import write_files
 from cytoscale.stages.origins import applied_matrix, keywords_to_export
+from cytoscale.stages.values import corrected
 from cytoscale.store import Block, Store
 from cytoscale.store.origins import Origin
 
@@ -49,12 +50,17 @@ def write(
     results = _result_channels(table)
     if broken := int(store.contents["n_broken"].sel(sample=samples).sum()):
         log.warning("%d events hold NaN or infinity, which FCS files get as 0.", broken)
-    origins = [store.origins[sample] for sample in samples]
-    origins = [o._replace(keywords=keywords_to_export(o, store.panel)) for o in origins]
+    moved = corrected(store, table.kind)
+    origins = [_exported(store, sample, moved.loc[sample]) for sample in samples]
     jobs = map(_Job, origins, blocks_by_sample(store, samples))
     files = list(zip(claims.values(), jobs, strict=True))
     write_files(folder, executor, partial(_write_file, table, tops, results), files)
     return paths
+
+
+def _exported(store: Store, sample: str, moved: pd.Series) -> Origin:
+    origin = store.origins[sample]
+    return origin._replace(keywords=keywords_to_export(origin, store.panel, moved))
 
 
 def _result_channels(table: CellTable) -> list[Channel]:

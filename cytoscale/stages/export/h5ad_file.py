@@ -14,11 +14,11 @@ from cytoscale.fcs.exported_keywords import exported_keywords
 from cytoscale.locations import Location
 from cytoscale.schema import Export
 from cytoscale.sheets.h5ad import EXPORT_KEY
-from cytoscale.stages.export.cells import CellTable, unused_names
+from cytoscale.stages.export.cells import CellTable, corrections_of, unused_names
 from cytoscale.stages.export.folder import Folder
 from cytoscale.stages.export.paths import without_folders
 from cytoscale.stages.origins import applied_matrix, keywords_to_export
-from cytoscale.stages.values import transform_of
+from cytoscale.stages.values import corrected, transform_of
 from cytoscale.store import Block, Store
 
 
@@ -38,9 +38,10 @@ def write(
     sheet = without_folders(store.sheet.loc[samples].reset_index())
     layout = _Layout.of(store, table, sheet)
     var = store.panel.iloc[layout.markers].dropna(axis=1, how="all")
+    moved = corrected(store, table.kind)
     about = {
         "values": table.kind,
-        "files": json.dumps({sample: _file_of(store, sample) for sample in samples}),
+        "files": json.dumps({s: _file_of(store, s, moved.loc[s]) for s in samples}),
         "other_channels": json.dumps({c: store.panel.index[n] for c, n in layout.others.items()}),
     }
     legends = {"cluster_names": table.cluster_names, "column_labels": table.labels}
@@ -49,6 +50,9 @@ def write(
         file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
         write_elem(file, "var", _plain_text(var))
         write_elem(file, "uns", {EXPORT_KEY: about} | {k: v for k, v in legends.items() if v})
+        if table.kind == "registered":
+            corrections = corrections_of(store, table.kind).query("sample in @samples")
+            write_elem(file["uns"], "corrections", _plain_text(corrections.rename(index=str)))
         _write_cells(file, store, table, sheet, layout, write_elem)
     return [claim.path]
 
@@ -82,7 +86,7 @@ def _plain_text(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.astype(text).set_axis(frame.index.astype(object))
 
 
-def _file_of(store: Store, sample: str) -> dict[str, Any]:
+def _file_of(store: Store, sample: str, moved: pd.Series) -> dict[str, Any]:
     """Return what ingest needs to take a sample back in: its keywords, and channels by marker."""
     origin = store.origins[sample]
     modelled = store.panel["modelled"].iloc[origin.columns].items()
@@ -92,7 +96,7 @@ def _file_of(store: Store, sample: str) -> dict[str, Any]:
         for (marker, is_modelled), (name, label, top) in zip(modelled, origin.channels, strict=True)
     }
     names = [name for name, *_ in origin.channels]
-    with_panel = keywords_to_export(origin, store.panel)
+    with_panel = keywords_to_export(origin, store.panel, moved)
     keywords = exported_keywords(with_panel, sample, names, applied_matrix(origin))
     return {"keywords": keywords | {"$PAR": str(len(names))}, "channels": channels}
 
