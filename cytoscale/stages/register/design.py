@@ -4,7 +4,6 @@ import logging
 from collections.abc import Collection
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from cytoscale.errors import InputError
