@@ -6,20 +6,25 @@ from typing import TYPE_CHECKING, Any
 from cytoscale.errors import CytoscaleError
 
 if TYPE_CHECKING:
+    from cytoscale import plots
     from cytoscale.cohort import Cohort, ingest, open
     from cytoscale.demonstration import demo
     from cytoscale.pipeline import cluster, run
     from cytoscale.scanning import scan
     from cytoscale.stages.import_model import import_model
 
+    __version__: str
+
 __all__ = [
     "Cohort",
     "CytoscaleError",
+    "__version__",
     "cluster",
     "demo",
     "import_model",
     "ingest",
     "open",
+    "plots",
     "run",
     "scan",
 ]
@@ -35,6 +40,10 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `cytoscale --help` need not wait for NumPy and xarray.
+    if name == "__version__":
+        return import_module("importlib.metadata").version("cytoscale")
+    if name == "plots":
+        return import_module("cytoscale.plots")
     if name not in __all__:
         raise AttributeError(f"module 'cytoscale' has no attribute {name!r}")
     return getattr(import_module(f"cytoscale.{_HOMES.get(name, 'cohort')}"), name)

@@ -1,5 +1,6 @@
 """The Python API: a cohort with one method per verb."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -130,6 +131,26 @@ class Cohort:
         samples = store.sheet.index
         coords = {"sample": samples, "drawn": ("sample", ~samples.isin(mask.lacking))}
         return xr.DataArray(inside, coords, DIMENSIONS[:2], mask.path)
+
+    @with_options(schema.Cells)
+    def cells(self, **options: Any) -> xr.Dataset:
+        request = schema.Cells.parse(options)
+        with connect(request.workers, request.scheduler) as executor:
+            return stage("cell_table").CellTable(self._store(), request, executor).lazy()
+
+    @with_options(schema.ToAnnData)
+    def to_anndata(self, **options: Any) -> Any:
+        request = schema.ToAnnData.parse(options)
+        with connect(request.workers, request.scheduler) as executor:
+            return stage("cell_table").to_anndata(self._store(), request, executor)
+
+    @with_options(schema.MapCells)
+    def map_cells(self, function: Callable[[Any], Any], name: str, **options: Any) -> xr.Dataset:
+        return self._perform(schema.MapCells.parse({"function": function, "name": name, **options}))
+
+    @with_options(schema.AddLabels)
+    def add_labels(self, name: str, labels: Mapping[str, Any], **options: Any) -> xr.Dataset:
+        return self._perform(schema.AddLabels.parse({"name": name, "labels": labels, **options}))
 
     @with_options(schema.Remove)
     def remove(self, result: str, **options: Any) -> None:

@@ -14,6 +14,12 @@ from cytoscale.store import Store
 
 log = logging.getLogger(__name__)
 
+_ELSEWHERE = {
+    "report": "cytoscale.report",  # it draws figures, and so stands a layer above the stages
+    "add_labels": "cytoscale.stages.variable",
+    "map_cells": "cytoscale.stages.variable",
+}
+
 
 def perform(
     path: str | Location, options: schema.Computing, hidden: set[str] | None = None
@@ -22,8 +28,7 @@ def perform(
     store = Store(path, may_be_new=options.verb == "ingest", hidden=hidden)
     if out := getattr(options, "out", None):
         check_outputs(store, [out])
-    # The report draws figures, and so stands a layer above the other stages.
-    module = import_module("cytoscale.report") if options.verb == "report" else stage(options.verb)
+    module = import_module(_ELSEWHERE.get(options.verb, f"cytoscale.stages.{options.verb}"))
     with connect(options.workers, options.scheduler) as executor:
         check_stage(executor, store, options.verb)
         if saved := saved_file(options):

@@ -58,6 +58,9 @@ def run(study: str | Location, **options: Any) -> Cohort:
         with connect() as executor:
             check_workers(executor, verbs)
         hidden: set[str] = set()
+        if "ingest" in verbs:
+            # The store is then as a fresh one, whose results appear as they are made.
+            hidden.update(Store(store, may_be_new=True).records.keys() - {"ingest"})
         for stage in stages:
             if isinstance(stage, schema.Remove) and not _has_to_remove(Store(store), stage):
                 continue
@@ -67,9 +70,6 @@ def run(study: str | Location, **options: Any) -> Cohort:
                 if stage.verb not in ("ingest", "report"):
                     _report_so_far(store, hidden, reports, stage.verb)
                 raise
-            if stage.verb == "ingest":
-                # From here on the store is as a fresh one, whose results appear as they are made.
-                hidden.update(Store(store).records.keys() - {"ingest"})
     if unused := sorted(hidden & Store(store).records.keys()):
         log.warning(
             "The store also holds %s, which this study does not make or use. "

@@ -15,9 +15,9 @@ from typing import Any
 
 import dask.config
 from dask.system import CPU_COUNT
-from threadpoolctl import threadpool_limits
 
 from cytoscale.errors import ClusterError
+from cytoscale.execution.blas import one_thread
 from cytoscale.execution.executor import Executor
 
 log = logging.getLogger(__name__)
@@ -47,8 +47,7 @@ CHOSEN: ContextVar[Place | None] = ContextVar("place", default=None)
 def connect(workers: int | None = None, scheduler: str | None = None) -> Iterator[Executor]:
     """Yield an executor on `scheduler`, the chosen place, the current Dask client, or threads."""
     with ExitStack() as stack:
-        # One BLAS thread on the driver too: results then cannot depend on the core count.
-        stack.enter_context(threadpool_limits(1))
+        stack.enter_context(one_thread())
         if scheduler:
             place = stack.enter_context(existing(scheduler))
         else:

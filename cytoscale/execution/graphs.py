@@ -1,15 +1,14 @@
 """Graphs planned from cell counts. Their shape, and so the order of every sum, is the same
 wherever they run."""
 
-import sys
 import uuid
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache, partial, reduce
+from functools import partial, reduce
 from typing import Any
 
 from dask.task_spec import DataNode, Task, TaskRef
-from threadpoolctl import ThreadpoolController
 
+from cytoscale.execution.blas import one_thread
 from cytoscale.execution.memory import reuse_freed_memory
 from cytoscale.locations import Location
 from cytoscale.store import BLOCK_CELLS, Block, by_sample
@@ -74,8 +73,8 @@ class Graph:
 def plan_total(graph: Graph, work: Callable[[Block], Any], blocks: Sequence[Block]) -> TaskRef:
     """Plan the sum of `work` over all blocks."""
     shared = graph.data(work)
-    packs = _pack([[block] for block in blocks], _task_cells(blocks))
-    parts = [_plan_blocks(graph, shared, add, pack) for pack in packs]
+    packs = pack([[block] for block in blocks], _task_cells(blocks))
+    parts = [_plan_blocks(graph, shared, add, group) for group in packs]
     return graph.reduction(add, parts)
 
 
@@ -92,14 +91,14 @@ def plan_per_sample(
     """
     shared, shared_finish, limit = graph.data(work), graph.data(finish), _task_cells(blocks)
     outputs = []
-    for pack in _pack(by_sample(blocks).values(), limit):
-        if _cells(pack) <= limit:
-            size = _cells(pack)
-            outputs.append(graph.work(size, _whole_samples, shared, combine, shared_finish, pack))
+    for group in pack(by_sample(blocks).values(), limit):
+        if _cells(group) <= limit:
+            size = _cells(group)
+            outputs.append(graph.work(size, _whole_samples, shared, combine, shared_finish, group))
             continue
-        pieces = _pack([[block] for block in pack], limit)
+        pieces = pack([[block] for block in group], limit)
         whole = graph.reduction(combine, [_plan_blocks(graph, shared, combine, p) for p in pieces])
-        outputs.append(graph.task(_finished, shared_finish, pack[0].sample, whole))
+        outputs.append(graph.task(_finished, shared_finish, group[0].sample, whole))
     return outputs
 
 
@@ -116,7 +115,7 @@ def _task_cells(blocks: Sequence[Block]) -> int:
     return max(usual, _cells(blocks) // MOST_TASKS)
 
 
-def _pack(groups: Iterable[list[Block]], limit: int) -> list[list[Block]]:
+def pack(groups: Iterable[list[Block]], limit: int) -> list[list[Block]]:
     """Join neighbouring groups while they stay within `limit` cells."""
     packs: list[list[Block]] = []
     filled = limit
@@ -130,17 +129,9 @@ def _pack(groups: Iterable[list[Block]], limit: int) -> list[list[Block]]:
 
 
 def _on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
-    # Dask supplies the parallelism. BLAS's limit is process-wide, so it is never restored here,
-    # which would lift it under other tasks.
-    _thread_pools(len(sys.modules)).limit(limits=1)
     reuse_freed_memory()
-    return function(*arguments)
-
-
-@lru_cache(maxsize=1)
-def _thread_pools(_modules_loaded: int) -> ThreadpoolController:
-    """Find the libraries that have threads. That is slow, and only an import can add one."""
-    return ThreadpoolController()
+    with one_thread():
+        return function(*arguments)
 
 
 def _once(progress: Location, number: int, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -14,11 +14,12 @@ from cytoscale.report import (
     intake,
     prediction,
     registration,
+    variables,
 )
 from cytoscale.report.parts import Section, Study
 from cytoscale.stages import stage
 from cytoscale.store import Store
-from cytoscale.store.records import command
+from cytoscale.store.records import VARIABLE, command
 
 # In order. Each takes the study, the result and its settings.
 SECTIONS: dict[str, Callable[[Study, xr.Dataset, dict[str, Any]], Section]] = {
@@ -26,6 +27,7 @@ SECTIONS: dict[str, Callable[[Study, xr.Dataset, dict[str, Any]], Section]] = {
     "quality": gating.quality_section,
     "gate": gating.gate_section,
     "register": registration.section,
+    VARIABLE: variables.section,
     "template": clusters.template_section,
     "assign": clusters.assign_section,
     "compare": comparison.section,
@@ -58,7 +60,9 @@ class Contents(NamedTuple):
 def gather(store: Store, executor: Executor, stopped: str = "") -> Contents:
     study, order = Study(store, executor), list(SECTIONS)
     entries, stale = [], {}
-    for id_ in sorted(store.records, key=lambda id_: (order.index(id_.partition(".")[0]), id_)):
+    # A later release may have added results of its own.
+    known = [id_ for id_ in store.records if id_.partition(".")[0] in SECTIONS]
+    for id_ in sorted(known, key=lambda id_: (order.index(id_.partition(".")[0]), id_)):
         (verb, _, name), record = id_.partition("."), store.records[id_]
         if reason := store.why_stale(id_):
             stale[command("gate" if verb == "quality" else id_)] = reason

@@ -1,6 +1,7 @@
 """Each option, defined once. The command line, study files, the API and the docs derive from it."""
 
 from cytoscale.schema.base import INCIDENTAL, PATH, Analysis, Computing, Options
+from cytoscale.schema.cells import AddLabels, Cells, MapCells, ToAnnData
 from cytoscale.schema.cluster import Cluster
 from cytoscale.schema.comparison import Compare
 from cytoscale.schema.explanation import Explain
@@ -11,6 +12,7 @@ from cytoscale.schema.populations import Assign, Template
 from cytoscale.schema.prediction import Predict, Train
 from cytoscale.schema.registration import Register
 from cytoscale.schema.reporting import Report
+from cytoscale.schema.variables import CellVariable
 from cytoscale.schema.workflows import Demo, Run
 
 # In the order in which a study runs them.
@@ -30,13 +32,22 @@ STAGES: tuple[type[Computing], ...] = (
 )
 COMMANDS: tuple[type[Options], ...] = (Demo, Run, Scan, *STAGES, Info)
 
+
+def cell_variables() -> dict[str, CellVariable]:
+    """Return the per-cell results of all verbs, by name."""
+    return {variable.name: variable for model in STAGES for variable in model.per_cell}
+
+
 __all__ = [
     "COMMANDS",
     "INCIDENTAL",
     "PATH",
     "STAGES",
+    "AddLabels",
     "Analysis",
     "Assign",
+    "CellVariable",
+    "Cells",
     "Cluster",
     "Compare",
     "Computing",
@@ -46,6 +57,7 @@ __all__ = [
     "Gate",
     "Info",
     "Ingest",
+    "MapCells",
     "Options",
     "Predict",
     "Register",
@@ -55,5 +67,7 @@ __all__ = [
     "Scan",
     "StudyInputs",
     "Template",
+    "ToAnnData",
     "Train",
+    "cell_variables",
 ]

@@ -9,6 +9,7 @@ from pydantic.fields import FieldInfo
 
 from cytoscale.errors import InputError
 from cytoscale.locations import Location, location
+from cytoscale.schema.variables import CellVariable
 from cytoscale.wording import suggestion
 
 # Marks on options. The value is a path, so a study file's folder is its starting point.
@@ -36,6 +37,7 @@ class Options(BaseModel):
     verb: ClassVar[str]
     # In command-line order. "store" stands for the cohort's store, which is not an option.
     positional: ClassVar[tuple[str, ...]] = ("store",)
+    per_cell: ClassVar[tuple[CellVariable, ...]] = ()  # the values that it gives each cell
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:

@@ -3,12 +3,22 @@
 from typing import Literal
 
 from cytoscale.schema.base import PATH, Analysis, File, option
+from cytoscale.schema.variables import CellVariable
+
+DELTA_Y = CellVariable("delta_y", "float32", "The cell's effect on its sample's score")
+POPULATION = CellVariable(
+    "population", "int8", "1 inside the population that raises the score, else 0", axis_end=2
+)
+FALLING_POPULATION = CellVariable(
+    "falling_population", "int8", "1 inside the population that lowers it, else 0", axis_end=2
+)
 
 
 class Explain(Analysis):
     """Find each cell's effect on the prediction (ΔY), and the populations responsible."""
 
     verb = "explain"
+    per_cell = (DELTA_Y, POPULATION, FALLING_POPULATION)
 
     model: File | None = option(None, "A saved model. Default: the store's own.", PATH)
     positive: str | None = option(

@@ -4,14 +4,6 @@ from typing import Literal
 
 from cytoscale.schema.base import PATH, Analysis, File, option
 
-# Each array of results, and the stage that writes it.
-PER_CELL_RESULTS = {
-    "cluster": "assign",
-    "delta_y": "explain",
-    "population": "explain",
-    "falling_population": "explain",
-}
-
 
 class Export(Analysis):
     """Write cells and results to files that other programs open."""

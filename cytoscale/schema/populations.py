@@ -3,6 +3,9 @@
 from typing import Literal
 
 from cytoscale.schema.base import PATH, Analysis, File, option
+from cytoscale.schema.variables import CellVariable
+
+CLUSTER = CellVariable("cluster", "int32", "Cluster, from 1", names="name")
 
 
 class Template(Analysis):
@@ -32,5 +35,6 @@ class Assign(Analysis):
     """Label every cell with a cluster of the template; count clusters and take their medians."""
 
     verb = "assign"
+    per_cell = (CLUSTER,)
 
     template: File | None = option(None, "A saved template. Default: the store's own.", PATH)

@@ -19,7 +19,7 @@ from cytoscale.fcs.exported_keywords import PANEL
 from cytoscale.fcs.scale import scale_into
 from cytoscale.fcs.spillover import spillover_in
 from cytoscale.locations import Location, location, version_of
-from cytoscale.schema.output import PER_CELL_RESULTS
+from cytoscale.schema import cell_variables
 from cytoscale.sheets import cells, history, readfcs
 from cytoscale.sheets.obs import Group, group_cells
 from cytoscale.sheets.recorded_panel import panel_keyword
@@ -29,7 +29,6 @@ MAX_VARIABLES = 4096
 WINDOW_ROWS = 65_536
 # Where an export says which layer is untransformed, and what each sample's file was like.
 EXPORT_KEY = "cytoscale"
-_PER_CELL_IN_EXPORTS = {"cell", "cluster_number", *PER_CELL_RESULTS}
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,7 @@ class H5adSample:
     stored: Sequence[Column] = field(default=(), repr=False)
     repairs: tuple[str, ...] = ()
     data_sets: int = 1
+    per_cell: tuple[str, ...] = ()  # the columns of obs that differ among a sample's cells
 
     @property
     def n_events(self) -> int:
@@ -88,7 +88,8 @@ def _samples(path: Location, _version: tuple[int, ...]) -> dict[str, H5adSample]
                 "Keep the cytometry channels only."
             )
         in_obs = _channels_in_obs(export, obs) if export else {}
-        skipped = {*_PER_CELL_IN_EXPORTS, *in_obs} if export else set()
+        results = [name + end for name in cell_variables() for end in ("", "_number")]
+        skipped = {"cell", *results, *in_obs} if export else set()
         columns = [name for name in obs.attrs["column-order"] if name not in skipped]
         groups, varying = group_cells(path, events.shape[0], columns, lambda c: read_elem(obs[c]))
         if export:
@@ -97,14 +98,27 @@ def _samples(path: Location, _version: tuple[int, ...]) -> dict[str, H5adSample]
             headers = dict.fromkeys(groups, _foreign_header(path, file, var))
 
     repairs = []
-    if "" in groups and varying:
-        repairs.append(f"no column `sample` in obs; one sample, whatever its {listing(varying, 3)}")
+    if "" in groups and (text := [column for column, is_text in varying.items() if is_text]):
+        repairs.append(f"no column `sample` in obs; one sample, whatever its {listing(text, 3)}")
+    per_cell = tuple(column for column in varying if not (export and column.startswith("gate_")))
     return {
         name: H5adSample(
-            path, group=group, element=element, repairs=tuple(repairs), **headers[name]
+            path,
+            group=group,
+            element=element,
+            repairs=tuple(repairs),
+            per_cell=per_cell,
+            **headers[name],
         )
         for name, group in groups.items()
     }
+
+
+def read_obs(path: Location, column: str) -> pd.Series:
+    with _opened(path) as file:
+        from anndata.io import read_elem
+
+        return pd.Series(read_elem(file["obs"][column]))
 
 
 def _foreign_header(path: Location, file: Any, var: pd.DataFrame) -> dict[str, Any]:

@@ -26,13 +26,14 @@ class Group(NamedTuple):
 
 def group_cells(
     path: Location, n_cells: int, columns: Sequence[str], read: Callable[[str], Any]
-) -> tuple[dict[str, Group], list[str]]:
-    """Return the samples by name ("" if obs names none), and the text columns that vary in one.
+) -> tuple[dict[str, Group], dict[str, bool]]:
+    """Return the samples by name ("" if obs names none), and the columns that vary within one.
 
+    With each of those columns comes whether it holds text.
     Columns are read one at a time, as each is as long as the cohort.
     """
     if not n_cells:
-        return {"": Group(range(0), {})}, []
+        return {"": Group(range(0), {})}, {}
     letters = {re.sub(r"[\W_]", "", column.lower()): column for column in columns}
     key = next((letters[name] for name in SAMPLE_COLUMNS if name in letters), None)
     codes, names = _coded(read(key)) if key else (np.zeros(n_cells, np.intp), [""])
@@ -44,7 +45,7 @@ def group_cells(
     rows = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
     firsts = [own[0] for own in rows]
     groups = {name: Group(_compact(own), {}) for name, own in zip(names, rows, strict=True)}
-    varying = []
+    varying = {}
     for column in columns:
         header = cells.tidy(column).lower()
         if column == key or header in _OF_OTHER_FILES:
@@ -54,8 +55,8 @@ def group_cells(
         if (own_codes == own_codes[firsts][codes]).all():
             for group, value in zip(groups.values(), values.array[firsts], strict=True):
                 group.cells[header] = cells.text(value)
-        elif values.dtype.kind == "O":
-            varying.append(column)
+        else:
+            varying[column] = values.dtype.kind == "O"
     return groups, varying
 
 

@@ -20,6 +20,7 @@ from cytoscale.kernels.medians import (
 from cytoscale.kernels.mixture import Mixture, Scorer, prepare
 from cytoscale.kernels.summaries import label_cells, misfit_bound
 from cytoscale.schema import Assign
+from cytoscale.schema.populations import CLUSTER
 from cytoscale.stages.fitted import load_fitted
 from cytoscale.stages.marker_classes import modelled_markers
 from cytoscale.stages.populations import Reader, stacked
@@ -43,7 +44,7 @@ def run(store: Store, options: Assign, executor: Executor) -> xr.Dataset:
 
     def compute(draft: Draft) -> xr.Dataset:
         scorer, samples = _scorer_of(template), store.sheet.index
-        labels = draft.cell_array("cluster", "int32")
+        labels = draft.cell_variable(CLUSTER)
         work = partial(_assign_block, reader, scorer, frozenset(left_out), labels)
         found = executor.per_sample("Assigning", work, store.blocks(), _combine, _finish)
 

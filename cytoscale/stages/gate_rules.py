@@ -33,7 +33,7 @@ def plain(text: str) -> str:
 
 
 def looks_like_rule(text: str) -> bool:
-    return bool(set("+-<>(:") & set(plain(text)))
+    return bool(set("+-<>(:=") & set(plain(text)))
 
 
 def split_label(text: str, markers: Iterable[str] = (":",)) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from cytoscale.execution import Executor
 from cytoscale.locations import files_under
 from cytoscale.schema import Remove
 from cytoscale.store import Store
-from cytoscale.store.layout import SET_ASIDE, bundle_of
+from cytoscale.store.layout import SET_ASIDE
 from cytoscale.store.publishing import withdraw
 from cytoscale.store.records import INGEST
 from cytoscale.wording import listing, suggestion
@@ -34,8 +34,7 @@ def run(store: Store, options: Remove, executor: Executor) -> xr.Dataset:
         raise InputError(
             f"{store.path} has no result {result!r}.{suggestion(result, choices)} {cure}"
         )
-    files = SET_ASIDE if result == SAMPLES_SET_ASIDE else bundle_of(result)
-    withdraw(store.path, store.root, result, files)
+    withdraw(store.path, store.root, result, [SET_ASIDE] if result == SAMPLES_SET_ASIDE else [])
     after = store.reopened()
     stale = [name for name in after.records if after.why_stale(name) and not store.why_stale(name)]
     return xr.Dataset(attrs={"removed": result, "stale": stale})

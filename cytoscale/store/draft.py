@@ -9,6 +9,7 @@ import xarray as xr
 from numpy.typing import DTypeLike
 
 from cytoscale.locations import Location, each, relative, write_whole
+from cytoscale.schema import CellVariable
 from cytoscale.store.arrays import CellArray, fill_of
 from cytoscale.store.aside import ABOUT, Held
 from cytoscale.store.damage import file_hash
@@ -64,6 +65,9 @@ class Draft:
             dimension_names=DIMENSIONS[: len(shape)],
         )
         return CellArray.described(self.store / self.place / name, self.arrays[name], self.result)
+
+    def cell_variable(self, variable: CellVariable) -> CellArray:
+        return self.cell_array(variable.name, variable.dtype)
 
     def gather(self, array: str, position: int, source: CellArray, source_position: int) -> None:
         """Take one sample's chunks from another array, without reading them."""

@@ -1,5 +1,7 @@
 """Where things are in a store."""
 
+from cytoscale.store.records import VARIABLE
+
 METADATA = "zarr.json"
 PRIVATE = "cytoscale"  # the one folder of a store that is not Zarr
 CATALOGUE = f"{PRIVATE}/catalogue.json"
@@ -17,5 +19,5 @@ def bundle_of(result: str) -> str:
 
 def array_suffix(result: str) -> str:
     """Return what a named result adds to the names of its arrays."""
-    name = result.partition(".")[2]
-    return f"_{name}" if name else ""
+    verb, _, name = result.partition(".")
+    return f"_{name}" if name and verb != VARIABLE else ""

@@ -11,7 +11,7 @@ from cytoscale.store import journal
 from cytoscale.store.checkpoints import keeping_progress, recall, remember
 from cytoscale.store.draft import Draft
 from cytoscale.store.journal import Phase
-from cytoscale.store.layout import CATALOGUE, DAMAGED, DRAFTS, JOURNAL, METADATA, RESULTS, bundle_of
+from cytoscale.store.layout import CATALOGUE, DAMAGED, DRAFTS, JOURNAL, METADATA, RESULTS
 from cytoscale.store.locks import Confirm, locked
 from cytoscale.store.records import Record
 from cytoscale.store.root import Additions, Root, read_document
@@ -109,6 +109,8 @@ def publish(draft: Draft, old: Root, new: Root, confirm: Confirm, new_events: bo
     removed = [*({*going, *whole} - draft.gathered.keys()), *vacated, *noted]
     files = [path for path in draft.files if path.startswith(RESULTS)]
     files += [f"{name}/{METADATA}" for name in draft.gathered]
+    outdated = _bundles(old.records.get(draft.result)).keys() - draft.files.keys()
+    spent_drafts = DRAFTS if new_events else draft.home
     phases: list[Phase] = [
         roots("interim") if going else [],
         [*aside, *draft.saved.items()],
@@ -117,7 +119,7 @@ def publish(draft: Draft, old: Root, new: Root, confirm: Confirm, new_events: bo
         # Files follow chunks, so that a chunk newer than its result is one that has been touched.
         arrivals(files),
         roots("final"),
-        [(path, None) for path in [*draft.obsolete, DRAFTS if new_events else draft.home]],
+        [(path, None) for path in [*sorted(outdated), *draft.obsolete, spent_drafts]],
     ]
     # The events may be the only copy. Other chunks can be computed again, so are not waited for.
     events = [store / source for source, _ in placed if source.startswith(DRAFTS)]
@@ -127,13 +129,19 @@ def publish(draft: Draft, old: Root, new: Root, confirm: Confirm, new_events: bo
     journal.commit(store, phases, confirm)
 
 
-def withdraw(store: Location, old: Root, result: str, files: str) -> None:
-    """Take a result out of the store, with its arrays, its drafts and the path `files`."""
+def withdraw(store: Location, old: Root, result: str, also: Iterable[str] = ()) -> None:
+    """Take a result out of the store, with its arrays, its files, its drafts and `also`."""
     records = {id_: record for id_, record in old.records.items() if id_ != result}
     arrays = {name: old.arrays[name] for record in records.values() for name in record.arrays}
-    draft = Draft(store, result, "withdrawal", (), 0, obsolete=[files])
+    draft = Draft(store, result, "withdrawal", (), 0, obsolete=list(also))
     with drafting(draft, old) as confirm:
         publish(draft, old, Root(records, arrays, old.coordinates), confirm, new_events=False)
+
+
+def _bundles(record: Record | None) -> dict[str, str]:
+    """Return the hashes of a result's files that are no part of an array."""
+    files = record.files if record else {}
+    return {path: digest for path, digest in files.items() if path.startswith(RESULTS)}
 
 
 def _files_in(folders: Iterable[Location]) -> Iterator[Location]:
@@ -186,8 +194,7 @@ def with_result(old: Root, draft: Draft, record: Record, new_events: bool) -> Ro
         # These arrays no longer line up with the cube, and would break xarray.open_zarr.
         outdated = {id_ for id_, other in records.items() if other.arrays and id_ != draft.result}
         for id_ in outdated:
-            bundle = {bundle_of(id_): records[id_].files[bundle_of(id_)]}
-            records[id_] = records[id_]._replace(key="", arrays=[], files=bundle)
+            records[id_] = records[id_]._replace(key="", arrays=[], files=_bundles(records[id_]))
     kept = [array for record in records.values() for array in record.arrays]
     if clashes := {array for array in kept if kept.count(array) > 1}:
         raise InputError(

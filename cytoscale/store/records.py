@@ -8,8 +8,16 @@ from typing import Any, NamedTuple
 INGEST = "ingest"
 # The input that stands for the events, their order and the panel's transforms.
 CELLS = "cells"
+EVENTS = "events"  # the same, without the transforms
+VARIABLE = "variable"  # the user's own per-cell variables have the ids variable.NAME
 COLUMN_PREFIX = "column:"
-HASHED = ("study", "fitted", "definitions")  # settings that mean nothing to a reader
+HASHED = (
+    "study",
+    "fitted",
+    "definitions",
+    "labels",
+    "call",
+)  # settings that mean nothing to a reader
 LIBRARIES = (
     *("numpy", "scipy", "numba", "scikit-learn", "tensorflow", "tensorflow-cpu"),
     *("flowutils", "flowkit", "pandas", "dask", "zarr"),
@@ -51,6 +59,8 @@ def result_id(verb: str, name: str | None = None) -> str:
 def command(result: str) -> str:
     """Return the command that makes a result, for messages."""
     verb, _, name = result.partition(".")
+    if verb == VARIABLE:
+        return f"`map_cells` or `add_labels` for {name!r}"
     return f"`cytoscale {verb} --name {name}`" if name else f"`cytoscale {verb}`"
 
 

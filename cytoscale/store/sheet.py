@@ -7,16 +7,15 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from cytoscale.schema import cell_variables
 from cytoscale.schema.columns import holds_ids
-from cytoscale.schema.output import PER_CELL_RESULTS
 
 IDENTIFIERS = {"sample", "file", "subject", "batch", "compensation"}
 PANEL_COLUMNS = ["channel", "role", "transform", "cofactor", "modelled"]
 LOGICLE_COLUMNS = ["logicle_t", "logicle_w", "logicle_m", "logicle_a"]
 MARKER_CLASS = "marker_class"  # not "class", which many sheets have as a column
-TAKEN = {
+_OWN_NAMES = {
     *("cell", "marker", "n_cells", "intensity", "registered"),
-    *PER_CELL_RESULTS,
     *("lowest", "highest", "n_broken", "checksum", "cytoscale", "zarr.json"),
     *PANEL_COLUMNS,
     *LOGICLE_COLUMNS,
@@ -26,10 +25,15 @@ TAKEN = {
 NUMBER = r"[+-]?(0|[1-9]\d{0,14})?(\.\d+)?([eE][+-]?\d{1,2})?"
 
 
+def reserved_names() -> set[str]:
+    """Return the names that the store uses itself, now or once a verb has run."""
+    return _OWN_NAMES | cell_variables().keys()
+
+
 def coordinate_name(header: str) -> str:
     """Return a header as a name that is safe for a folder and that the store does not use."""
     name = re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", " ".join(header.lower().split()))
-    name = f"sheet_{name}" if name in TAKEN or name.startswith((".", "_")) else name
+    name = f"sheet_{name}" if name in reserved_names() or name.startswith((".", "_")) else name
     return name[:80].rstrip()  # cut last, so that a stored name stands for itself
 
 

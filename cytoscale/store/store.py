@@ -23,7 +23,9 @@ from cytoscale.store.publishing import check_unchanged, drafting, publish, settl
 from cytoscale.store.records import (
     CELLS,
     COLUMN_PREFIX,
+    EVENTS,
     INGEST,
+    VARIABLE,
     Record,
     command,
     library_versions,
@@ -106,7 +108,7 @@ class Store:
     @cached_property
     def origins(self) -> dict[str, Origin]:
         """Each sample's source file: its keywords, channels and applied spillover matrix."""
-        return decode_origins(self._read(ORIGINS, INGEST)) if self.records else {}
+        return decode_origins(self.read_file(ORIGINS, INGEST)) if self.records else {}
 
     @cached_property
     def held(self) -> dict[str, Held]:
@@ -170,9 +172,9 @@ class Store:
         return [self.array(n) for n in names if "cell" in self.root.arrays[n]["dimension_names"]]
 
     def load(self, result: str) -> xr.Dataset:
-        return decode_bundle(self._read(bundle_of(result), result), self.path)
+        return decode_bundle(self.read_file(bundle_of(result), result), self.path)
 
-    def _read(self, path: str, result: str) -> bytes:
+    def read_file(self, path: str, result: str) -> bytes:
         """Return one of a result's files, if it is the one that the record describes."""
         with suppress(FileNotFoundError):
             content = (self.path / path).read_bytes()
@@ -221,7 +223,8 @@ class Store:
 
     def check_name(self, name: str | None) -> None:
         """Refuse a name that no result has, rather than quietly read the unnamed ones."""
-        names = {result.partition(".")[2] for result in self.records} - {""}
+        ids = (result.partition(".") for result in self.records)
+        names = {own for verb, _, own in ids if own and verb != VARIABLE}
         if name and name not in names:
             raise InputError(
                 f"No result in {self.path} is named {name!r}.{suggestion(name, names)} "
@@ -252,8 +255,8 @@ class Store:
                 continue
             if name in self.records and (reason := self.why_stale(name)):
                 return reason
-            if self._fingerprint(name) != then or (name == CELLS and not record.key):
-                if name == CELLS:
+            if self._fingerprint(name) != then or (name in (CELLS, EVENTS) and not record.key):
+                if name in (CELLS, EVENTS):
                     return "the samples or the panel have changed"
                 if name.startswith(COLUMN_PREFIX):
                     return f"the sheet's column {name.removeprefix(COLUMN_PREFIX)!r} has changed"
@@ -278,6 +281,11 @@ class Store:
         same settings is spared the tasks that had finished.
         """
         fingerprints = {name: self._fingerprint(name) for name in sorted(inputs)}
+        if self._rests_on(fingerprints, result):
+            raise InputError(
+                f"{result} cannot be made from these cells, as they were chosen by its own earlier "
+                "result. Choose another gate, or another name."
+            )
         key = fingerprint([settings, fingerprints])
         earlier = self.root.records.get(result)
         if result in self.hidden and earlier and earlier.key == key:
@@ -308,12 +316,19 @@ class Store:
         # As a rerun would return it, so that nothing made from it depends on which run it was.
         return decode_bundle(bundle, self.path)
 
+    def _rests_on(self, inputs: Collection[str], result: str) -> bool:
+        earlier = (self.records[name].inputs for name in inputs if name in self.records)
+        return result in inputs or any(self._rests_on(each, result) for each in earlier)
+
     def _has_new_events(self, contents: xr.Dataset) -> bool:
         if self.records:
             return contents.attrs["events"] != self.contents.attrs["events"]
         # With the list of samples lost, only the results still tell what the cells were.
-        cells = contents.attrs["cells"]
-        return any(r.inputs.get(CELLS, cells) != cells for r in self.root.records.values())
+        return any(
+            record.inputs[name] != contents.attrs[name]
+            for record in self.root.records.values()
+            for name in record.inputs.keys() & {CELLS, EVENTS}
+        )
 
     def check_unchanged(self) -> None:
         """Fail if another process has published since this view was opened."""
@@ -324,8 +339,8 @@ class Store:
         return cache(lambda result: self.load(result).attrs["parts"])
 
     def _fingerprint(self, name: str) -> str:
-        if name == CELLS:
-            return self.contents.attrs["cells"]
+        if name in (CELLS, EVENTS):
+            return self.contents.attrs[name]
         if name.startswith(COLUMN_PREFIX):
             column = self.sheet.get(self._stored_name(name.removeprefix(COLUMN_PREFIX)))
             return "" if column is None else fingerprint(as_text(column).tolist())

@@ -13,6 +13,7 @@ from cytoscale.cnn.rules import population
 from cytoscale.cnn.tree import Rule
 from cytoscale.kernels.streams import stream
 from cytoscale.schema import Explain
+from cytoscale.schema.explanation import DELTA_Y, FALLING_POPULATION, POPULATION
 from cytoscale.stages.explain.drawn import Drawn
 from cytoscale.stages.explain.gates import gate_sums
 from cytoscale.stages.explain.setting import Setting
@@ -62,12 +63,12 @@ def explain_cells(
             own if want else [(), ()] for own, want in zip(moved[batch], wanted, strict=True)
         ]
         samples[name] = _Sample(replacements[row], rules)
-    arrays = [draft.cell_array(name, "int8") for name in ("population", "falling_population")]
+    arrays = [draft.cell_variable(POPULATION), draft.cell_variable(FALLING_POPULATION)]
     job = _Job(
         setting.values,
         setting.ensemble,
         samples,
-        draft.cell_array("delta_y", "float32"),
+        draft.cell_variable(DELTA_Y),
         arrays,
         gates,
     )

@@ -1,6 +1,5 @@
 """What an export of cells holds: their values, and the results that exist for each."""
 
-import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,12 +8,10 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from cytoscale.schema import Export
-from cytoscale.schema.output import PER_CELL_RESULTS
+from cytoscale.stages.columns import Column, current_columns, unused_names
 from cytoscale.stages.export.gated import Gated
 from cytoscale.stages.values import choose_kind, corrected, unmeasured, unstained
 from cytoscale.store import Block, CellArray, Store, by_sample
-
-log = logging.getLogger(__name__)
 
 POPULATIONS = {"population": "rising", "falling_population": "falling"}  # and their directions
 
@@ -25,34 +22,32 @@ class CellTable:
 
     kind: str
     values: CellArray
-    results: dict[str, CellArray]
-    cluster_names: list[str]  # from cluster 1 on
+    results: list[Column]
     gated: Gated
-    sources: dict[str, str]  # the id of each verb's result
+    explained: str  # the id of the result of `explain`, if there is one
     labels: dict[str, str]  # for the column of each population that is not confirmed
 
     @classmethod
     def of(cls, store: Store, options: Export) -> "CellTable":
         kind = choose_kind(store, options.values)
-        current = current_results(store, options.name, set(PER_CELL_RESULTS.values()))
-        results = {
-            name: store.array(name, current[verb])
-            for name, verb in PER_CELL_RESULTS.items()
-            if verb in current
-        }
-        names = store.load(current["assign"])["name"] if "assign" in current else []
         values = store.array("intensity" if kind == "raw" else "registered")
-        labels = _population_labels(store.load(current["explain"])) if "explain" in current else {}
-        gated = Gated.of(store, options)
-        return cls(kind, values, results, np.asarray(names).tolist(), gated, current, labels)
+        results = current_columns(store, options.name)
+        explained = next((c.array.result for c in results if c.name in POPULATIONS), "")
+        labels = _population_labels(store.load(explained)) if explained else {}
+        return cls(kind, values, results, Gated.of(store, options), explained, labels)
 
     @property
     def names(self) -> list[str]:
-        return unused_names([*self.results, *self.gated.names], [])
+        return unused_names([*(column.name for column in self.results), *self.gated.names], [])
+
+    @property
+    def named(self) -> list[Column]:
+        """The results whose numbers stand for names."""
+        return [column for column in self.results if column.names]
 
     def extras(self, block: Block) -> list[NDArray]:
         """Return a column for each of `names`."""
-        return [array.read(block) for array in self.results.values()] + self.gated.columns(block)
+        return [column.array.read(block) for column in self.results] + self.gated.columns(block)
 
     def read(self, block: Block, columns: list[int]) -> NDArray[np.float32]:
         """Return these columns of the cube, followed by the results, for the cells in the gate."""
@@ -85,26 +80,3 @@ def blocks_by_sample(store: Store, samples: list[str]) -> list[list[Block]]:
     """Return each sample's blocks, which are none if it has no cells."""
     groups = by_sample(store.blocks(samples))
     return [groups.get(sample, []) for sample in samples]
-
-
-def current_results(store: Store, name: str | None, verbs: set[str]) -> dict[str, str]:
-    """Return the id of each verb's result, leaving out, with a note, those that are stale."""
-    store.check_name(name)
-    current = {}
-    for verb in sorted(verbs):
-        if result := store.find(verb, name):
-            if reason := store.why_stale(result):
-                log.warning("Leaving out the result of %s, which is stale: %s.", result, reason)
-            else:
-                current[verb] = result
-    return current
-
-
-def unused_names(wanted: list[str], taken: list[str]) -> list[str]:
-    """Return the names, numbered where a file that was exported before already has them."""
-    used, names = {name.casefold() for name in taken}, []
-    for name in wanted:
-        candidates = (name if n == 1 else f"{name}_{n}" for n in range(1, len(used) + 2))
-        names.append(next(free for free in candidates if free.casefold() not in used))
-        used.add(names[-1].casefold())
-    return names

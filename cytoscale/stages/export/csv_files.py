@@ -3,20 +3,18 @@
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from cytoscale.execution import Executor
 from cytoscale.locations import Location
 from cytoscale.locations.receipts import Claim
 from cytoscale.schema import Export
 from cytoscale.sheets import write_table
-from cytoscale.stages.export.cells import (
-    POPULATIONS,
-    CellTable,
-    blocks_by_sample,
-    corrections_of,
-    unused_names,
-)
+from cytoscale.sheets.cells import protected
+from cytoscale.stages.columns import unused_names
+from cytoscale.stages.export.cells import POPULATIONS, CellTable, blocks_by_sample, corrections_of
 from cytoscale.stages.export.folder import Folder
 from cytoscale.stages.export.paths import sample_stems
 from cytoscale.stages.export.resuming import write_files
@@ -30,7 +28,7 @@ def write(
     store: Store, options: Export, samples: list[str], folder: Folder, executor: Executor
 ) -> list[Location]:
     table, stems = CellTable.of(store, options), sample_stems(store)
-    legend = {LEGEND: table.sources["explain"]} if "explain" in table.sources else {}
+    legend = {LEGEND: table.explained} if table.explained else {}
     # Raw values get one too, or that of an earlier export would seem to speak for them.
     if store.find("register") and not store.why_stale("register"):
         legend[CORRECTIONS] = "register"
@@ -55,10 +53,23 @@ def _write_legend(table: CellTable, claim: Claim) -> None:
 
 def _write_file(table: CellTable, header: list[str], path: Path, blocks: list[Block]) -> None:
     columns = list(range(len(header) - len(table.names)))
+    first = len(columns)
+    texts = {first + n: _texts(c.names) for n, c in enumerate(table.results) if c.is_text}
     # Nine digits give every float32 back exactly. One format call for many rows is several
-    # times as fast as pandas or savetxt.
-    line = ",".join(["%.9g"] * len(header)) + "\n"
+    # times as fast as pandas or savetxt. Labels go in last, as one may have "nan" in it.
+    line = ",".join("%%s" if place in texts else "%.9g" for place in range(len(header))) + "\n"
     write_table(pd.DataFrame(columns=header), path)
-    with path.open("a") as file:
+    with path.open("a", encoding="utf-8") as file:
         for rows in (table.read(block, columns) for block in blocks):
-            file.write((line * len(rows) % tuple(rows.ravel().tolist())).replace("nan", ""))
+            numbers = np.delete(rows, list(texts), axis=1).ravel().tolist()
+            lines = (line * len(rows) % tuple(numbers)).replace("nan", "")
+            labels = [
+                own[np.maximum(rows[:, place], 0).astype(int)] for place, own in texts.items()
+            ]
+            file.write(lines % tuple(np.transpose(labels).flat) if labels else lines)
+
+
+def _texts(names: list[str]) -> NDArray[np.object_]:
+    """Return each label as a CSV cell, by its number. That of 0 is blank."""
+    quoted = ['"{}"'.format(str(protected(name)).replace('"', '""')) for name in names]
+    return np.array(["", *quoted], object)

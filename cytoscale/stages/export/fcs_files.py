@@ -16,7 +16,8 @@ from cytoscale.locations import Location
 from cytoscale.locations.receipts import Claim
 from cytoscale.schema import Export
 from cytoscale.sheets import write_table
-from cytoscale.stages.export.cells import CellTable, blocks_by_sample, unused_names
+from cytoscale.stages.columns import Column, unused_names
+from cytoscale.stages.export.cells import CellTable, blocks_by_sample
 from cytoscale.stages.export.folder import Folder
 from cytoscale.stages.export.paths import fcs_names
 from cytoscale.stages.export.resuming import write_files
@@ -39,11 +40,12 @@ def write(
     store: Store, options: Export, samples: list[str], folder: Folder, executor: Executor
 ) -> list[Location]:
     table, names = CellTable.of(store, options), fcs_names(store)
-    legend = {"cluster_names.csv": table.sources["assign"]} if table.cluster_names else {}
+    named = {f"{column.name}_names.csv": column for column in table.named}
+    legend = {file: column.array.result for file, column in named.items()}
     claims = folder.claim({names[sample]: sample for sample in samples}, legend)
     paths = [claim.path for claim in claims.values()]
-    if legend:
-        _write_names(table.cluster_names, claims.pop("cluster_names.csv"))
+    for file, column in named.items():
+        _write_names(column, claims.pop(file))
     source = store.load("register") if table.kind == "registered" else store.contents
     # The whole cohort's top, so that every file which needs a wider axis gets the same one.
     tops = np.nan_to_num(np.fmax.reduce(source["highest"].to_numpy())).tolist()
@@ -65,14 +67,14 @@ def _exported(store: Store, sample: str, moved: pd.Series) -> Origin:
 
 def _result_channels(table: CellTable) -> list[Channel]:
     """Describe the results. A viewer shows a channel's label on its axes, far from any report."""
-    ranges = {"delta_y": 1, "cluster": len(table.cluster_names) + 1} | table.gated.row_ranges
+    ranges = {column.name: column.axis_end for column in table.results} | table.gated.row_ranges
     return [Channel(name, table.labels.get(name, ""), ranges.get(name, 2)) for name in table.names]
 
 
-def _write_names(names: list[str], claim: Claim) -> None:
-    """Write what the `cluster` channel's numbers stand for."""
+def _write_names(column: Column, claim: Claim) -> None:
+    """Write what a channel's numbers stand for."""
     with claim.writing() as path:
-        write_table(pd.DataFrame(enumerate(names, 1), columns=["cluster", "name"]), path)
+        write_table(pd.DataFrame(column.labels.items(), columns=[column.name, "name"]), path)
 
 
 def _write_file(

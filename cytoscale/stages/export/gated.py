@@ -1,13 +1,13 @@
 """Gates in an export: a column for each, and the rows of one."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cytoscale.schema import Export
-from cytoscale.stages.membership import Mask, find_mask, offered_masks, read_masks
+from cytoscale.stages.columns import gate_column_name, gate_columns
+from cytoscale.stages.membership import Mask, find_mask, offered_masks
 from cytoscale.store import Block, Store
 
 EXACT_ROWS = 2**24  # as far as a float32 counts
@@ -31,14 +31,11 @@ class Gated:
 
     @property
     def names(self) -> list[str]:
-        # HDF5 has no slash in a name, and FCS no comma.
-        gates = ["gate_" + re.sub(r"\s*[/,]\s*", "_", mask.path) for mask in self.masks]
-        return gates + list(self.row_ranges)
+        return [*map(gate_column_name, self.masks), *self.row_ranges]
 
     def columns(self, block: Block) -> list[NDArray]:
         """Return 1 inside each gate, 0 outside, and -1 where it was not drawn; then the rows."""
-        inside = read_masks(self.masks, block).astype(np.int8)
-        inside[[block.sample in mask.lacking for mask in self.masks]] = -1
+        inside = gate_columns(self.masks, block)
         rows = np.arange(block.start, block.stop)
         parts = [rows % ROW_SPLIT, rows // ROW_SPLIT] if len(self.row_ranges) > 1 else [rows]
         return [*inside, *parts[: len(self.row_ranges)]]

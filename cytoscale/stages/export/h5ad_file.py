@@ -14,7 +14,8 @@ from cytoscale.fcs.exported_keywords import exported_keywords
 from cytoscale.locations import Location
 from cytoscale.schema import Export
 from cytoscale.sheets.h5ad import EXPORT_KEY
-from cytoscale.stages.export.cells import CellTable, corrections_of, unused_names
+from cytoscale.stages.columns import unused_names
+from cytoscale.stages.export.cells import CellTable, corrections_of
 from cytoscale.stages.export.folder import Folder
 from cytoscale.stages.export.paths import without_folders
 from cytoscale.stages.origins import applied_matrix, keywords_to_export
@@ -44,7 +45,7 @@ def write(
         "files": json.dumps({s: _file_of(store, s, moved.loc[s]) for s in samples}),
         "other_channels": json.dumps({c: store.panel.index[n] for c, n in layout.others.items()}),
     }
-    legends = {"cluster_names": table.cluster_names, "column_labels": table.labels}
+    legends = {f"{c.name}_names": c.names for c in table.named} | {"column_labels": table.labels}
     # HDF5 takes one writer, so this runs where the command does.
     with claim.writing() as path, h5py.File(path, "w") as file:
         file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
@@ -62,7 +63,7 @@ class _Layout(NamedTuple):
 
     markers: list[int]  # the channels in X
     others: dict[str, int]  # the rest, by their column in obs
-    extras: list[str]  # the column in obs of each of the table's names
+    extras: list[str]  # the column in obs that holds the numbers of each of the table's names
 
     @classmethod
     def of(cls, store: Store, table: CellTable, sheet: pd.DataFrame) -> "_Layout":
@@ -71,8 +72,9 @@ class _Layout(NamedTuple):
         others = np.flatnonzero(~in_x).tolist()
         # HDF5 has no slash in a name.
         wanted = [re.sub(r"/|^\.$", "_", name) for name in store.panel.index[others]]
-        extras = ["cluster_number" if name == "cluster" else name for name in table.names]
-        names = unused_names([*extras, *wanted], [*sheet, "cell", "cluster", "_index"])
+        named = [column.name for column in table.named]
+        extras = [f"{name}_number" if name in named else name for name in table.names]
+        names = unused_names([*extras, *wanted], [*sheet, *named, "cell", "_index"])
         return cls(
             markers=np.flatnonzero(in_x).tolist(),
             others=dict(zip(names[len(extras) :], others, strict=True)),
@@ -115,11 +117,17 @@ def _write_cells(
     # AnnData writes the layout of an empty table, and its columns are then grown to full length.
     empty = pd.DataFrame({name: column[:0] for name, column in per_sample.items()})
     empty["cell"] = np.zeros(0, np.int64)
-    if table.cluster_names:
-        empty["cluster"] = pd.Categorical([], pd.Index(table.cluster_names, dtype=object))
-    kinds = {"cluster": np.int32, "delta_y": np.float32}
-    for name, column in zip(table.names, layout.extras, strict=True):
-        empty[column] = np.zeros(0, kinds.get(name, np.int8))
+    for result in table.named:
+        empty[result.name] = pd.Categorical([], pd.Index(result.names, dtype=object))
+    dtypes = {result.name: result.array.dtype for result in table.results}
+    named = {result.name: result for result in table.named}
+    numbered = {
+        name: column
+        for name, column in zip(table.names, layout.extras, strict=True)
+        if not (name in named and named[name].is_text)
+    }
+    for name, column in numbered.items():
+        empty[column] = np.zeros(0, dtypes.get(name, np.int8))  # the others are gates
     empty = empty.assign(**dict.fromkeys(layout.others, np.zeros(0, np.float32)))
     write_elem(file, "obs", empty.set_axis(pd.Index([], dtype=object)))
     no_cells = np.zeros((0, len(layout.markers)), np.float32)
@@ -145,11 +153,11 @@ def _write_cells(
             put(f"obs/{column}", start, events[table.kind][:, channel])
         put("obs/_index", start, np.arange(start, start + len(cells)).astype("S").astype(object))
         put("obs/cell", start, cells)
-        extras = table.extras(block)
-        for name, column, extra in zip(table.names, layout.extras, extras, strict=True):
-            put(f"obs/{column}", start, extra[rows])
-            if name == "cluster":
-                put("obs/cluster/codes", start, np.maximum(extra[rows] - 1, -1))
+        for name, extra in zip(table.names, table.extras(block), strict=True):
+            if name in numbered:
+                put(f"obs/{numbered[name]}", start, extra[rows])
+            if name in named:
+                put(f"obs/{name}/codes", start, np.maximum(extra[rows] - 1, -1))
         row = rows_of[block.sample]
         for name, values in per_sample.items():
             if isinstance(values, pd.Categorical):

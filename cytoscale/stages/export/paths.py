@@ -7,7 +7,7 @@ import pandas as pd
 
 from cytoscale.locations import location
 from cytoscale.sheets.h5ad import is_h5ad
-from cytoscale.stages.export.cells import unused_names
+from cytoscale.stages.columns import unused_names
 from cytoscale.store import Store
 
 _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.I)

@@ -8,7 +8,7 @@ from cytoscale.locations import Location
 from cytoscale.schema import STAGES, Export
 from cytoscale.sheets import write_table
 from cytoscale.stages import stage
-from cytoscale.stages.export.cells import current_results
+from cytoscale.stages.columns import current_results, current_variables
 from cytoscale.stages.export.folder import Folder
 from cytoscale.stages.export.paths import without_folders
 from cytoscale.stages.info import provenance
@@ -20,12 +20,16 @@ def write(
 ) -> list[Location]:
     if options.gate:
         raise InputError("Tables hold results as they were made. Give --gate to those stages.")
-    verbs = {"quality", *(model.verb for model in STAGES)}
+    verbs = sorted({"quality", *(model.verb for model in STAGES)})
     tables: dict[str, pd.DataFrame] = {}
     results: dict[str, str] = {}
-    for verb, result in current_results(store, options.name, verbs).items():
-        if hasattr(stage(verb), "tables"):
-            for stem, table in stage(verb).tables(store.load(result)).items():
+    for result in [
+        *current_results(store, options.name, verbs).values(),
+        *current_variables(store),
+    ]:
+        module = stage(result.partition(".")[0])
+        if hasattr(module, "tables"):
+            for stem, table in module.tables(store.load(result)).items():
                 tables[f"{stem}.csv"] = table
                 results[f"{stem}.csv"] = result
     tables["sample_summary.csv"] = without_folders(tables["sample_summary.csv"])

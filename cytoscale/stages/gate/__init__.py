@@ -107,6 +107,8 @@ def _reads(tree: Tree, rules: dict[str, Parsed]) -> dict[str, list[str]]:
             own.add("register")
         if path in rules and any(term.bound is None for term in rules[path].terms):
             own.add(column_input("batch"))
+        if path in rules:
+            own.update(term.result for term in rules[path].on_variables)
         reads[path] = sorted(own)
     return reads
 

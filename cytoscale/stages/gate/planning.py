@@ -11,7 +11,7 @@ from cytoscale.execution import Executor
 from cytoscale.stages.gate.cutoffs import Cutoffs
 from cytoscale.stages.gate.drawn import drawn_tests
 from cytoscale.stages.gate.rules import Parsed
-from cytoscale.stages.gate.steps import Rule, Steady, Test
+from cytoscale.stages.gate.steps import Boolean, Rule, Steady, Test
 from cytoscale.stages.gate.tree import Tree
 from cytoscale.stages.values import lacking, unmeasured
 from cytoscale.store import Store
@@ -114,17 +114,22 @@ class Plan:
             self.cutoffs[path, marker] = self.finder.find(marker, gate.values, gate.parent, above)
         values, batches = rule.values(store, gate.values), store.batches()
 
-        def test(batch: str) -> Rule:
+        def test(batch: str) -> Test:
             bounds = []
             for marker, relation, bound in rule.terms:
                 if bound is None:
                     found = self.cutoffs[path, marker]
                     bound = float(found.get(batch, found.median()))
                 bounds.append((rule.markers.index(marker), relation, bound))
-            return Rule(values, bounds, rule.vertices)
+            parts: list[Test] = [term.test for term in rule.on_variables]
+            if rule.markers:
+                parts.append(Rule(values, bounds, rule.vertices))
+            return Boolean("and", [(part, False) for part in parts])
 
         by_batch = {batch: test(batch) for batch in batches.unique()}
-        tests = {sample: by_batch[batch] for sample, batch in batches.items()}
+        tests: dict[str, Test | str] = {sample: by_batch[b] for sample, b in batches.items()}
+        for term in rule.on_variables:
+            tests |= dict.fromkeys(term.lacking(store), f"no cell has a value of {term.name}")
         unstained = _reasons(lacking(store, gate.values)[rule.markers], "it has no stain for")
         return tests | unstained | _reasons(unmeasured(store)[rule.markers], "the FCS file has no")
 

@@ -1,12 +1,15 @@
 """Rules as gates: reading one against a store's markers."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cytoscale.errors import InputError
 from cytoscale.sheets.names import folded
+from cytoscale.stages.columns import variable_names
+from cytoscale.stages.gate.variable_rules import VariableTerm, bound_term, label_term
 from cytoscale.stages.gate_rules import NUMBER, Term, parse_rule, plain
 from cytoscale.stages.values import Values, transform_of, values_of
 from cytoscale.store import Store
@@ -21,6 +24,7 @@ class Parsed(NamedTuple):
     markers: list[str]
     terms: list[Term]
     vertices: list[list[float]]
+    on_variables: Sequence[VariableTerm] = ()
 
     def values(self, store: Store, kind: str) -> Values:
         return values_of(store, kind, self.markers, transform_of(store.panel.loc[self.markers]))
@@ -28,6 +32,7 @@ class Parsed(NamedTuple):
     def in_words(self, store: Store) -> str:
         """Spell the rule one way, with the scales that give its numbers their meaning."""
         words = sorted(f"{m}{sign}{'' if b is None else f'{b:.9g}'}" for m, sign, b in self.terms)
+        words += sorted(term.words for term in self.on_variables)
         if self.vertices:
             corners = (f"({x:.9g}, {y:.9g})" for x, y in self.vertices)
             words = [f"{self.markers[0]}, {self.markers[1]} in", *corners]
@@ -44,6 +49,8 @@ class Parsed(NamedTuple):
 
 def read_rule(store: Store, rule: str) -> Parsed:
     """Read "CD3+ CD4>2.5", "2<CD8<4" or "FSC-A, SSC-A in (1, 2) (3, 4) (5, 0)"."""
+    if on_label := label_term(store, rule):
+        return Parsed([], [], [], [on_label])
     channels = store.panel["channel"].drop_duplicates(keep=False)
     names = {channel: marker for marker, channel in channels.items() if channel}
     names |= {marker: marker for marker in store.panel.index}
@@ -60,8 +67,10 @@ def read_rule(store: Store, rule: str) -> Parsed:
             raise InputError(f"{x} is named twice in the polygon {rule!r}. Name two markers.")
         parsed = Parsed([x, y], [], vertices)
     else:
-        terms = [t._replace(marker=names[t.marker]) for t in parse_rule(rule, [*names], "store")]
-        parsed = Parsed(list(dict.fromkeys(term.marker for term in terms)), terms, [])
+        read = parse_rule(rule, [*names, *variable_names(store)], "store")
+        terms = [term._replace(marker=names[term.marker]) for term in read if term.marker in names]
+        on_variables = [bound_term(store, term) for term in read if term.marker not in names]
+        parsed = Parsed(list(dict.fromkeys(term.marker for term in terms)), terms, [], on_variables)
     for marker, number in parsed.numbers:
         transform = transform_of(store.panel.loc[[marker]])
         if transform.scales[0].kind != "none" and abs(number) > BEYOND_ANY_SCALE:

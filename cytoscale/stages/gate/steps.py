@@ -13,6 +13,7 @@ from cytoscale.stages.gate.channels import Mix
 from cytoscale.stages.gate_rules import RELATIONS
 from cytoscale.stages.values import Values
 from cytoscale.store import Block, CellArray
+from cytoscale.store.arrays import fill_of
 
 Members = NDArray[np.bool_]
 # Each takes the members of the gates that it refers to.
@@ -140,6 +141,19 @@ class Rule(NamedTuple):
             inside &= RELATIONS[relation](cells[:, column], bound)
         usable[np.flatnonzero(usable)] = inside
         return usable
+
+
+class OnVariable(NamedTuple):
+    """A bound on one of the user's variables, or one of its values."""
+
+    array: CellArray
+    relation: str
+    bound: float
+
+    def __call__(self, view: View) -> Members:
+        values = view.events(self.array)
+        compare = np.equal if self.relation == "=" else RELATIONS[self.relation]
+        return compare(values, self.bound) & (values != fill_of(values.dtype))
 
 
 class Steady(NamedTuple):

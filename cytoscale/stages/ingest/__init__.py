@@ -17,8 +17,10 @@ from cytoscale.stages.info import describe_contents, describe_panel
 from cytoscale.stages.ingest.cube import describe_cube, fill_cube
 from cytoscale.stages.ingest.holdings import Holdings
 from cytoscale.stages.ingest.leaving import keep_only_copies
+from cytoscale.stages.ingest.obs_labels import keep_obs_labels
 from cytoscale.stages.ingest.roster import draw_up, input_path, joint_sheet
 from cytoscale.stages.origins import channels_of
+from cytoscale.stages.variable.labels import follow_samples
 from cytoscale.store import Draft, Store, fingerprint
 from cytoscale.store.origins import ORIGINS, Origin, encode_origins
 from cytoscale.wording import listing
@@ -80,9 +82,11 @@ def run(store: Store, options: Ingest | StudyInputs, executor: Executor) -> xr.D
     }
     files = {name: (o.address, o.stamp, o.listed_in, o.columns) for name, o in origins.items()}
     described = [sheet.to_json(), panel.table.to_json(double_precision=15), tables]
-    return store.produce(
-        "ingest", {"study": fingerprint([described, files, matrices])}, [], compute
-    )
+    settings = {"study": fingerprint([described, files, matrices])}
+    result = store.produce("ingest", settings, [], compute)
+    keep_obs_labels(store.reopened(), listed.sources, kept, executor)
+    follow_samples(Store(store.path), executor)  # also those that a study does not see
+    return result
 
 
 def describe(result: xr.Dataset) -> str:
