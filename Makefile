@@ -33,6 +33,7 @@ lint: $(VENV)/all
 
 reference: $(VENV)/all
 	$(BIN)/python docs/make_reference.py > docs/reference.md
+	$(BIN)/python docs/make_api.py
 
 # Needs uv. Its lock file would record download addresses; this records versions only.
 pins:

@@ -15,6 +15,7 @@ from pydantic.fields import FieldInfo
 import cytoscale
 from cytoscale import schema
 from cytoscale.errors import CytoscaleError
+from cytoscale.schema.base import describe_option
 
 
 def start() -> NoReturn:
@@ -80,14 +81,6 @@ def build_parser() -> argparse.ArgumentParser:
             if name not in model.positional and get_origin(field.annotation) is not dict:
                 command.add_argument(f"--{name.replace('_', '-')}", **_flag(field))
     return parser
-
-
-def describe_option(field: FieldInfo) -> str:
-    """Return an option's help, with its default."""
-    silent = (
-        field.is_required() or field.default in (None, [], {}) or isinstance(field.default, bool)
-    )
-    return f"{field.description}" if silent else f"{field.description} Default: {field.default}."
 
 
 def _how_many(field: FieldInfo | None) -> str | None:

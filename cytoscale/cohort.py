@@ -1,7 +1,9 @@
 """The Python API: a cohort with one method per verb."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -9,9 +11,10 @@ import xarray as xr
 
 from cytoscale import schema
 from cytoscale.execution import connect
-from cytoscale.locations import Location, location
+from cytoscale.locations import AnyPath, Location, location
 from cytoscale.notebooks import Dataset, summarised, table_of
 from cytoscale.performing import perform
+from cytoscale.schema import keywords
 from cytoscale.schema.signatures import with_options
 from cytoscale.stages import stage
 from cytoscale.stages.info import describe_store
@@ -45,7 +48,19 @@ class Cohort:
         return overview(self._store())
 
     @with_options(schema.Info)
-    def info(self, **options: Any) -> str:
+    def info(self, **options: Unpack[keywords.Info]) -> str:
+        """Describe the store in words: its samples, panel and results.
+
+        Returns
+        -------
+        str
+            The text that `cytoscale info` prints.
+
+        Examples
+        --------
+        >>> "Results:" in cohort.info(verify=True)
+        True
+        """
         request, store = schema.Info.parse(options), Store(self.path)
         if not request.verify:
             return describe_store(store)
@@ -66,7 +81,7 @@ class Cohort:
 
     @property
     def dataset(self) -> xr.Dataset:
-        """The store's current arrays, untransformed and lazy."""
+        """The store's current arrays, untransformed and lazy. Short samples are padded."""
         from cytoscale.execution.lazy import lazy_array
 
         store = self._store()
@@ -133,76 +148,300 @@ class Cohort:
         return xr.DataArray(inside, coords, DIMENSIONS[:2], mask.path)
 
     @with_options(schema.Cells)
-    def cells(self, **options: Any) -> xr.Dataset:
+    def cells(self, **options: Unpack[keywords.Cells]) -> xr.Dataset:
+        """Return cells and their results as one lazy table, without padding.
+
+        Returns
+        -------
+        xarray.Dataset
+            Along `cell`: `values` (cell, marker), transformed; `sample`; `row`, the event's place
+            in its file; and every per-cell result, variable and gate.
+
+        Examples
+        --------
+        >>> cells = cohort.cells(markers=["CD3", "CD4"], samples=["status=case"])
+        >>> cells["values"].mean("cell").compute().dims
+        ('marker',)
+        """
         request = schema.Cells.parse(options)
         with connect(request.workers, request.scheduler) as executor:
             return stage("cell_table").CellTable(self._store(), request, executor).lazy()
 
     @with_options(schema.ToAnnData)
-    def to_anndata(self, **options: Any) -> Any:
+    def to_anndata(self, **options: Unpack[keywords.ToAnnData]) -> Any:
+        """Return cells and their results in memory, for scanpy.
+
+        Returns
+        -------
+        anndata.AnnData
+            X holds transformed values, and obs the sheet's columns and every per-cell result.
+
+        Examples
+        --------
+        >>> adata = cohort.to_anndata(samples=["donor001", "donor002"], cells=100)
+        >>> adata.shape
+        (200, 8)
+        """
         request = schema.ToAnnData.parse(options)
         with connect(request.workers, request.scheduler) as executor:
             return stage("cell_table").to_anndata(self._store(), request, executor)
 
     @with_options(schema.MapCells)
-    def map_cells(self, function: Callable[[Any], Any], name: str, **options: Any) -> xr.Dataset:
+    def map_cells(
+        self, function: Callable[[Any], Any], name: str, **options: Unpack[keywords.MapCells]
+    ) -> xr.Dataset:
+        """Run a function on every block of cells, and store the value that it gives each cell.
+
+        Returns
+        -------
+        xarray.Dataset
+            By sample: `n_known`, the cells with a value; their `mean`; and the `count` of each
+            `label`. The values themselves are in cells().
+
+        Examples
+        --------
+        >>> _ = cohort.map_cells(lambda x: x[:, 0] - x[:, 1], "lean", markers=["CD4", "CD8"])
+        >>> "lean" in cohort.cells()
+        True
+        """
         return self._perform(schema.MapCells.parse({"function": function, "name": name, **options}))
 
     @with_options(schema.AddLabels)
-    def add_labels(self, name: str, labels: Mapping[str, Any], **options: Any) -> xr.Dataset:
+    def add_labels(
+        self, name: str, labels: Mapping[str, Any], **options: Unpack[keywords.AddLabels]
+    ) -> xr.Dataset:
+        """Store your own label, or number, for each cell of some samples.
+
+        Returns
+        -------
+        xarray.Dataset
+            By sample: `n_known`, the cells with a value; their `mean`; and the `count` of each
+            `label`.
+
+        Examples
+        --------
+        >>> cd3 = cohort.cells(samples=["donor001"])["values"].sel(marker="CD3")
+        >>> labels = np.where(cd3 > 2, "T cell", "other")
+        >>> cohort.add_labels("mine", {"donor001": labels})["label"].values.tolist()
+        ['T cell', 'other']
+        """
         return self._perform(schema.AddLabels.parse({"name": name, "labels": labels, **options}))
 
     @with_options(schema.Remove)
-    def remove(self, result: str, **options: Any) -> None:
+    def remove(self, result: str, **options: Unpack[keywords.Remove]) -> None:
+        """Delete a result. Results that rest on it become stale.
+
+        Returns
+        -------
+        None
+
+        Examples
+        --------
+        >>> cohort.remove("variable.lean")
+        >>> "lean" in cohort.cells()
+        False
+        """
         self._perform(schema.Remove.parse({"result": result, **options}))
 
     @with_options(schema.Gate)
-    def gate(self, gates: str | Location | list = [], **options: Any) -> xr.Dataset:  # noqa: B006
+    def gate(self, gates: AnyPath | list = [], **options: Unpack[keywords.Gate]) -> xr.Dataset:  # noqa: B006
+        """Add gates from a FlowJo workspace, Gating-ML or rules, and count the cells in each.
+
+        Returns
+        -------
+        xarray.Dataset
+            By `sample` and `gate`: the `count`, FlowJo's `saved_count`, and `drawn`, which is false
+            if the sample lacks the gate.
+
+        Examples
+        --------
+        >>> gates = cohort.gate(["T: CD3+", "T/helper: CD4>2.5"])
+        >>> gates["gate"].values.tolist()
+        ['T', 'T/helper']
+        """
         return self._perform(schema.Gate.parse({"gates": gates, **options}))
 
     @with_options(schema.Register)
-    def register(self, **options: Any) -> xr.Dataset:
+    def register(self, **options: Unpack[keywords.Register]) -> xr.Dataset:
+        """Remove the differences between batches from every cell.
+
+        Returns
+        -------
+        xarray.Dataset
+            The evidence: `distance_before` and `distance_after`, each batch's distance to the
+            target in each `marker`. Later verbs read the corrected values.
+
+        Examples
+        --------
+        >>> evidence = cohort.register()
+        >>> bool(evidence["distance_after"].mean() < evidence["distance_before"].mean())
+        True
+        """
         return self._perform(schema.Register.parse(options))
 
     @with_options(schema.Template)
-    def template(self, **options: Any) -> xr.Dataset:
+    def template(self, **options: Unpack[keywords.Template]) -> xr.Dataset:
+        """Fit a mixture of Gaussians that describes the cohort's populations.
+
+        Returns
+        -------
+        xarray.Dataset
+            By `cluster`: its `name`, its `share` of cells and its `median` of each marker. By
+            `component`: each Gaussian's `weight`, `mean`, `covariance` and `cluster_of`.
+
+        Examples
+        --------
+        >>> template = cohort.template(method="gmm", components=6)
+        >>> template.sizes["cluster"]
+        6
+        """
         return self._perform(schema.Template.parse(options))
 
     @with_options(schema.Assign)
-    def assign(self, **options: Any) -> xr.Dataset:
+    def assign(self, **options: Unpack[keywords.Assign]) -> xr.Dataset:
+        """Label every cell with a cluster of the template; count clusters and take their medians.
+
+        Returns
+        -------
+        xarray.Dataset
+            By `sample` and `cluster`: the `count` of cells, and their `median` of each marker.
+            `misfit` is the share of a sample's cells that fit no cluster.
+
+        Examples
+        --------
+        >>> clusters = cohort.assign()
+        >>> int(clusters["count"].sum()) == int(cohort.samples["n_cells"].sum())
+        True
+        """
         return self._perform(schema.Assign.parse(options))
 
     @with_options(schema.Compare)
-    def compare(self, by: str, **options: Any) -> pd.DataFrame:
+    def compare(self, by: str, **options: Unpack[keywords.Compare]) -> pd.DataFrame:
+        """Test each population's share of the cells, and its marker medians, between groups.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each test, with its `population`, `measure` and `marker`; the `effect`, from
+            `effect_low` to `effect_high`; `p` and `q`; and the `finding` in words.
+
+        Examples
+        --------
+        >>> tests = cohort.compare("status", measure="abundance")
+        >>> set(tests["reference"])
+        {'healthy'}
+        """
         result = self._perform(schema.Compare.parse({"by": by, **options}))
         return table_of(result, stage("compare").tables(result)["comparisons"])
 
     @with_options(schema.Train)
-    def train(self, outcome: str, **options: Any) -> xr.Dataset:
+    def train(self, outcome: str, **options: Unpack[keywords.Train]) -> xr.Dataset:
+        """Train a network that predicts a sample's outcome, and test it on unseen samples.
+
+        Returns
+        -------
+        xarray.Dataset
+            The model, and how well it does: the `estimate`, `low` and `high` of each `predictor`
+            and `measure`, and each sample's `held_out` score.
+
+        Examples
+        --------
+        >>> model = cohort.train("status", positive="case", folds=2, epochs=2)
+        >>> model["held_out"].dims
+        ('sample',)
+        """
         return self._perform(schema.Train.parse({"outcome": outcome, **options}))
 
     @with_options(schema.Predict)
-    def predict(self, **options: Any) -> pd.DataFrame:
+    def predict(self, **options: Unpack[keywords.Predict]) -> pd.DataFrame:
+        """Score every sample with a model, from all of its cells.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each `sample`, with its `score` and `call`. `in_training` marks those that the
+            model has seen, whose scores say nothing of its accuracy.
+
+        Examples
+        --------
+        >>> scores = cohort.predict()
+        >>> len(scores) == len(cohort.samples)
+        True
+        """
         result = self._perform(schema.Predict.parse(options))
         return table_of(result, stage("predict").tables(result)["predictions"])
 
     @with_options(schema.Explain)
-    def explain(self, **options: Any) -> xr.Dataset:
+    def explain(self, **options: Unpack[keywords.Explain]) -> xr.Dataset:
+        """Find each cell's effect on the prediction (ΔY), and the populations responsible.
+
+        Returns
+        -------
+        xarray.Dataset
+            The rules of the populations that raise and lower the score, and whether each is
+            `confirmed`. Each cell's ΔY is in cells().
+
+        Examples
+        --------
+        >>> _ = cohort.explain(repeats=1)
+        >>> "delta_y" in cohort.cells()
+        True
+        """
         return self._perform(schema.Explain.parse(options))
 
     @with_options(schema.Export)
-    def export(self, dir: str | Location, **options: Any) -> pd.DataFrame:
+    def export(self, dir: AnyPath, **options: Unpack[keywords.Export]) -> pd.DataFrame:
+        """Write cells and results to files that other programs open.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The `path` of each file, by its name.
+
+        Examples
+        --------
+        >>> "sample_summary.csv" in cohort.export("tables", format="tables").index
+        True
+        """
         result = self._perform(schema.Export.parse({"dir": dir, **options}))
         return table_of(result, result.to_dataframe())
 
     @with_options(schema.Report)
-    def report(self, out: str | Location = "report.html", **options: Any) -> Location:
+    def report(self, out: AnyPath = "report.html", **options: Unpack[keywords.Report]) -> Location:
+        """Write the findings, figures and methods of every current result as one HTML file.
+
+        Returns
+        -------
+        pathlib.Path
+            Where the report is.
+
+        Examples
+        --------
+        >>> cytoscale.open("two.zarr").report("two.html").name
+        'two.html'
+        """
         result = self._perform(schema.Report.parse({"out": out, **options}))
         return location(result.attrs["out"])
 
 
 @with_options(schema.Ingest)
-def ingest(input: str | Location | pd.DataFrame, store: str | Location, **options: Any) -> Cohort:
+def ingest(
+    input: AnyPath | pd.DataFrame, store: AnyPath, **options: Unpack[keywords.Ingest]
+) -> Cohort:
+    """Read FCS files into a store.
+
+    Returns
+    -------
+    Cohort
+        The store, opened.
+
+    Examples
+    --------
+    >>> cytoscale.ingest("fcs/donor001.fcs", "two.zarr").samples.index.tolist()
+    ['donor001']
+    >>> cytoscale.ingest("fcs/donor002.fcs", "two.zarr").samples.index.tolist()
+    ['donor001', 'donor002']
+    """
     perform(store, schema.Ingest.parse({"input": input, **options}))
     return Cohort(store)
 

@@ -1,8 +1,10 @@
 """`demo`: run a simulated study from end to end, and set the results beside the truth."""
 
+from __future__ import annotations
+
 import logging
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 from cytoscale import pipeline, schema
 from cytoscale.cohort import Cohort
 from cytoscale.errors import InputError
+from cytoscale.schema import keywords
 from cytoscale.schema.signatures import with_options
 from cytoscale.simulate import PLANTED, PLANTED_RULE, POPULATIONS, Simulation
 from cytoscale.stages import stage
@@ -58,7 +61,16 @@ format = "tables"
 
 
 @with_options(schema.Demo)
-def demo(dir: str | Path = schema.Demo.model_fields["dir"].default, **options: Any) -> pd.DataFrame:
+def demo(
+    dir: str | Path = schema.Demo.model_fields["dir"].default, **options: Unpack[keywords.Demo]
+) -> pd.DataFrame:
+    """Simulate a cohort, run every stage on it, and compare the results with the truth.
+
+    Returns
+    -------
+    pandas.DataFrame
+        What was found, beside the truth.
+    """
     request = schema.Demo.parse({"dir": dir, **options})
     folder, study = request.dir.expanduser(), request.dir.expanduser() / "study.toml"
     is_earlier_demo = study.is_file() and study.read_bytes() == STUDY.encode()

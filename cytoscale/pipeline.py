@@ -1,11 +1,13 @@
 """Study files: every stage of a study, with its options, in one TOML file."""
 
+from __future__ import annotations
+
 import logging
 import re
 import tomllib
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args, get_origin
+from typing import Any, Literal, NamedTuple, Unpack, get_args, get_origin
 
 from cytoscale import report, schema
 from cytoscale.cohort import Cohort
@@ -14,8 +16,9 @@ from cytoscale.execution import Executor, connect
 from cytoscale.execution.clusters import open_cluster
 from cytoscale.execution.memory import check_memory
 from cytoscale.execution.preflight import check_workers
-from cytoscale.locations import Location, absolute
+from cytoscale.locations import AnyPath, Location, absolute
 from cytoscale.performing import perform
+from cytoscale.schema import keywords
 from cytoscale.schema.gating import is_gate_file
 from cytoscale.schema.signatures import with_options
 from cytoscale.sheets.spillover import names_a_table
@@ -38,12 +41,39 @@ class StudyFile(NamedTuple):
 
 
 @with_options(schema.Cluster)
-def cluster(kind: str | None = None, **options: Any) -> AbstractContextManager[Any]:
+def cluster(
+    kind: str | None = None, **options: Unpack[keywords.Cluster]
+) -> AbstractContextManager[Any]:
+    """Start a cluster, on which the verbs within a `with` block run.
+
+    Returns
+    -------
+    context manager
+        It removes the cluster at the end of the block.
+
+    Examples
+    --------
+    >>> with cytoscale.cluster("threads", workers=2):
+    ...     "Verified" in cohort.info(verify=True)
+    True
+    """
     return open_cluster(schema.Cluster.parse({"kind": kind, **options}))
 
 
 @with_options(schema.Run)
-def run(study: str | Location, **options: Any) -> Cohort:
+def run(study: AnyPath, **options: Unpack[keywords.Run]) -> Cohort:
+    """Run every stage that a study file names, skipping finished work.
+
+    Returns
+    -------
+    Cohort
+        The study's store, with the results that the study names.
+
+    Examples
+    --------
+    >>> "quality" in cytoscale.run("drafts/study.toml").info()
+    True
+    """
     request = schema.Run.parse({"study": study, **options})
     shared = set(schema.Computing.model_fields)
     overrides = request.model_dump(include=shared, exclude_unset=True, exclude_none=True)

@@ -1,17 +1,20 @@
 """`scan`: a study in words, and drafts of its tables and its file."""
 
+from __future__ import annotations
+
 import json
 import logging
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import pandas as pd
 
 from cytoscale import schema
 from cytoscale.errors import MAX_PROBLEMS_SHOWN, raise_problems
-from cytoscale.locations import Location, absolute, location, relative, write_whole
+from cytoscale.locations import AnyPath, Location, absolute, location, relative, write_whole
 from cytoscale.locations.spelling import as_text
+from cytoscale.schema import keywords
 from cytoscale.schema.signatures import with_options
 from cytoscale.sheets import Survey, survey
 from cytoscale.sheets.overview import is_free
@@ -60,7 +63,19 @@ gates = ["quality"]
 
 
 @with_options(schema.Scan)
-def scan(input: str | Location | pd.DataFrame, **options: Any) -> Survey:
+def scan(input: AnyPath | pd.DataFrame, **options: Unpack[keywords.Scan]) -> Survey:
+    """Survey a study from its files' headers, and draft samples.csv, panel.csv and study.toml.
+
+    Returns
+    -------
+    Survey
+        Its files attribute is a table with a row for each sample.
+
+    Examples
+    --------
+    >>> len(cytoscale.scan("fcs/donor001.fcs", out="drafts").files)
+    1
+    """
     request = schema.Scan.parse({"input": input, **options})
     found = survey(input)
     if found.files.empty:

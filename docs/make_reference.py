@@ -3,7 +3,7 @@
 from typing import Literal, get_args, get_origin
 
 from cytoscale import schema
-from cytoscale.cli import describe_option
+from cytoscale.schema.base import describe_option
 from cytoscale.schema.cluster import QUEUES
 
 INTRODUCTION = """\

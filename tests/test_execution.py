@@ -1,3 +1,4 @@
+import os
 import platform
 import resource
 import socket
@@ -59,7 +60,9 @@ def test_threads_open_no_port_and_run_blas_on_one_thread():
 def test_workers_run_blas_on_one_thread(cluster):
     with connect(scheduler=cluster.scheduler_address) as remote:
         found = remote.map("", lambda _: [i["num_threads"] for i in threadpool_info()], range(4))
+        after = remote.client.run(lambda: [i["num_threads"] for i in threadpool_info()])
     assert {count for counts in found for count in counts} == {1}
+    assert all(max(counts) == min(2, os.cpu_count()) for counts in after.values())
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="concerns glibc's allocator")

@@ -2,6 +2,7 @@
 
 from cytoscale.locations.durability import sync
 from cytoscale.locations.files import (
+    AnyPath,
     Location,
     absolute,
     each,
@@ -20,6 +21,7 @@ from cytoscale.locations.files import (
 from cytoscale.locations.s3 import S3Path
 
 __all__ = [
+    "AnyPath",
     "Location",
     "S3Path",
     "absolute",

@@ -17,6 +17,7 @@ from cytoscale.locations.s3 import S3Path, Status
 from cytoscale.locations.spelling import from_text
 
 Location: TypeAlias = Path | S3Path
+AnyPath: TypeAlias = str | Location  # as a user gives it
 T = TypeVar("T")
 
 PARALLEL_REQUESTS = 16

@@ -31,6 +31,7 @@ STAGES: tuple[type[Computing], ...] = (
     Report,
 )
 COMMANDS: tuple[type[Options], ...] = (Demo, Run, Scan, *STAGES, Info)
+PYTHON_ONLY: tuple[type[Options], ...] = (Cells, ToAnnData, MapCells, AddLabels)
 
 
 def cell_variables() -> dict[str, CellVariable]:
@@ -42,6 +43,7 @@ __all__ = [
     "COMMANDS",
     "INCIDENTAL",
     "PATH",
+    "PYTHON_ONLY",
     "STAGES",
     "AddLabels",
     "Analysis",

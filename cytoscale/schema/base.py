@@ -82,6 +82,14 @@ def option(default: Any, description: str, *marks: str, **limits: Any) -> Any:
     return field
 
 
+def describe_option(field: FieldInfo) -> str:
+    """Return an option's help, with its default."""
+    silent = (
+        field.is_required() or field.default in (None, [], {}) or isinstance(field.default, bool)
+    )
+    return f"{field.description}" if silent else f"{field.description} Default: {field.default}."
+
+
 class Computing(Options):
     """Options of every verb that computes."""
 

@@ -126,7 +126,7 @@ def _sizes(blocks: list[Block], gate: Mask | None, executor: Executor) -> dict[B
 
 
 def _count(gate: Mask, block: Block) -> list[tuple[Block, int]]:
-    return [(block, np.count_nonzero(gate.read(block)))]
+    return [(block, int(gate.read(block).sum()))]
 
 
 def _in_gate(gate: Mask | None, read: Reader, block: Block) -> NDArray:

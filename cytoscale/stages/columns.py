@@ -76,7 +76,7 @@ def current_columns(store: Store, name: str | None = None) -> list[Column]:
     columns = []
     for verb, result in current_results(store, name, declared).items():
         for variable in declared[verb]:
-            names = store.load(result)[variable.names].to_numpy() if variable.names else []
+            names = list(store.load(result)[variable.names].values) if variable.names else []
             labels = {number: str(text) for number, text in enumerate(names, 1)}
             array = store.array(variable.name, result)
             axis_end = max(variable.axis_end, len(labels) + 1) if labels else variable.axis_end

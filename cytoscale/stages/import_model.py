@@ -41,7 +41,8 @@ def import_model(
 
     Returns
     -------
-    The path of the model file.
+    pathlib.Path
+        Where the model file is.
     """
     network = read_network(location(path))
     markers = [markers] if isinstance(markers, str) else list(map(str, markers))
