@@ -23,6 +23,9 @@ from cytoscale.stages.values import choose_kind, transform_of
 from cytoscale.stages.verify import verify
 from cytoscale.store import Store
 from cytoscale.store.draft import DIMENSIONS
+from cytoscale.store.records import VARIABLE
+
+_RETURNED_TABLES = {"compare": "comparisons", "predict": "predictions"}
 
 
 class Cohort:
@@ -125,12 +128,16 @@ class Cohort:
             result = stage("quality").assess(self._store(), executor)
         return summarised(result, stage("quality").describe(result))
 
-    def result(self, verb: str, name: str | None = None) -> xr.Dataset:
-        """Return what a verb returned earlier, provided that it is still current."""
+    def result(self, verb: str, name: str | None = None) -> Any:
+        """Return what a verb returned earlier, provided that it is still current.
+
+        For one of your own variables, give "variable" and its name.
+        """
         store = Store(self.path)
-        store.check_name(name)
+        if verb != VARIABLE:
+            store.check_name(name)
         result = store.load(store.require(verb, name))
-        return summarised(result, stage(verb).describe(result))
+        return _as_returned(verb, summarised(result, stage(verb).describe(result)))
 
     def in_gate(self, gate: str, name: str | None = None) -> xr.DataArray:
         """Return (sample, cell), lazy: whether each cell lies in a gate. Padding is False.
@@ -331,8 +338,7 @@ class Cohort:
         >>> set(tests["reference"])
         {'healthy'}
         """
-        result = self._perform(schema.Compare.parse({"by": by, **options}))
-        return table_of(result, stage("compare").tables(result)["comparisons"])
+        return _as_returned("compare", self._perform(schema.Compare.parse({"by": by, **options})))
 
     @with_options(schema.Train)
     def train(self, outcome: str, **options: Unpack[keywords.Train]) -> xr.Dataset:
@@ -368,8 +374,7 @@ class Cohort:
         >>> len(scores) == len(cohort.samples)
         True
         """
-        result = self._perform(schema.Predict.parse(options))
-        return table_of(result, stage("predict").tables(result)["predictions"])
+        return _as_returned("predict", self._perform(schema.Predict.parse(options)))
 
     @with_options(schema.Explain)
     def explain(self, **options: Unpack[keywords.Explain]) -> xr.Dataset:
@@ -422,6 +427,12 @@ class Cohort:
         """
         result = self._perform(schema.Report.parse({"out": out, **options}))
         return location(result.attrs["out"])
+
+
+def _as_returned(verb: str, result: Dataset) -> Any:
+    if verb not in _RETURNED_TABLES:
+        return result
+    return table_of(result, stage(verb).tables(result)[_RETURNED_TABLES[verb]])
 
 
 @with_options(schema.Ingest)

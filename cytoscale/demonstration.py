@@ -16,7 +16,6 @@ from cytoscale.errors import InputError
 from cytoscale.schema import keywords
 from cytoscale.schema.signatures import with_options
 from cytoscale.simulate import PLANTED, PLANTED_RULE, POPULATIONS, Simulation
-from cytoscale.stages import stage
 
 log = logging.getLogger(__name__)
 
@@ -100,9 +99,9 @@ def _findings(cohort: Cohort, simulation: Simulation, withheld: pd.Index) -> dic
 
     before, after = (_batch_gap(cohort, simulation, populations, v) for v in ("raw", "registered"))
     overlap = pd.crosstab(cells["cluster"].to_numpy().ravel(), populations.ravel())
-    tests = stage("compare").tables(cohort.result("compare"))["comparisons"]
+    tests = cohort.result("compare")
     is_case = simulation.sheet.loc[withheld, "status"] == "case"
-    score = cohort.result("predict")["score"].sel(sample=withheld)
+    score = cohort.result("predict").set_index("sample")["score"][withheld]
     true_share = (populations[samples.get_indexer(withheld)] == PLANTED).mean(axis=1)
     f1 = f1_score(populations.ravel() == PLANTED, cells["population"].to_numpy().ravel() == 1)
     return {

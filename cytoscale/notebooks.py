@@ -32,6 +32,7 @@ def summarised(dataset: xr.Dataset, summary: str) -> Dataset:
 
 def table_of(result: Dataset, table: pd.DataFrame) -> pd.DataFrame:
     """Return a table of a result, which shows the result's summary above its rows."""
+    table.__dict__["_whole_result"] = result  # for figures that need more than the rows
     table.__dict__["_repr_html_"] = partial(_table_html, result._summary, table)
     return table
 

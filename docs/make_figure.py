@@ -14,7 +14,7 @@ figure = Figure((13, 3.1), layout="constrained")
 batches, groups, gates = figure.subfigures(1, 3, width_ratios=[4.2, 3.8, 5], wspace=0.03)
 plots.batch_distributions(cohort.histograms().sel(marker=["CD3"]), figure=batches)
 tests = cohort.result("compare")
-strongest = tests["population"][tests["which_population"][0]].item()
+strongest = tests["population"][0]
 plots.trend(tests, strongest, ax=groups.add_subplot())
 plots.gate_sequence(cohort.result("explain"), figure=gates)
 figure.savefig(out, dpi=100)

@@ -179,6 +179,18 @@ def test_rules_take_variables(uneven, truth):
     assert uneven.in_gate("leaning").any()
 
 
+def test_labels_are_compared_as_gates_of_the_same_cells_are(cohort):
+    cohort.map_cells(lambda x: 5 * (x[:, 0] > 2), "level", markers=["CD94"])
+    cohort.gate(["dim: CD94<=2", "bright: CD94>2"])
+    of_gates = cohort.compare("status", populations=["gates"])
+    of_labels = cohort.compare("status", populations=["level"])
+    names = of_labels["population"].replace({"level=0": "dim", "level=5": "bright"})
+    assert_array_equal(names, of_gates["population"])
+    assert_allclose(of_labels[["effect", "p"]], of_gates[["effect", "p"]], rtol=1e-5)
+    pd.testing.assert_frame_equal(cohort.result("compare"), of_labels)
+    assert cytoscale.plots.trend(of_labels, "level=5").get_title().startswith("level=5")
+
+
 def test_every_export_and_the_report_take_variables(truth):
     anndata = pytest.importorskip("anndata")
     cohort = ingest("ac")

@@ -57,7 +57,8 @@ def test_the_examples_run_and_return_what_their_docstrings_say(
     for name, member in members.items():
         example = doctest.DocTestParser().get_doctest(member.__doc__, dict(names), name, None, 0)
         outcome = runner.run(example)
-        assert outcome.attempted and not outcome.failed, name
+        assert outcome.attempted, name
+        assert not outcome.failed, name
         kind, about = re.search(r"(?s)Returns\n-+\n(.*?)\n(.*)Examples", member.__doc__).groups()
         if kind.startswith(("xarray", "pandas")):
             result = returned[name]

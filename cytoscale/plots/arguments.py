@@ -23,7 +23,7 @@ RESULTS: dict[str, tuple[str, type | tuple[type, ...], set[str]]] = {
     "register": ('cohort.result("register")', xr.Dataset, {"distance_before"}),
     "clusters": ('cohort.result("assign"), or a template', xr.Dataset, {"median", "cutoff"}),
     "assign": ('cohort.result("assign")', xr.Dataset, {"template_median"}),
-    "compare": ('cohort.result("compare")', xr.Dataset, {"log2_share"}),
+    "compare": ("cohort.compare(...), with all of its rows", xr.Dataset, {"log2_share"}),
     "tests": ("cohort.compare(...)", (pd.DataFrame, xr.Dataset), {"effect", "q"}),
     "train": ('cohort.result("train")', xr.Dataset, {"prediction"}),
     "predict": ("cohort.predict()", (pd.DataFrame, xr.Dataset), {"score"}),
@@ -46,6 +46,7 @@ def takes(*kinds: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
             except (InputError, AttributeError, LookupError, TypeError, ValueError):
                 for kind, (name, value) in zip(kinds, given.items(), strict=False):
                     source, types, marks = RESULTS[kind]
+                    value = getattr(value, "_whole_result", value)
                     if not (isinstance(value, types) and marks <= _names(value)):
                         raise InputError(
                             f"plots.{draw.__name__} cannot draw what it was given as `{name}`. "

@@ -64,12 +64,13 @@ def volcano(
 
 @takes("compare")
 def trend(
-    result: xr.Dataset, population: int | str, marker: str | None = None, *, ax: Axes | None = None
+    result: Any, population: int | str, marker: str | None = None, *, ax: Axes | None = None
 ) -> Axes:
     """Plot a population's share, or its median of `marker`, with one dot for each subject.
 
-    `result` is `cohort.result("compare")`, and `population` a cluster's number or a gate's label.
+    `result` is all that `compare` returned, and `population` a cluster's number or a gate's label.
     """
+    result = getattr(result, "_whole_result", result)
     check_known("population", str(population), result["population"].to_numpy().tolist())
     chosen, ax = result.sel(population=str(population)), style.axes(ax)
     units = result.drop_dims(set(result.dims) - {"unit"}).to_dataframe()

@@ -26,7 +26,8 @@ class Compare(Analysis):
     )
     populations: list[str] | None = option(
         None,
-        "What to test: clusters, gates, or single ones by number or name. Default: all there are.",
+        "What to test: clusters, gates, single ones by number or name, or your own labels by their "
+        "variable's name. Default: all clusters and gates.",
     )
     markers: list[str] | None = option(
         None, "Markers whose medians are tested. Default: the panel's state markers, or else all."

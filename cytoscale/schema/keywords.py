@@ -55,6 +55,7 @@ class Register(TypedDict, total=False):
     method: Literal["quantile", "swiftreg"]
     anchor: Literal["controls", "consensus", "sample"] | None
     reference: str | None
+    reference_samples: list[str] | None
     target: AnyPath | None
     markers: list[str] | None
     ignore: list[str] | None

@@ -12,6 +12,7 @@ from cytoscale.execution import Executor
 from cytoscale.kernels.medians import Medians
 from cytoscale.schema import Compare
 from cytoscale.stages.cluster_gates import ClusterGate, gate_clusters
+from cytoscale.stages.columns import Column, variable_column, variable_names
 from cytoscale.stages.fitted import load_fitted
 from cytoscale.stages.gate_rules import looks_like_rule
 from cytoscale.stages.marker_classes import state_markers
@@ -51,27 +52,31 @@ class Wanted(NamedTuple):
     rules: list[str]
     all_gates: bool
     gates: list[str]
+    variables: list[str]  # the user's own, whose labels are populations
 
     @classmethod
     def of(cls, store: Store, options: Compare) -> "Wanted":
         paths = gate_paths(store, options.name)
         terms = list(dict.fromkeys(options.populations or []))
-        singles = [term for term in terms if term not in KINDS]
+        variables = [term for term in terms if term in variable_names(store)]
+        singles = [term for term in terms if term not in (*KINDS, *variables)]
         numbers = [term for term in singles if term.isdecimal() and term not in paths]
         gates = [term for term in singles if term not in numbers]
         for term in gates:
             if not match_path(term, paths):
                 raise InputError(
                     f"There is no population {term!r}.{suggestion(term, [*KINDS, *paths])} Give "
-                    "--populations the word clusters or gates, a cluster's number or a gate's name."
+                    "--populations the word clusters or gates, a cluster's number, or the name of "
+                    "a gate or of your own labels."
                 )
         texts = list(dict.fromkeys(options.gates or []))
         rules = [text for text in texts if looks_like_rule(text) and not match_path(text, paths)]
         gates += [text for text in texts if text not in rules]
         if terms:
-            return cls("clusters" in terms, numbers, rules, "gates" in terms and not gates, gates)
+            all_gates = "gates" in terms and not gates
+            return cls("clusters" in terms, numbers, rules, all_gates, gates, variables)
         has_clusters = bool(rules or not paths or store.find("assign", options.name))
-        return cls(has_clusters, [], rules, not gates, gates)
+        return cls(has_clusters, [], rules, not gates, gates, [])
 
     @property
     def needs_clusters(self) -> bool:
@@ -88,6 +93,7 @@ class Compared(NamedTuple):
     cluster_gates: list[ClusterGate]
     gates: list[Mask]
     parents: list[Mask | None]
+    variables: list[Column]
 
     @classmethod
     def of(cls, store: Store, options: Compare) -> "Compared":
@@ -105,7 +111,8 @@ class Compared(NamedTuple):
         chosen = {m.path: m for m in (find_mask(store, n, options.name) for n in wanted.gates)}
         every = gates_to_test(store, values.gate, options.name) if wanted.all_gates else []
         gates = [*chosen.values(), *every]
-        if not (gates or assigned):
+        variables = [_labels_of(store, name) for name in wanted.variables]
+        if not (gates or assigned or variables):
             raise InputError(
                 "No current gate can be compared among these cells. Run `cytoscale gate` to add or "
                 "refresh some, or `cytoscale template` and `cytoscale assign` for clusters."
@@ -125,12 +132,14 @@ class Compared(NamedTuple):
             cluster_gates,
             gates,
             [masks.get(gate.parent) for gate in gates],
+            variables,
         )
 
     @property
     def inputs(self) -> list[str]:
         masks = filter(None, [*self.gates, *self.parents])
         own = [*self.values.inputs, *(name for mask in masks for name in mask.inputs)]
+        own += [column.array.result for column in self.variables]
         return [self.assigned, *own] if self.assigned else own
 
     def measure(self, store: Store, samples: pd.Index, executor: Executor) -> xr.Dataset:
@@ -139,6 +148,7 @@ class Compared(NamedTuple):
         kinds = self._of_clusters(survey) if self.assigned else []
         if self.gates:
             kinds.append(survey.cell_gates(self.gates, self.parents))
+        kinds += map(survey.labels, self.variables)
         kinds = [kind.sel(sample=samples, marker=self.markers) for kind in kinds]
         return xr.concat(kinds, "population")
 
@@ -169,6 +179,16 @@ class Compared(NamedTuple):
             kinds.append(survey.cluster_gates(labels, self.cluster_gates))
         whole = found["count"].sum("population")
         return [kind.assign(whole=whole.broadcast_like(kind["count"])) for kind in kinds]
+
+
+def _labels_of(store: Store, name: str) -> Column:
+    column = variable_column(store, name)
+    if not column.labels:
+        raise InputError(
+            f"{name} holds numbers, and so no populations. Add a gate such as {name}>0.5, and "
+            "compare that."
+        )
+    return column
 
 
 def _values_of_clusters(store: Store, clusters: xr.Dataset, options: Compare) -> Values:

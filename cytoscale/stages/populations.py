@@ -23,6 +23,7 @@ from cytoscale.kernels.medians import (
 )
 from cytoscale.kernels.transform import Cells
 from cytoscale.stages.cluster_gates import ClusterGate
+from cytoscale.stages.columns import Column
 from cytoscale.stages.membership import Mask, read_masks
 from cytoscale.stages.values import Values, lacking, transform_of, values_of
 from cytoscale.store import Block, CellArray, Store
@@ -113,6 +114,14 @@ class Survey:
             parent=("population", [parent.path if parent else "" for parent in parents]),
         )
 
+    def labels(self, column: Column) -> xr.Dataset:
+        """Return each of a variable's labels, as a share of the cells that have one."""
+        members = partial(_with_labels, column.array, np.array(list(column.labels)))
+        found, _ = self._measure(members, len(column.labels))
+        names = [f"{column.name}={label}" for label in column.labels.values()]
+        found = labelled(found, "label", names, names)
+        return found.assign(whole=found["count"].sum("population").broadcast_like(found["count"]))
+
     def _measure(self, members: Members, size: int) -> tuple[xr.Dataset, NDArray[np.int64]]:
         """Return the first `size` populations, and (samples, populations) counts of all."""
         work = partial(_sort_block, self.reader, members, size)
@@ -136,6 +145,12 @@ def labelled(found: xr.Dataset, kind: str, labels: list[str], names: list[str]) 
 
 def _in_clusters(labels: CellArray, n_clusters: int, block: Block, usable: NDArray) -> list:
     return rows_by_label(labels.read(block)[usable] - 1, n_clusters)
+
+
+def _with_labels(array: CellArray, codes: NDArray, block: Block, usable: NDArray) -> list:
+    values = array.read(block)[usable]
+    places = np.where(values == -1, len(codes), np.searchsorted(codes, values))
+    return rows_by_label(places, len(codes) + 1)[:-1]
 
 
 def _in_cluster_gates(labels: CellArray, members: NDArray, block: Block, usable: NDArray) -> list:

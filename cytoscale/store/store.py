@@ -236,7 +236,7 @@ class Store:
         result = self.find(verb, name)
         cure = f", or {otherwise}." if otherwise else "."
         if result is None:
-            wanted = result_id(verb, name) if verb in self.records else verb
+            wanted = result_id(verb, name) if verb in (*self.records, VARIABLE) else verb
             raise StoreError(
                 f"{self.path} has no {wanted} result yet. Run {command(wanted)} first{cure}"
             )

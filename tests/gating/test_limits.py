@@ -121,13 +121,13 @@ def test_gates_are_compared_as_shares_of_their_parents_without_clusters(cohort):
     share, status = counts["T/planted"] / counts["T"], cohort.samples["status"]
     groups = [share[status == group] for group in ("case", "healthy")]
     assert table["fold"].iloc[0] == pytest.approx(gmean(groups[0]) / gmean(groups[1]), rel=0.1)
-    tested = 2 ** cohort.result("compare")["log2_share"].sel(population="T/planted")
+    tested = 2 ** Store(cohort.path).load("compare")["log2_share"].sel(population="T/planted")
     np.testing.assert_allclose(np.sort(tested), np.sort(np.concatenate(groups)), atol=5e-4)
 
 
 def test_clusters_are_counted_again_within_a_narrower_gate(clustered):
     table = clustered.compare("status", gate="CD8 T", gates=["CD27>2"])
-    narrowed = clustered.result("compare")
+    narrowed = Store(clustered.path).load("compare")
     clustered.assign(gate="CD8 T")
     pd.testing.assert_frame_equal(table, clustered.compare("status", gates=["CD27>2"]))
     assert "T" not in narrowed["population"]

@@ -132,7 +132,7 @@ def test_a_perfect_ranking_of_a_few_subjects_is_not_oversold(analysed, each, pre
 
 
 def test_scores_carry_the_doubt_about_their_model(analysed, monkeypatch):
-    scores = analysed.result("predict")
+    scores = Store(analysed.path).load("predict")
     found = said(prediction.predict_section, analysed, "predict", scores)
     assert "trained on 24 of them" in next(iter(found))
     assert not any(found.values())
@@ -141,7 +141,7 @@ def test_scores_carry_the_doubt_about_their_model(analysed, monkeypatch):
 
 
 def test_too_few_subjects_are_not_reported_as_no_difference(analysed):
-    result = analysed.result("compare").copy(deep=True)
+    result = Store(analysed.path).load("compare").copy(deep=True)
     result["q"][:] = 1
     ((text, caution),) = said(comparison.section, analysed, "compare", result).items()
     assert text.startswith("No population differs")

@@ -14,7 +14,7 @@ from cytoscale.cli import main
 from cytoscale.kernels.transform import Scale, Transform
 from cytoscale.simulate import PLANTED, PLANTED_RULE, Simulation
 from cytoscale.stages.phenotypes import describe_clusters
-from cytoscale.store import save_bundle
+from cytoscale.store import Store, save_bundle
 
 SIMULATION = Simulation(samples=16, cells=2500, markers=8, batches=2, batch_effect=0.1, fold=8)
 GATE = f"planted: {PLANTED_RULE}"
@@ -148,7 +148,7 @@ def test_the_family_is_the_chosen_samples_populations_and_markers(cohort):
 
 def test_a_gate_has_the_true_median_of_its_clusters_cells(cohort):
     cohort.compare("status", gates=["CD3>2 CD4-"])
-    result, clusters = cohort.result("compare"), cohort.result("assign")
+    result, clusters = Store(cohort.path).load("compare"), cohort.result("assign")
     centres = clusters["template_median"]
     chosen = clusters["cluster"][(centres.sel(marker="CD3") > 2) & (centres.sel(marker="CD4") < 2)]
     inside = np.isin(cohort.dataset["cluster"].sel(sample="donor003"), chosen)

@@ -9,7 +9,7 @@ import cytoscale
 from cytoscale.errors import InputError
 from cytoscale.fcs import Channel, write_fcs
 from cytoscale.stages import predict
-from cytoscale.store import load_bundle
+from cytoscale.store import Store, load_bundle
 from tests.cnn.networks import ingest_arrays
 
 CHANNELS = {
@@ -106,7 +106,9 @@ def test_scores_are_those_of_the_keras_network_whatever_the_panel_says(cohort, m
     np.testing.assert_allclose(table["score"], expected, atol=1e-5)
     assert table["call"].eq("pos").tolist() == (expected > 0.5).tolist()
     assert not table["in_training"].any()
-    assert "no record of its training samples" in predict.describe(cohort.result("predict"))
+    assert "no record of its training samples" in predict.describe(
+        Store(cohort.path).load("predict")
+    )
 
 
 def test_an_imported_network_is_explained_and_reported(cohort, model, counts, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from cytoscale.errors import InputError, StoreError
 from cytoscale.stages import predict
-from cytoscale.store import load_bundle, save_bundle
+from cytoscale.store import Store, load_bundle, save_bundle
 from tests.cnn.networks import ingest_arrays, naive_score, random_network, save_model
 
 MARKERS = ["CD3", "CD4", "CD8"]
@@ -44,7 +44,7 @@ def test_scores_come_from_every_usable_cell(uneven, model, cells, tmp_path):
         usable = cells[name][~np.isnan(cells[name]).any(axis=1)]
         assert found[name] == pytest.approx(naive_score(ENSEMBLE, usable), abs=1e-5)
     assert np.isnan(found["empty"])
-    assert "no score: empty" in predict.describe(uneven.result("predict"))
+    assert "no score: empty" in predict.describe(Store(uneven.path).load("predict"))
 
 
 def test_training_samples_are_known_by_their_cells_not_their_names(model, cells, tmp_path):

@@ -16,7 +16,7 @@ from cytoscale.stages import explain, predict, train
 from cytoscale.stages.train import plan
 from cytoscale.stages.train.evaluation import _thresholds
 from cytoscale.stages.train.verdict import beats_chance
-from cytoscale.store import load_bundle, save_bundle
+from cytoscale.store import Store, load_bundle, save_bundle
 from tests.cnn.networks import ingest_arrays
 
 MARKERS = ["CD3", "CD4", "CD8"]
@@ -180,7 +180,7 @@ def test_one_tube_is_trained_on_and_the_other_is_left_out_by_name(tmp_path, tube
     assert list(model.indexes["marker"]) == MARKERS
     assert cohort.predict()["score"].isna().tolist() == [False] * 48 + [True] * 2
     note = "missing or unstained: other0, other1."
-    assert predict.describe(cohort.result("predict")).endswith(note)
+    assert predict.describe(Store(cohort.path).load("predict")).endswith(note)
     assert note in explain.describe(cohort.explain(repeats=1))
 
 
