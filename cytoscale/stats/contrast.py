@@ -38,7 +38,7 @@ class Measured(NamedTuple):
     presence: NDArray  # the part, up to 1, that a sample has in the test
 
     def take(self, columns: slice | NDArray) -> "Measured":
-        return Measured(*(np.asarray(array[:, columns], float) for array in self))
+        return Measured(*(array[:, columns] for array in self))
 
 
 class Model(NamedTuple):
@@ -97,15 +97,12 @@ class Contrast:
         factors = _for_skew(estimate / errors.scale, third / errors.scale**3)
         errors = errors._replace(scale=errors.scale * factors)
         findings = Findings.none(len(is_sound))
-        findings.effect[is_sound] = estimate
-        findings.margin[is_sound] = errors.margin()
-        findings.p[is_sound] = errors.p(estimate)
-        findings.n[is_sound] = n
+        findings.fill(is_sound, Findings(estimate, errors.margin(), errors.p(estimate), n))
         return findings
 
     def _rows(self, measured: Measured) -> Measured:
         """Return (rows, measurements)."""
-        units = self._pooled(measured)
+        units = self._pooled(Measured(*(np.asarray(array, float) for array in measured)))
         if self.changes is None:
             return units
         sums = [self.changes.power(power) @ units[field] for field, power in enumerate(POWERS)]

@@ -19,6 +19,11 @@ class Findings(NamedTuple):
         effect, margin, p = np.full((3, size), np.nan)
         return cls(effect, margin, p, np.zeros(size, np.int64))
 
+    def fill(self, places: NDArray, found: "Findings") -> None:
+        """Put some measurements' findings in their places."""
+        for whole, part in zip(self, found, strict=True):
+            whole[places] = part
+
     def scaled(self, factors: NDArray) -> "Findings":
         """Return the same tests, with effects in other units."""
         return self._replace(effect=self.effect * factors, margin=self.margin * factors)

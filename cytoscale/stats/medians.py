@@ -21,6 +21,8 @@ from cytoscale.stats.findings import Findings
 LEAST_PRESENCE = 1e-3
 # Of each group. Where a marker has two levels among subjects, two share the rarer one too often.
 FEWEST_SUBJECTS = 3
+# Staining moves a bright marker but not a dim one, so only those of like brightness share a prior.
+MOST_BANDS, FEWEST_IN_BAND = 3, 20
 
 
 def compare_medians(
@@ -52,7 +54,19 @@ def compare_medians(
     of_one_cell = (per_cell / scale**2).astype(np.float32)
     variance, nominal = of_one_cell / counts.clip(1), of_one_cell / thinned
     measured = Measured(values, variance, np.broadcast_to(0.0, values.shape), nominal, presence)
-    return contrast.test(measured, FEWEST_SUBJECTS).scaled(scale)
+    findings = Findings.none(len(scale))
+    for band in _bands(values):
+        findings.fill(band, contrast.test(measured.take(band), FEWEST_SUBJECTS))
+    return findings.scaled(scale)
+
+
+def _bands(values: NDArray) -> list[NDArray[np.intp]]:
+    """Split the measurements by how far they lie from zero, in spreads of their cells."""
+    n_known = (~np.isnan(values)).sum(axis=0)
+    testable = np.flatnonzero(n_known >= FEWEST_SUBJECTS)
+    levels = np.nansum(np.abs(values), axis=0)[testable] / n_known[testable]
+    n_bands = np.clip(len(testable) // FEWEST_IN_BAND, 1, MOST_BANDS)
+    return np.array_split(testable[np.argsort(levels)], n_bands) if len(testable) else []
 
 
 def _thinning(totals: NDArray, groups: NDArray) -> NDArray[np.float64]:

@@ -75,8 +75,7 @@ def compare_shares(contrast: Contrast, counts: NDArray, totals: NDArray) -> Find
         _stretch(contrast, Straightened(*stacked[..., chunk].astype(float)), found.effect[chunk])
         for chunk in chunks(stacked[0])
     ]
-    for field, own in zip(findings, found.scaled(np.hstack(stretch) / np.log(2)), strict=True):
-        field[varying] = own
+    findings.fill(varying, found.scaled(np.hstack(stretch) / np.log(2)))
     return findings
 
 

@@ -198,6 +198,21 @@ def test_state_markers_alone_make_no_clusters(study):
         cohort.template()
 
 
+def test_a_sample_without_the_stain_is_kept_out_of_that_markers_fits_and_tests(study, monkeypatch):
+    sheet = {"batch": list("AAAABBBBCCCC"), "status": list("ab" * 6)}
+    cohort = study(sheet)
+    cohort.register()
+    unstained = pd.DataFrame(False, cohort.samples.index, cohort.panel.index)
+    unstained.loc[cohort.samples["batch"] == "C", "CD45"] = True
+    monkeypatch.setattr("cytoscale.stages.values.unstained", lambda store: unstained)
+
+    assert list(cohort.template(**QUICK)["marker"]) == ["CD3"]
+    cohort.assign()
+    table = cohort.compare("status")
+    tested = set(zip(table["marker"], table["n"], strict=True))
+    assert tested == {("", 12), ("CD3", 12), ("CD45", 8)}
+
+
 def test_a_group_that_follows_the_batches_is_not_tested_on_their_consensus(study):
     sheet = {"batch": list("A" * 8 + "B" * 8)}
     study(sheet).register()

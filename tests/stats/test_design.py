@@ -89,6 +89,18 @@ def test_a_shift_in_a_median_is_found_at_its_size(bank):
     assert found.effect == pytest.approx(0.2, abs=0.02)
 
 
+def test_steady_dim_markers_lend_no_certainty_to_bright_ones_that_staining_moves():
+    rng, design = np.random.default_rng(0), design_of(repeated(2, 0, 3, np.random.default_rng(0)))
+    counts, is_bright = np.full((6, 20), 2000), np.arange(9) < 3
+    n_misled = 0
+    for _ in range(60):
+        gains = rng.normal(0, 0.05, (6, 1, 9))
+        medians = is_bright * (3 + gains) + rng.normal(0.1, 0.005, (6, 20, 9))
+        cells = Medians(counts, medians, medians, np.full_like(medians, 0.1))
+        n_misled += compare_family(design, Family(cells, 20 * counts, "medians"))["q"].min() < 0.05
+    assert n_misled <= 3
+
+
 def test_each_pair_of_visits_gets_the_paired_t_test_of_the_subjects_who_had_both():
     rng = np.random.default_rng(0)
     sheet = repeated(3, 0.25, 14, rng)
