@@ -1,6 +1,7 @@
 """Subjects made of a real cohort's cells, for the benchmarks of `compare`.
 
-The cohort is clustered once. A subject is then a mix of the clusters, and a gain on each marker:
+The cohort is clustered once. A subject is then a mix of the clusters, and a gain on each marker,
+for which the markers must be on an arcsinh scale:
 
 - pool: all are the whole cohort, so that samples differ by counting alone;
 - mixed: each has lognormal shares of the cohort's clusters;

@@ -1,7 +1,7 @@
 """The sheets and panels that studies have, each on a few small files."""
 
 import logging
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 import pandas as pd
@@ -198,19 +198,20 @@ def test_state_markers_alone_make_no_clusters(study):
         cohort.template()
 
 
-def test_a_sample_without_the_stain_is_kept_out_of_that_markers_fits_and_tests(study, monkeypatch):
+def test_a_sample_without_the_stain_is_kept_out_of_that_markers_fits_and_tests(study):
     sheet = {"batch": list("AAAABBBBCCCC"), "status": list("ab" * 6)}
-    cohort = study(sheet)
+    cohort = study(sheet, lambda row, rng: blood(rng, 2000, CD4=4 * (row.batch != "C")))
     cohort.register()
-    unstained = pd.DataFrame(False, cohort.samples.index, cohort.panel.index)
-    unstained.loc[cohort.samples["batch"] == "C", "CD45"] = True
-    monkeypatch.setattr("cytoscale.stages.values.unstained", lambda store: unstained)
 
-    assert list(cohort.template(**QUICK)["marker"]) == ["CD3"]
+    assert list(cohort.template(**QUICK)["marker"]) == ["CD3", "CD45"]
     cohort.assign()
     table = cohort.compare("status")
     tested = set(zip(table["marker"], table["n"], strict=True))
-    assert tested == {("", 12), ("CD3", 12), ("CD45", 8)}
+    assert tested == {("", 12), ("CD3", 12), ("CD45", 12), ("CD4", 8)}
+
+    cohort.template(**QUICK, samples=["batch=A"], name="stained")
+    counts = cohort.assign(name="stained")["count"].sum("cluster")
+    assert counts.to_numpy().tolist() == [2000] * 8 + [0] * 4
 
 
 def test_a_group_that_follows_the_batches_is_not_tested_on_their_consensus(study):
@@ -223,20 +224,26 @@ def test_a_group_that_follows_the_batches_is_not_tested_on_their_consensus(study
     assert len(cohort.compare("site", values="raw"))
 
 
-def test_a_saved_template_holds_no_cell_name_outcome_or_path(study, tmp_path):
-    subjects = [f"Smith{number}" for number in range(6)]
-    cohort = study({"patient": subjects, "outcome": ["relapsed", "cured"] * 3})
-    cohort.template(components=3, samples=["tube00", "outcome=cured"], out=tmp_path / "saved.npz")
+@pytest.mark.parametrize("values", ["raw", "registered"])
+def test_a_saved_template_holds_no_cell_name_outcome_or_path(study, tmp_path, values):
+    subjects = [f"Smith{number}" for number in (0, 1, 2, 3, 0, 4, 5, 6)]
+    outcomes = ["", "relapsed", "cured", "cured"] * 2
+    sheet = {"patient": subjects, "outcome": outcomes, "batch": list("AAAABBBB")}
+    cohort = study(sheet | {"control": ["yes", "no", "no", "no"] * 2})
+    cohort.register()
+    file = tmp_path / "saved.npz"
+    cohort.template(components=3, samples=["tube01", "outcome=cured"], values=values, out=file)
 
-    with np.load(tmp_path / "saved.npz") as entries:
+    with np.load(file) as entries:
         text = " ".join(str(entries[name].tolist()) for name in entries)
     assert "CD45" in text
-    assert not any(word in text for word in ("Smith", "tube0", "relapsed", "cured", tmp_path.name))
-    saved = load_bundle(tmp_path / "saved.npz")
-    assert set(saved.dims) == {"component", "cluster", "marker", "other"}
-    cells = cohort.cube.sel(marker=saved["marker"]).to_numpy().reshape(-1, 1, 2)
-    centres = np.vstack([saved["mean"], saved["median"]])
-    assert np.abs(cells - centres).max(axis=2).min() > 1e-6
+    assert not [w for w in ("Smith", "tube0", "relapsed", "cured", tmp_path.name) if w in text]
+    arrays = [array.to_numpy().ravel() for array in load_bundle(file).values()]
+    numbers = np.concatenate([array for array in arrays if array.dtype.kind == "f"]).astype("f4")
+    # A stored cell would be its two values, side by side.
+    for kind in ("raw", "registered"):
+        cells = cohort.transformed(kind).to_numpy().reshape(-1, 2)
+        assert set(pairwise(numbers)).isdisjoint(map(tuple, cells))
 
 
 def test_ps6_rises_in_the_b_cells_of_stimulated_donors(real_data, tmp_path):
