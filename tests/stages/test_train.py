@@ -28,11 +28,12 @@ NAMES = [f"s{place:02d}" for place in PLACES]
 BATCHES = [f"b{place % 4}" for place in PLACES]
 
 
-def ingest(folder, shares=SHARES, seed=0, sizes=200, order=slice(None), **columns):
+def ingest(folder, shares=SHARES, seed=0, sizes=200, order=slice(None), cd8_gains=1, **columns):
     """Ingest samples that differ in their share of CD4+ cells."""
     rng, cells = np.random.default_rng(seed), []
-    for share, size in zip(shares, np.broadcast_to(sizes, len(shares)), strict=True):
-        cells.append(rng.normal(4 * (rng.random((size, 3)) < [0.5, share, 0.3]), 0.4))
+    for share, size, cd8_gain in np.broadcast(shares, sizes, cd8_gains):
+        is_bright = rng.random((size, 3)) < [0.5, share, 0.3]
+        cells.append(rng.normal(4 * is_bright, 0.4) * [1, 1, cd8_gain])
     named = dict(list(zip(NAMES, cells, strict=False))[order])
     return ingest_arrays(folder, named, MARKERS, **{k: list(v)[order] for k, v in columns.items()})
 
@@ -97,6 +98,13 @@ def test_held_out_scores_come_from_the_network_that_never_saw_the_batch(trained,
     assert auroc > 0.95
 
 
+def assert_names_nobody(path):
+    with np.load(path) as arrays:
+        text = " ".join(str(array.tolist()) for array in arrays.values())
+    assert not re.search(r"\b(s\d\d|b\d|standard)\b", text)
+    assert path.parent.name not in text
+
+
 def test_the_saved_file_holds_the_networks_and_nothing_of_any_sample(trained):
     model, path = trained.result("train"), trained.path.parent / "model.npz"
 
@@ -107,10 +115,7 @@ def test_the_saved_file_holds_the_networks_and_nothing_of_any_sample(trained):
     assert by_sample == ["seen", "seen_subject"]
     assert saved["seen_subject"].to_series().is_monotonic_increasing
     assert saved["seen"].to_numpy().tolist() == sorted(model["checksum"].to_numpy())
-    with np.load(path) as arrays:
-        text = " ".join(str(array.tolist()) for array in arrays.values())
-    assert not re.search(r"\b(s\d\d|b\d|standard)\b", text)
-    assert path.parent.name not in text
+    assert_names_nobody(path)
 
 
 def test_the_store_that_trained_a_saved_model_knows_its_folds(trained):
@@ -182,6 +187,20 @@ def test_one_tube_is_trained_on_and_the_other_is_left_out_by_name(tmp_path, tube
     note = "missing or unstained: other0, other1."
     assert predict.describe(Store(cohort.path).load("predict")).endswith(note)
     assert note in explain.describe(cohort.explain(repeats=1))
+
+
+def test_an_absent_stain_is_neither_trained_on_nor_scored(tmp_path):
+    is_blank = PLACES % 4 == 3
+    cohort = ingest(tmp_path, cd8_gains=np.where(is_blank, 0.01, 1), status=STATUS, batch=BATCHES)
+    cohort.register()
+    stained = [name for name, blank in zip(NAMES, is_blank, strict=True) if not blank]
+
+    assert list(cohort.train("status", folds=2).indexes["marker"]) == ["CD3", "CD4"]
+    with pytest.raises(InputError, match="CD8 is unstained in s03"):
+        cohort.train("status", markers=MARKERS)
+    assert list(cohort.train("status", folds=2, samples=stained).indexes["marker"]) == MARKERS
+    assert cohort.predict()["score"].isna().tolist() == is_blank.tolist()
+    assert "unstained: s03" in explain.describe(cohort.explain(repeats=1))
 
 
 @pytest.mark.parametrize("option", ["outcome", "covariates", "visits"])
@@ -429,17 +448,23 @@ def test_figures_show_the_evaluation(trained):
 
 
 def test_an_outcome_that_a_consensus_has_flattened_is_refused(tmp_path):
-    cohort, path = ingest(tmp_path, batch=PLACES // 24, status=STATUS), tmp_path / "model.npz"
+    batches, path = np.repeat(["b0", "b1"], 24), tmp_path / "model.npz"
+    cohort = ingest(tmp_path, batch=batches, subject=NAMES, status=STATUS)
     cohort.register()
     cohort.train("status", folds=2, out=path)
+    assert_names_nobody(path)
     is_case = (PLACES // 24 == 1) ^ (PLACES % 8 == 0)
-    cohort = ingest(tmp_path, batch=PLACES // 24, status=np.where(is_case, "case", "healthy"))
+    cohort = ingest(
+        tmp_path, batch=batches, subject=NAMES, status=np.where(is_case, "case", "healthy")
+    )
 
     with pytest.raises(InputError, match="not balanced over the batches"):
         cohort.train("status")
     for verb in cohort.predict, cohort.explain:
         with pytest.raises(InputError, match="not balanced over the batches"):
             verb(model=path)
+    unknown = ingest(tmp_path, batch=batches, subject=NAMES, status=[""] * 48)
+    assert unknown.predict(model=path)["score"].notna().all()
 
 
 @pytest.mark.parametrize(
