@@ -5,10 +5,10 @@ INSTALL := $(BIN)/python -m pip install --quiet
 PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
 # The tests that a new pandas, anndata, zarr or NumPy is likeliest to break. They need no server.
-TABLE_TESTS := tests/test_whole_study.py tests/archive tests/sheets tests/test_scanning.py \
-	tests/stages/test_export.py tests/stages/test_ingest_anndata.py tests/stages/test_outcomes.py
+TABLE_TESTS := tests/test_whole_study.py tests/archive tests/inputs tests/test_scanning.py \
+	tests/verbs/test_export.py tests/verbs/test_ingest_anndata.py tests/verbs/test_outcomes.py
 QUICK_TESTS := $(TABLE_TESTS) tests/fcs tests/stats/test_design.py tests/test_cli.py \
-	tests/stages/test_ingest.py tests/store/test_store.py tests/gating/test_gate_files.py
+	tests/verbs/test_ingest.py tests/store/test_store.py tests/gating/test_gate_files.py
 
 .PHONY: demo test quick pandas3 lint reference pins
 

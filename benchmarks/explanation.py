@@ -12,7 +12,7 @@ from harness import command, ingest, parser, workspace
 
 import cytoscale
 from cytoscale.simulate import PLANTED, Simulation
-from cytoscale.stages.explain import describe
+from cytoscale.verbs.explain.summary import describe
 
 
 def f1(cohort: cytoscale.Cohort, truths: dict[str, np.ndarray]) -> float:

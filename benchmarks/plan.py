@@ -14,13 +14,22 @@ import numpy as np
 import pandas as pd
 from harness import workspace
 
-from cytoscale import schema
 from cytoscale.execution import Executor
+from cytoscale.registry import find_verb
 from cytoscale.simulate import Simulation
-from cytoscale.stages import stage
 from cytoscale.store import Store
 from cytoscale.store.arrays import blocks_of
-from cytoscale.store.checkpoints import keeping_progress
+from cytoscale.store.checkpoints import Checkpoints
+from cytoscale.verbs.assign.options import Assign
+from cytoscale.verbs.compare.options import Compare
+from cytoscale.verbs.explain.options import Explain
+from cytoscale.verbs.export.options import Export
+from cytoscale.verbs.gate.options import Gate
+from cytoscale.verbs.ingest.options import Ingest
+from cytoscale.verbs.predict.options import Predict
+from cytoscale.verbs.register.options import Register
+from cytoscale.verbs.template.options import Template
+from cytoscale.verbs.train.options import Train
 
 cost = Counter()
 
@@ -42,18 +51,24 @@ class Doubled(Executor):
         super().__init__(1)
         self.__dict__.update(full_counts=full_counts, scratch=scratch)
 
+    def resuming(self, draft):
+        return self
+
+    def without_checkpoints(self):
+        return self
+
     def total(self, label, work, blocks):
-        self._plan(lambda: Planner(1).total(label, work, self._in_full(blocks)))
+        self._plan(lambda planner: planner.total(label, work, self._in_full(blocks)))
         return super().total(label, work, blocks)
 
     def per_sample(self, label, work, blocks, *more, **options):
         self._plan(
-            lambda: Planner(1).per_sample(label, work, self._in_full(blocks), *more, **options)
+            lambda planner: planner.per_sample(label, work, self._in_full(blocks), *more, **options)
         )
         return super().per_sample(label, work, blocks, *more, **options)
 
     def map(self, label, work, items):
-        self._plan(lambda: Planner(1).map(label, work, items))
+        self._plan(lambda planner: planner.map(label, work, items))
         return super().map(label, work, items)
 
     def _in_full(self, blocks):
@@ -61,8 +76,7 @@ class Doubled(Executor):
 
     def _plan(self, build):
         start = time.thread_time()
-        with keeping_progress(self.scratch / "planned"):
-            build()
+        build(Planner(1, checkpoints=Checkpoints(self.scratch / "planned")))
         cost["seconds"] += time.thread_time() - start
 
 
@@ -77,20 +91,20 @@ def main() -> None:
     print(f"{len(counts):,} samples, {counts.sum():,} cells ({counts.min():,} to {counts.max():,})")
     with workspace(None, simulation) as (data, scratch):
         for options in [
-            schema.Ingest(input=data / "samples.csv", panel=data / "panel.csv"),
-            schema.Gate(gates=["CD3+"]),
-            schema.Register(),
-            schema.Template(components=8, cells=10_000),
-            schema.Assign(),
-            schema.Compare(by="status"),
-            schema.Train(outcome="status", epochs=1, folds=2),
-            schema.Predict(),
-            schema.Explain(repeats=1),
-            schema.Export(dir=scratch / "exported"),
+            Ingest(input=data / "samples.csv", panel=data / "panel.csv"),
+            Gate(gates=["CD3+"]),
+            Register(),
+            Template(components=8, cells=10_000),
+            Assign(),
+            Compare(by="status"),
+            Train(outcome="status", epochs=1, folds=2),
+            Predict(),
+            Explain(repeats=1),
+            Export(dir=scratch / "exported"),
         ]:
             cost.clear()
             store = Store(scratch / "store", may_be_new=True)
-            stage(options.verb).run(store, options, Doubled(counts, scratch))
+            find_verb(options.verb).load("run").run(store, options, Doubled(counts, scratch))
             print(
                 f"{options.verb}: {cost['tasks']:,} tasks in {cost['graphs']} graphs, the largest "
                 f"{cost['largest']:,}; built in {cost['seconds'] - cost['pickling']:.2f} s, "

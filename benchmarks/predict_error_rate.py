@@ -20,9 +20,9 @@ import pandas as pd
 from sklearn.linear_model import Ridge
 
 import cytoscale
-from cytoscale.kernels.streams import stream
+from cytoscale.data.verdict import beats_chance
+from cytoscale.kernels.random_streams import stream
 from cytoscale.simulate import Simulation
-from cytoscale.stages.train.verdict import beats_chance
 from cytoscale.stats.ranking import rank_agreement
 from cytoscale.stats.splits import NO_ROWS, Grouping
 from cytoscale.store import save_bundle

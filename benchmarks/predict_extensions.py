@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import cytoscale
-from cytoscale.kernels.streams import stream
+from cytoscale.kernels.random_streams import stream
 from cytoscale.simulate import PLANTED, Simulation
 
 TRAINING_SAMPLES = 30

@@ -11,7 +11,7 @@ from sklearn.cluster import KMeans
 
 import cytoscale
 from cytoscale.fcs import Channel, write_fcs
-from cytoscale.kernels.streams import stream
+from cytoscale.kernels.random_streams import stream
 
 CELL_TYPES = 6
 COFACTOR = 5

@@ -7,6 +7,7 @@ from harness import parser, workspace
 
 import cytoscale
 from cytoscale.execution.memory import Size, bytes_needed
+from cytoscale.registry import find_verb
 from cytoscale.simulate import Simulation
 
 VERBS = {
@@ -45,7 +46,7 @@ def main() -> None:
                     getattr(cohort, verb)(**options)
                 (peak,) = client.run(peak_bytes).values()
             size = Size(len(cohort.panel), cohort.samples["n_cells"].sum())
-            allowed = bytes_needed(verb, given.cores, size)
+            allowed = bytes_needed(find_verb(verb), given.cores, size)
             print(
                 f"{verb}: peak {peak / 1e6:.0f} MB; allowed for {allowed / 1e6:.0f} MB", flush=True
             )

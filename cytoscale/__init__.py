@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from cytoscale import plots
     from cytoscale.cohort import Cohort, ingest, open
     from cytoscale.demonstration import demo
-    from cytoscale.pipeline import cluster, run
     from cytoscale.scanning import scan
-    from cytoscale.stages.import_model import import_model
+    from cytoscale.study import cluster, run
+    from cytoscale.verbs.train.import_model import import_model
 
     __version__: str
 
@@ -30,10 +30,10 @@ __all__ = [
 ]
 
 _HOMES = {
-    "cluster": "pipeline",
+    "cluster": "study",
     "demo": "demonstration",
-    "import_model": "stages.import_model",
-    "run": "pipeline",
+    "import_model": "verbs.train.import_model",
+    "run": "study",
     "scan": "scanning",
 }
 

@@ -13,9 +13,10 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 import cytoscale
-from cytoscale import schema
 from cytoscale.errors import CytoscaleError
-from cytoscale.schema.base import describe_option
+from cytoscale.options.base import Computing, Options, describe_option
+from cytoscale.options.commands import Info
+from cytoscale.registry import commands, stage_options
 
 
 def start() -> NoReturn:
@@ -51,17 +52,19 @@ def _parse(arguments: Sequence[str] | None) -> dict[str, Any]:
     parser = build_parser()
     parsed, rest = parser.parse_known_args(arguments)
     # argparse gives up on a list that may be empty as soon as it meets an option.
-    if parsed.model_ is schema.Gate and not any(text.startswith("-") for text in rest):
-        return vars(parsed) | {"gates": [*getattr(parsed, "gates", []), *rest]}
+    last = parsed.model_.positional[-1]
+    is_list = _how_many(parsed.model_.model_fields.get(last)) == "*"
+    if is_list and not any(text.startswith("-") for text in rest):
+        return vars(parsed) | {last: [*getattr(parsed, last, []), *rest]}
     return vars(parser.parse_args(arguments))
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="cytoscale", description=cytoscale.__doc__)
     parser.add_argument("--version", action="version", version=version("cytoscale"))
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for model in schema.COMMANDS:
-        command = commands.add_parser(
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for model in commands():
+        command = subparsers.add_parser(
             model.verb,
             help=model.__doc__,
             description=model.__doc__,
@@ -102,13 +105,13 @@ def _flag(field: FieldInfo) -> dict[str, Any]:
     return flag
 
 
-def _dispatch(model: type[schema.Options], given: dict[str, Any]) -> None:
-    if model is schema.Info:
+def _dispatch(model: type[Options], given: dict[str, Any]) -> None:
+    if model is Info:
         print(cytoscale.open(given.pop("store")).info(**given))
-    elif model in schema.STAGES:
-        from cytoscale.performing import perform
+    elif issubclass(model, Computing) and model.verb in stage_options():
+        from cytoscale.runner import run_verb
 
-        perform(given.pop("store"), model.parse(given))
+        run_verb(given.pop("store"), model.parse(given))
     else:
         getattr(cytoscale, model.verb)(**given)
 

@@ -9,21 +9,38 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from cytoscale import schema
+from cytoscale.data.gates import find_mask
+from cytoscale.data.histograms import marker_histograms
+from cytoscale.data.layers import array_name, choose_layer
+from cytoscale.data.store_summary import describe_store
+from cytoscale.data.values import transform_of
+from cytoscale.data.verification import verify
 from cytoscale.execution import connect
 from cytoscale.locations import AnyPath, Location, location
 from cytoscale.notebooks import Dataset, summarised, table_of
-from cytoscale.performing import perform
-from cytoscale.schema import keywords
-from cytoscale.schema.signatures import with_options
-from cytoscale.stages import stage
-from cytoscale.stages.info import describe_store
-from cytoscale.stages.membership import find_mask
-from cytoscale.stages.values import choose_kind, transform_of
-from cytoscale.stages.verify import verify
+from cytoscale.options import keywords
+from cytoscale.options.base import Computing
+from cytoscale.options.cells import Cells, ToAnnData
+from cytoscale.options.commands import Info
+from cytoscale.options.signatures import with_options
+from cytoscale.registry import find_verb
+from cytoscale.runner import run_verb
 from cytoscale.store import Store
 from cytoscale.store.draft import DIMENSIONS
 from cytoscale.store.records import VARIABLE
+from cytoscale.verbs.assign.options import Assign
+from cytoscale.verbs.compare.options import Compare
+from cytoscale.verbs.explain.options import Explain
+from cytoscale.verbs.export.options import Export
+from cytoscale.verbs.gate.options import Gate
+from cytoscale.verbs.ingest.options import Ingest
+from cytoscale.verbs.predict.options import Predict
+from cytoscale.verbs.register.options import Register
+from cytoscale.verbs.remove.options import Remove
+from cytoscale.verbs.report.options import Report
+from cytoscale.verbs.template.options import Template
+from cytoscale.verbs.train.options import Train
+from cytoscale.verbs.variable.options import AddLabels, MapCells
 
 _RETURNED_TABLES = {"compare": "comparisons", "predict": "predictions"}
 
@@ -39,18 +56,18 @@ class Cohort:
     def _store(self) -> Store:
         return Store(self.path, hidden=self._hidden)
 
-    def _perform(self, options: schema.Computing) -> Dataset:
-        return perform(self.path, options, self._hidden)
+    def _run(self, options: Computing) -> Dataset:
+        return run_verb(self.path, options, self._hidden)
 
     def __repr__(self) -> str:
         return self.info()
 
     def _repr_html_(self) -> str:
-        from cytoscale.report import overview
+        from cytoscale.reporting.page import overview
 
         return overview(self._store())
 
-    @with_options(schema.Info)
+    @with_options(Info)
     def info(self, **options: Unpack[keywords.Info]) -> str:
         """Describe the store in words: its samples, panel and results.
 
@@ -64,7 +81,7 @@ class Cohort:
         >>> "Results:" in cohort.info(verify=True)
         True
         """
-        request, store = schema.Info.parse(options), Store(self.path)
+        request, store = Info.parse(options), Store(self.path)
         if not request.verify:
             return describe_store(store)
         with connect(request.workers, request.scheduler) as executor:
@@ -104,13 +121,13 @@ class Cohort:
     def transformed(self, values: str | None = None) -> xr.DataArray:
         """Return the lazy cube of "raw" or "registered" values. Padding is NaN."""
         store = self._store()
-        kind = choose_kind(store, schema.Export.parse({"dir": ".", "values": values}).values)
+        kind = choose_layer(store, Export.parse({"dir": ".", "values": values}).values)
         transform = transform_of(store.panel)
 
         def forward(events: np.ndarray) -> np.ndarray:
             return transform.forward(events.reshape(-1, events.shape[-1])).reshape(events.shape)
 
-        events = self.dataset["registered" if kind == "registered" else "intensity"]
+        events = self.dataset[array_name(kind)]
         return events.copy(
             data=events.data.map_blocks(
                 forward, dtype=np.float32, meta=np.empty((0, 0, 0), np.float32)
@@ -120,13 +137,13 @@ class Cohort:
     def histograms(self) -> xr.DataArray:
         """Return each sample's histogram of each modelled marker, from a bounded draw of cells."""
         with connect() as executor:
-            return stage("histograms").marker_histograms(self._store(), executor)
+            return marker_histograms(self._store(), executor)
 
     def quality(self) -> xr.Dataset:
         """Return each sample's clogs, bursts and drift, and its traces over time."""
         with connect() as executor:
-            result = stage("quality").assess(self._store(), executor)
-        return summarised(result, stage("quality").describe(result))
+            result = find_verb("quality").load("run").assess(self._store(), executor)
+        return _with_summary("quality", result)
 
     def result(self, verb: str, name: str | None = None) -> Any:
         """Return what a verb returned earlier, provided that it is still current.
@@ -134,10 +151,10 @@ class Cohort:
         For one of your own variables, give "variable" and its name.
         """
         store = Store(self.path)
-        if verb != VARIABLE:
+        if find_verb(verb).name != VARIABLE:
             store.check_name(name)
         result = store.load(store.require(verb, name))
-        return _as_returned(verb, summarised(result, stage(verb).describe(result)))
+        return _as_returned(verb, _with_summary(verb, result))
 
     def in_gate(self, gate: str, name: str | None = None) -> xr.DataArray:
         """Return (sample, cell), lazy: whether each cell lies in a gate. Padding is False.
@@ -154,7 +171,7 @@ class Cohort:
         coords = {"sample": samples, "drawn": ("sample", ~samples.isin(mask.lacking))}
         return xr.DataArray(inside, coords, DIMENSIONS[:2], mask.path)
 
-    @with_options(schema.Cells)
+    @with_options(Cells)
     def cells(self, **options: Unpack[keywords.Cells]) -> xr.Dataset:
         """Return cells and their results as one lazy table, without padding.
 
@@ -170,11 +187,13 @@ class Cohort:
         >>> cells["values"].mean("cell").compute().dims
         ('marker',)
         """
-        request = schema.Cells.parse(options)
-        with connect(request.workers, request.scheduler) as executor:
-            return stage("cell_table").CellTable(self._store(), request, executor).lazy()
+        from cytoscale.data.cell_table import CellTable  # slow, as it loads dask.array
 
-    @with_options(schema.ToAnnData)
+        request = Cells.parse(options)
+        with connect(request.workers, request.scheduler) as executor:
+            return CellTable(self._store(), request, executor).lazy()
+
+    @with_options(ToAnnData)
     def to_anndata(self, **options: Unpack[keywords.ToAnnData]) -> Any:
         """Return cells and their results in memory, for scanpy.
 
@@ -189,11 +208,13 @@ class Cohort:
         >>> adata.shape
         (200, 8)
         """
-        request = schema.ToAnnData.parse(options)
-        with connect(request.workers, request.scheduler) as executor:
-            return stage("cell_table").to_anndata(self._store(), request, executor)
+        from cytoscale.data.cell_table import to_anndata
 
-    @with_options(schema.MapCells)
+        request = ToAnnData.parse(options)
+        with connect(request.workers, request.scheduler) as executor:
+            return to_anndata(self._store(), request, executor)
+
+    @with_options(MapCells)
     def map_cells(
         self, function: Callable[[Any], Any], name: str, **options: Unpack[keywords.MapCells]
     ) -> xr.Dataset:
@@ -211,9 +232,9 @@ class Cohort:
         >>> "lean" in cohort.cells()
         True
         """
-        return self._perform(schema.MapCells.parse({"function": function, "name": name, **options}))
+        return self._run(MapCells.parse({"function": function, "name": name, **options}))
 
-    @with_options(schema.AddLabels)
+    @with_options(AddLabels)
     def add_labels(
         self, name: str, labels: Mapping[str, Any], **options: Unpack[keywords.AddLabels]
     ) -> xr.Dataset:
@@ -232,9 +253,9 @@ class Cohort:
         >>> cohort.add_labels("mine", {"donor001": labels})["label"].values.tolist()
         ['T cell', 'other']
         """
-        return self._perform(schema.AddLabels.parse({"name": name, "labels": labels, **options}))
+        return self._run(AddLabels.parse({"name": name, "labels": labels, **options}))
 
-    @with_options(schema.Remove)
+    @with_options(Remove)
     def remove(self, result: str, **options: Unpack[keywords.Remove]) -> None:
         """Delete a result. Results that rest on it become stale.
 
@@ -248,9 +269,9 @@ class Cohort:
         >>> "lean" in cohort.cells()
         False
         """
-        self._perform(schema.Remove.parse({"result": result, **options}))
+        self._run(Remove.parse({"result": result, **options}))
 
-    @with_options(schema.Gate)
+    @with_options(Gate)
     def gate(self, gates: AnyPath | list = [], **options: Unpack[keywords.Gate]) -> xr.Dataset:  # noqa: B006
         """Add gates from a FlowJo workspace, Gating-ML or rules, and count the cells in each.
 
@@ -266,9 +287,9 @@ class Cohort:
         >>> gates["gate"].values.tolist()
         ['T', 'T/helper']
         """
-        return self._perform(schema.Gate.parse({"gates": gates, **options}))
+        return self._run(Gate.parse({"gates": gates, **options}))
 
-    @with_options(schema.Register)
+    @with_options(Register)
     def register(self, **options: Unpack[keywords.Register]) -> xr.Dataset:
         """Remove the differences between batches from every cell.
 
@@ -284,9 +305,9 @@ class Cohort:
         >>> bool(evidence["distance_after"].mean() < evidence["distance_before"].mean())
         True
         """
-        return self._perform(schema.Register.parse(options))
+        return self._run(Register.parse(options))
 
-    @with_options(schema.Template)
+    @with_options(Template)
     def template(self, **options: Unpack[keywords.Template]) -> xr.Dataset:
         """Fit a mixture of Gaussians that describes the cohort's populations.
 
@@ -302,9 +323,9 @@ class Cohort:
         >>> template.sizes["cluster"]
         6
         """
-        return self._perform(schema.Template.parse(options))
+        return self._run(Template.parse(options))
 
-    @with_options(schema.Assign)
+    @with_options(Assign)
     def assign(self, **options: Unpack[keywords.Assign]) -> xr.Dataset:
         """Label every cell with a cluster of the template; count clusters and take their medians.
 
@@ -320,9 +341,9 @@ class Cohort:
         >>> int(clusters["count"].sum()) == int(cohort.samples["n_cells"].sum())
         True
         """
-        return self._perform(schema.Assign.parse(options))
+        return self._run(Assign.parse(options))
 
-    @with_options(schema.Compare)
+    @with_options(Compare)
     def compare(self, by: str, **options: Unpack[keywords.Compare]) -> pd.DataFrame:
         """Test each population's share of the cells, and its marker medians, between groups.
 
@@ -338,9 +359,9 @@ class Cohort:
         >>> set(tests["reference"])
         {'healthy'}
         """
-        return _as_returned("compare", self._perform(schema.Compare.parse({"by": by, **options})))
+        return _as_returned("compare", self._run(Compare.parse({"by": by, **options})))
 
-    @with_options(schema.Train)
+    @with_options(Train)
     def train(self, outcome: str, **options: Unpack[keywords.Train]) -> xr.Dataset:
         """Train a network that predicts a sample's outcome, and test it on unseen samples.
 
@@ -356,9 +377,9 @@ class Cohort:
         >>> model["held_out"].dims
         ('sample',)
         """
-        return self._perform(schema.Train.parse({"outcome": outcome, **options}))
+        return self._run(Train.parse({"outcome": outcome, **options}))
 
-    @with_options(schema.Predict)
+    @with_options(Predict)
     def predict(self, **options: Unpack[keywords.Predict]) -> pd.DataFrame:
         """Score every sample with a model, from all of its cells.
 
@@ -374,9 +395,9 @@ class Cohort:
         >>> len(scores) == len(cohort.samples)
         True
         """
-        return _as_returned("predict", self._perform(schema.Predict.parse(options)))
+        return _as_returned("predict", self._run(Predict.parse(options)))
 
-    @with_options(schema.Explain)
+    @with_options(Explain)
     def explain(self, **options: Unpack[keywords.Explain]) -> xr.Dataset:
         """Find each cell's effect on the prediction (ΔY), and the populations responsible.
 
@@ -392,9 +413,9 @@ class Cohort:
         >>> "delta_y" in cohort.cells()
         True
         """
-        return self._perform(schema.Explain.parse(options))
+        return self._run(Explain.parse(options))
 
-    @with_options(schema.Export)
+    @with_options(Export)
     def export(self, dir: AnyPath, **options: Unpack[keywords.Export]) -> pd.DataFrame:
         """Write cells and results to files that other programs open.
 
@@ -408,10 +429,10 @@ class Cohort:
         >>> "sample_summary.csv" in cohort.export("tables", format="tables").index
         True
         """
-        result = self._perform(schema.Export.parse({"dir": dir, **options}))
+        result = self._run(Export.parse({"dir": dir, **options}))
         return table_of(result, result.to_dataframe())
 
-    @with_options(schema.Report)
+    @with_options(Report)
     def report(self, out: AnyPath = "report.html", **options: Unpack[keywords.Report]) -> Location:
         """Write the findings, figures and methods of every current result as one HTML file.
 
@@ -425,17 +446,22 @@ class Cohort:
         >>> cytoscale.open("two.zarr").report("two.html").name
         'two.html'
         """
-        result = self._perform(schema.Report.parse({"out": out, **options}))
+        result = self._run(Report.parse({"out": out, **options}))
         return location(result.attrs["out"])
+
+
+def _with_summary(verb: str, result: xr.Dataset) -> Dataset:
+    return summarised(result, find_verb(verb).load("summary").describe(result))
 
 
 def _as_returned(verb: str, result: Dataset) -> Any:
     if verb not in _RETURNED_TABLES:
         return result
-    return table_of(result, stage(verb).tables(result)[_RETURNED_TABLES[verb]])
+    tables = find_verb(verb).load("summary").tables(result)
+    return table_of(result, tables[_RETURNED_TABLES[verb]])
 
 
-@with_options(schema.Ingest)
+@with_options(Ingest)
 def ingest(
     input: AnyPath | pd.DataFrame, store: AnyPath, **options: Unpack[keywords.Ingest]
 ) -> Cohort:
@@ -453,7 +479,7 @@ def ingest(
     >>> cytoscale.ingest("fcs/donor002.fcs", "two.zarr").samples.index.tolist()
     ['donor001', 'donor002']
     """
-    perform(store, schema.Ingest.parse({"input": input, **options}))
+    run_verb(store, Ingest.parse({"input": input, **options}))
     return Cohort(store)
 
 

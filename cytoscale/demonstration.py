@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import f1_score, roc_auc_score
 
-from cytoscale import pipeline, schema
 from cytoscale.cohort import Cohort
+from cytoscale.data.layers import RAW, REGISTERED
 from cytoscale.errors import InputError
-from cytoscale.schema import keywords
-from cytoscale.schema.signatures import with_options
+from cytoscale.options import keywords
+from cytoscale.options.commands import Demo
+from cytoscale.options.signatures import with_options
 from cytoscale.simulate import PLANTED, PLANTED_RULE, POPULATIONS, Simulation
+from cytoscale.study import run
 
 log = logging.getLogger(__name__)
 
@@ -59,9 +61,9 @@ format = "tables"
 """
 
 
-@with_options(schema.Demo)
+@with_options(Demo)
 def demo(
-    dir: str | Path = schema.Demo.model_fields["dir"].default, **options: Unpack[keywords.Demo]
+    dir: str | Path = Demo.model_fields["dir"].default, **options: Unpack[keywords.Demo]
 ) -> pd.DataFrame:
     """Simulate a cohort, run every stage on it, and compare the results with the truth.
 
@@ -70,7 +72,7 @@ def demo(
     pandas.DataFrame
         What was found, beside the truth.
     """
-    request = schema.Demo.parse({"dir": dir, **options})
+    request = Demo.parse({"dir": dir, **options})
     folder, study = request.dir.expanduser(), request.dir.expanduser() / "study.toml"
     is_earlier_demo = study.is_file() and study.read_bytes() == STUDY.encode()
     if any(folder.glob("*")) and not is_earlier_demo:
@@ -85,7 +87,7 @@ def demo(
     sheet.loc[withheld, "status"] = ""
     sheet.to_csv(sheet_path)
 
-    cohort = pipeline.run(study, **request.model_dump(exclude={"dir"}))
+    cohort = run(study, **request.model_dump(exclude={"dir"}))
     report = folder / "report.html"
     findings = pd.DataFrame(_findings(cohort, simulation, withheld), index=["found", "truth"]).T
     log.info("\n%s\n\nThe study is in %s. Open %s.", findings.to_string(), folder, report)
@@ -97,7 +99,7 @@ def _findings(cohort: Cohort, simulation: Simulation, withheld: pd.Index) -> dic
     populations = np.array([simulation.labels(sample) for sample in samples])
     cells = cohort.dataset[["cluster", "population"]].sel(sample=samples).compute()
 
-    before, after = (_batch_gap(cohort, simulation, populations, v) for v in ("raw", "registered"))
+    before, after = (_batch_gap(cohort, simulation, populations, v) for v in (RAW, REGISTERED))
     overlap = pd.crosstab(cells["cluster"].to_numpy().ravel(), populations.ravel())
     tests = cohort.result("compare")
     is_case = simulation.sheet.loc[withheld, "status"] == "case"

@@ -10,15 +10,15 @@ from typing import Unpack
 
 import pandas as pd
 
-from cytoscale import schema
 from cytoscale.errors import MAX_PROBLEMS_SHOWN, raise_problems
+from cytoscale.inputs import Survey, survey
+from cytoscale.inputs.survey import is_free
+from cytoscale.inputs.tables import TABLE_SUFFIXES
 from cytoscale.locations import AnyPath, Location, absolute, location, relative, write_whole
 from cytoscale.locations.spelling import as_text
-from cytoscale.schema import keywords
-from cytoscale.schema.signatures import with_options
-from cytoscale.sheets import Survey, survey
-from cytoscale.sheets.overview import is_free
-from cytoscale.sheets.tables import TABLE_SUFFIXES
+from cytoscale.options import keywords
+from cytoscale.options.commands import Scan
+from cytoscale.options.signatures import with_options
 from cytoscale.wording import counted, joined, listing
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ gates = ["quality"]
 """
 
 
-@with_options(schema.Scan)
+@with_options(Scan)
 def scan(input: AnyPath | pd.DataFrame, **options: Unpack[keywords.Scan]) -> Survey:
     """Survey a study from its files' headers, and draft samples.csv, panel.csv and study.toml.
 
@@ -76,7 +76,7 @@ def scan(input: AnyPath | pd.DataFrame, **options: Unpack[keywords.Scan]) -> Sur
     >>> len(cytoscale.scan("fcs/donor001.fcs", out="drafts").files)
     1
     """
-    request = schema.Scan.parse({"input": input, **options})
+    request = Scan.parse({"input": input, **options})
     found = survey(input)
     if found.files.empty:
         raise_problems("There is nothing to scan:", found.problems)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from cytoscale.fcs import Channel, write_fcs
-from cytoscale.kernels.streams import stream
+from cytoscale.kernels.random_streams import stream
 from cytoscale.kernels.transform import Cells, Scale, Transform
 
 LINEAGE = ["CD3", "CD8", "CD27", "CD94", "CD4", "CD19", "CD14", "CD56"]

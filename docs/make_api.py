@@ -1,4 +1,4 @@
-"""Write docs/api.md and cytoscale/schema/keywords.py from the options and the docstrings."""
+"""Write docs/api.md and cytoscale/options/keywords.py from the options and the docstrings."""
 
 import inspect
 import json
@@ -6,8 +6,11 @@ import textwrap
 from pathlib import Path
 
 import cytoscale
-from cytoscale import schema
-from cytoscale.schema.signatures import type_text
+from cytoscale.options.cells import Cells, ToAnnData
+from cytoscale.options.cluster import Cluster
+from cytoscale.options.signatures import type_text
+from cytoscale.registry import commands
+from cytoscale.verbs.variable.options import AddLabels, MapCells
 
 ROOT = Path(__file__).parents[1]
 KEYWORDS = '''\
@@ -38,7 +41,7 @@ def typed_dict(model) -> str:
 
 
 def keywords() -> str:
-    models = [*schema.COMMANDS, *schema.PYTHON_ONLY, schema.Cluster]
+    models = [*commands(), Cells, ToAnnData, MapCells, AddLabels, Cluster]
     return "\n\n\n".join([KEYWORDS, *map(typed_dict, models)]) + "\n"
 
 
@@ -81,24 +84,24 @@ def entry(name, member, in_reference) -> str:
 
 
 def page() -> str:
-    commands = {model.verb for model in [*schema.COMMANDS, schema.Cluster]}
+    in_reference = {model.verb for model in [*commands(), Cluster]}
     functions = {name: getattr(cytoscale, name) for name in cytoscale.__all__}
     parts = [PAGE, "## Functions"]
     parts += [
-        entry(f"cytoscale.{name}", function, name in commands)
+        entry(f"cytoscale.{name}", function, name in in_reference)
         for name, function in functions.items()
         if inspect.isfunction(function)
     ]
     parts.append("## A cohort")
     parts += [
-        entry(f"cohort.{name}", member, name in commands)
+        entry(f"cohort.{name}", member, name in in_reference)
         for name, member in vars(cytoscale.Cohort).items()
         if not name.startswith("_")
     ]
     return "\n\n".join(parts) + "\n"
 
 
-GENERATED = {"cytoscale/schema/keywords.py": keywords, "docs/api.md": page}
+GENERATED = {"cytoscale/options/keywords.py": keywords, "docs/api.md": page}
 
 if __name__ == "__main__":
     for path, make in GENERATED.items():

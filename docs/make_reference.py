@@ -2,9 +2,9 @@
 
 from typing import Literal, get_args, get_origin
 
-from cytoscale import schema
-from cytoscale.schema.base import describe_option
-from cytoscale.schema.cluster import QUEUES
+from cytoscale.options.base import Analysis, describe_option
+from cytoscale.options.cluster import QUEUES, Cluster
+from cytoscale.registry import commands
 
 INTRODUCTION = """\
 # Reference
@@ -29,17 +29,17 @@ def table(fields, positional=()) -> str:
 
 def cluster() -> str:
     rows = ["| Option | For | Meaning |", "| --- | --- | --- |"]
-    for name, field in schema.Cluster.model_fields.items():
-        kinds = ", ".join(schema.Cluster.kinds_taking(name)).replace(", ".join(QUEUES), "queues")
+    for name, field in Cluster.model_fields.items():
+        kinds = ", ".join(Cluster.kinds_taking(name)).replace(", ".join(QUEUES), "queues")
         kinds = "all" if kinds.startswith("threads") else kinds
         rows.append(f"| `{name}` | {kinds} | {describe_option(field)} |")
     return "\n".join(rows)
 
 
 def reference() -> str:
-    shared = schema.Analysis.own_first()
+    shared = Analysis.own_first()
     parts = [INTRODUCTION, "## Shared options", table(shared)]
-    for model in schema.COMMANDS:
+    for model in commands():
         fields = model.own_first()
         own = {name: field for name, field in fields.items() if name not in shared}
         usage = " ".join(["cytoscale", model.verb, *map(str.upper, model.positional)])
@@ -47,7 +47,7 @@ def reference() -> str:
         parts += [f"## {model.verb}", f"`{usage}`", model.__doc__]
         parts += [table(own, model.positional)] if own else []
         parts += [f"Also takes {takes}."] if takes else []
-    parts += ["## [cluster]", f"{schema.Cluster.__doc__} See [clusters](clusters.md).", cluster()]
+    parts += ["## [cluster]", f"{Cluster.__doc__} See [clusters](clusters.md).", cluster()]
     return "\n\n".join(parts) + "\n"
 
 

@@ -7,12 +7,12 @@ import pandas as pd
 from common import cells_of, ingested, parser, save
 from matplotlib.figure import Figure
 
+from cytoscale.data.values import transform_of
 from cytoscale.kernels import swift, swiftreg
 from cytoscale.kernels.mixture import prepare
 from cytoscale.kernels.shifts import replay
 from cytoscale.plots import style
 from cytoscale.simulate import Simulation
-from cytoscale.stages.values import transform_of
 
 KINDS = {"NDCR": ["ndcr"], "ICR": ["icr"], "NDCR + ICR": ["ndcr", "icr"]}
 

@@ -11,13 +11,13 @@ import pandas as pd
 from common import cells_of, ingested, parser, save
 from matplotlib.figure import Figure
 
+from cytoscale.data.values import transform_of
 from cytoscale.kernels import swift, swiftreg
 from cytoscale.kernels.mixture import posteriors, prepare
 from cytoscale.kernels.shifts import replay
 from cytoscale.kernels.transform import Transform
 from cytoscale.plots import style
 from cytoscale.simulate import Simulation
-from cytoscale.stages.values import transform_of
 
 FACTORS = np.geomspace(1, 100, 15)  # the paper's eight, up to 10, and on at the same spacing
 SCHEDULES = {

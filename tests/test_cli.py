@@ -9,8 +9,8 @@ from typing import get_origin
 import pytest
 
 import cytoscale
-from cytoscale import schema
 from cytoscale.cli import main
+from cytoscale.registry import commands
 from tests.store.test_store import snapshot
 
 ROOT = Path(__file__).parents[1]
@@ -21,11 +21,11 @@ def test_help_loads_no_heavy_library():
         "import sys; from cytoscale.cli import build_parser; build_parser(); print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "cytoscale.schema" in loaded
+    assert "cytoscale.options" in loaded
     assert not {"numpy", "pandas", "dask", "zarr", "rich"} & set(loaded)
 
 
-@pytest.mark.parametrize("model", schema.COMMANDS, ids=lambda model: model.verb)
+@pytest.mark.parametrize("model", commands(), ids=lambda model: model.verb)
 def test_each_option_is_in_the_help_and_in_python(model, capsys):
     with pytest.raises(SystemExit):
         main([model.verb, "--help"])

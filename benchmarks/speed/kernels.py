@@ -16,15 +16,15 @@ from sklearn.mixture import GaussianMixture
 from threadpoolctl import threadpool_limits
 
 from cytoscale import Cohort
-from cytoscale.cnn.delta_y import expected_delta_y
-from cytoscale.cnn.examples import Examples
-from cytoscale.cnn.fitting import fit
-from cytoscale.cnn.network import Layer, Network, scores, tally
-from cytoscale.cnn.recipe import Recipe, paper_recipe, steps_of
+from cytoscale.data.registration.corrections import Registration
+from cytoscale.data.values import transform_of
 from cytoscale.kernels import em, mixture, shifts
 from cytoscale.kernels.summaries import label_cells
-from cytoscale.stages.register.corrections import Registration
-from cytoscale.stages.values import transform_of
+from cytoscale.network.delta_y import expected_delta_y
+from cytoscale.network.examples import Examples
+from cytoscale.network.fitting import fit
+from cytoscale.network.inference import Layer, Network, scores, tally
+from cytoscale.network.recipe import Recipe, paper_recipe, steps_of
 from speed import peers
 from speed.cohorts import Shape
 from speed.study import Bench

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from harness import Cost, Failed, command, measure, seconds_of
 
-from cytoscale import schema
+from cytoscale.registry import commands
 from speed import cohorts, peers
 from speed.cohorts import Shape
 
@@ -87,7 +87,7 @@ class Study:
 
     def command(self, verb: str, **more: object) -> Cost:
         options = self.options(verb) | more
-        model = next(model for model in schema.COMMANDS if model.verb == verb)
+        model = next(model for model in commands() if model.verb == verb)
         words = [word for name in model.positional for word in _listed(options.pop(name))]
         for name, value in options.items():
             words += [f"--{name}", *_listed(value)]

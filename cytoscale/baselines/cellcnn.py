@@ -8,10 +8,10 @@ from scipy.special import expit, softmax
 from sklearn.preprocessing import StandardScaler
 
 from cytoscale.baselines.common import cells_of, pooled
-from cytoscale.cnn.adam import Adam
-from cytoscale.cnn.examples import Examples
-from cytoscale.cnn.fitting import mean_loss
-from cytoscale.cnn.network import Kind
+from cytoscale.network.adam import Adam
+from cytoscale.network.examples import Examples
+from cytoscale.network.fitting import mean_loss
+from cytoscale.network.inference import Kind
 
 RUNS, KEPT_RUNS = 15, 3
 TOP_SHARES = (0.0001, 0.01, 0.05, 0.2, 1.0)
@@ -21,7 +21,7 @@ EPOCHS, PATIENCE, L2 = 20, 5, 1e-4
 Subsets = tuple[NDArray[np.float32], NDArray[np.float64]]  # (subsets, cells, markers), targets
 
 
-class Run(NamedTuple):
+class CellCnn(NamedTuple):
     """One network. The last row of each matrix is its bias."""
 
     filters: NDArray[np.float32]  # (markers + 1, filters)
@@ -88,15 +88,15 @@ def predict(
 
 def _fit(
     like: Examples, top_share: float, train: Subsets, validation: Subsets, rng: np.random.Generator
-) -> tuple[float, Run]:
+) -> tuple[float, CellCnn]:
     """Return the least validation loss, and the network of that epoch."""
     width, rate = int(rng.integers(3, 10)), 10 ** rng.uniform(-3, -2)
     cut = (like.n_markers + 1) * width
     weights = rng.uniform(-0.05, 0.05, cut + (width + 1) * like.n_outputs).astype(np.float32)
 
-    def run_of(vector: NDArray[np.float32]) -> Run:
+    def run_of(vector: NDArray[np.float32]) -> CellCnn:
         filters, output = vector[:cut].reshape(-1, width), vector[cut:].reshape(width + 1, -1)
-        return Run(filters, output, top_share, like.kind)
+        return CellCnn(filters, output, top_share, like.kind)
 
     optimiser, losses, runs = Adam(weights), list[float](), []
     while len(losses) < EPOCHS and (not losses or np.argmin(losses) >= len(losses) - PATIENCE):

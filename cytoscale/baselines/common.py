@@ -10,9 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import StandardScaler
 
-from cytoscale.cnn.examples import Examples
-from cytoscale.cnn.network import Kind
 from cytoscale.kernels.transform import Cells
+from cytoscale.network.examples import Examples
+from cytoscale.network.inference import Kind
 
 CELLS_PER_SAMPLE = 10_000
 POOLED_CELLS = 100_000

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from cytoscale.baselines.common import NO_PENALTY, cells_of, linear_model, pooled
-from cytoscale.cnn.examples import Examples
 from cytoscale.kernels.transform import Cells
+from cytoscale.network.examples import Examples
 from cytoscale.stats.performance import main_measure
 
 

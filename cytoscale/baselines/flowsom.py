@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from cytoscale.baselines.common import cells_of, outputs_of, pooled
-from cytoscale.cnn.examples import Examples
+from cytoscale.network.examples import Examples
 
 METACLUSTERS, TREES = 20, 100
 # The package seeds NumPy's global generator and draws from it.

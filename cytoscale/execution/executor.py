@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -11,8 +11,8 @@ from dask.task_spec import DataNode, TaskRef
 
 from cytoscale.execution.graphs import Combine, Graph, add, plan_per_sample, plan_total
 from cytoscale.execution.progress import progress_bar
-from cytoscale.store import Block
-from cytoscale.store.checkpoints import next_step
+from cytoscale.store import Block, Draft
+from cytoscale.store.checkpoints import Checkpoints
 
 T = TypeVar("T")
 
@@ -26,16 +26,25 @@ class Executor:
     """Maps functions over blocks or items. Each `label` names a progress bar; "" shows none.
 
     Functions must be safe to repeat, and must pickle by name: use module-level ones, with
-    `functools.partial` for what all tasks share. Within `Store.produce`, what labelled tasks
+    `functools.partial` for what all tasks share. With `checkpoints`, what tasks
     return is kept, and a rerun is spared them.
     """
 
     workers: int
     client: Any = None  # a distributed.Client
+    checkpoints: Checkpoints | None = None
+
+    def resuming(self, draft: Draft) -> "Executor":
+        """Return an executor that keeps its progress in a draft, and takes up what is there."""
+        return replace(self, checkpoints=Checkpoints(draft.store / draft.place / "progress"))
+
+    def without_checkpoints(self) -> "Executor":
+        """For steps that are quicker to repeat than to save."""
+        return replace(self, checkpoints=None)
 
     def total(self, label: str, work: Callable[[Block], T], blocks: Sequence[Block]) -> T:
         """Return the sum of `work` over the blocks."""
-        graph = _graph(label, work, _as_text(blocks))
+        graph = self._graph(label, work, _as_text(blocks))
         return self._run(label, graph, [plan_total(graph, work, blocks)])[0]
 
     def per_sample(
@@ -45,20 +54,18 @@ class Executor:
         blocks: Sequence[Block],
         combine: Combine = add,
         finish: Callable[[str, Any], Any] = _unchanged,
-        saved: bool = True,
     ) -> dict[str, Any]:
         """Combine `work` over each sample's blocks, then apply `finish(sample, combined)`.
 
-        Samples with no cells have no blocks, and so no entry. `saved` is false for work that
-        keeps its own progress.
+        Samples with no cells have no blocks, and so no entry.
         """
-        graph = _graph(label, work, combine, finish, _as_text(blocks)) if saved else Graph(label)
+        graph = self._graph(label, work, combine, finish, _as_text(blocks))
         parts = self._run(label, graph, plan_per_sample(graph, work, combine, finish, blocks))
         return {sample: result for part in parts for sample, result in part.items()}
 
     def map(self, label: str, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         """Return `work` of each item, one task each. Items may come from `keep`."""
-        graph = _graph(label, work, items)
+        graph = self._graph(label, work, items)
         shared = graph.data(work)
         quoted = [item if isinstance(item, TaskRef) else DataNode(None, item) for item in items]
         return self._run(label, graph, [graph.work(1, _call, shared, item) for item in quoted])
@@ -69,6 +76,9 @@ class Executor:
             return list(items)
         # Unlike scattered data, a task's result is rebuilt if its worker is lost.
         return [self.client.submit(partial(_unchanged, "", item), pure=False) for item in items]
+
+    def _graph(self, label: str, *work: Any) -> Graph:
+        return Graph(label, self.checkpoints.next_folder(*work) if self.checkpoints else None)
 
     def _run(self, label: str, graph: Graph, outputs: Sequence[TaskRef]) -> list[Any]:
         if not outputs:
@@ -99,10 +109,6 @@ class Executor:
             return self.client.gather(futures)
         finally:
             self.client.cancel(futures)
-
-
-def _graph(label: str, *work: Any) -> Graph:
-    return Graph(label, next_step(*work) if label else None)
 
 
 def _as_text(blocks: Sequence[Block]) -> str:

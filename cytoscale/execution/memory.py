@@ -1,4 +1,4 @@
-"""A worker's memory. benchmarks/worker_memory.py measures what each verb needs."""
+"""A worker's memory."""
 
 import ctypes
 import os
@@ -8,18 +8,10 @@ from functools import cache
 from typing import NamedTuple
 
 from cytoscale.errors import ClusterError
+from cytoscale.registry import Verb
 
 USABLE = 0.8  # Dask pauses a worker beyond this share of its limit
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
-
-
-class Need(NamedTuple):
-    """Megabytes."""
-
-    process: float  # libraries, and what tasks share
-    task: float
-    task_per_channel: float
-    task_holds: float = 0  # of the cohort's cells, if it has that many
 
 
 class Size(NamedTuple):
@@ -30,21 +22,18 @@ class Size(NamedTuple):
 
 
 UNKNOWN = Size()
-# A fit holds `cnn.bags.MOST_HELD_VALUES` at most.
-NEEDS = {"train": Need(950, 50, 2, 240), "explain": Need(300, 20, 6)}
-USUAL = Need(300, 20, 2)
 
 
-def bytes_needed(verb: str, threads: int, size: Size) -> float:
-    need = NEEDS.get(verb, USUAL)
+def bytes_needed(verb: Verb, threads: int, size: Size) -> float:
+    need = verb.memory
     held = min(need.task_holds, 4e-6 * size.channels * size.cells)
     task = need.task + need.task_per_channel * size.channels + held
     return 1e6 * (need.process + threads * task)
 
 
-def check_memory(limit: int, threads: int, verbs: Iterable[str], size: Size = UNKNOWN) -> None:
+def check_memory(limit: int, threads: int, verbs: Iterable[Verb], size: Size = UNKNOWN) -> None:
     """Refuse a worker's limit, in bytes, if it is too low for a task on each of its threads."""
-    needs = {verb: bytes_needed(verb, threads, size) / USABLE for verb in verbs}
+    needs = {verb.name: bytes_needed(verb, threads, size) / USABLE for verb in verbs}
     if limit and limit < (most := max(needs.values(), default=0)):
         fewer = f", or fewer than {threads} threads" if threads > 1 else ""
         raise ClusterError(

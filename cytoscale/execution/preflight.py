@@ -17,13 +17,13 @@ from cytoscale.execution.connection import workers_of
 from cytoscale.execution.executor import Executor
 from cytoscale.execution.memory import UNKNOWN, Size, check_memory
 from cytoscale.locations import Location, location, remove, stamp_of
+from cytoscale.registry import Verb
 from cytoscale.store import Store
 from cytoscale.store.layout import METADATA, PRIVATE
 from cytoscale.wording import listing
 
 MOST_FOLDERS = 16
 GLANCE_BYTES = 1 << 16
-READERS = ("export", "report")  # verbs that must work on a read-only store
 SHARE = "Use S3, or a file system that every machine mounts at the same path."
 GET_TENSORFLOW = (
     "Install it with: pip install tensorflow. Intel Macs have no such package: there, train on "
@@ -31,29 +31,30 @@ GET_TENSORFLOW = (
 )
 
 
-def check_stage(executor: Executor, store: Store, verb: str) -> None:
+def check_stage(executor: Executor, store: Store, verb: Verb) -> None:
     """Refuse workers that cannot run a verb on a store, which need not exist yet."""
     if executor.client is None:
         check_workers(executor, [verb])
         return
     # Ingest must be able to replace a store whose panel is lost.
-    size = UNKNOWN if verb == "ingest" else Size(len(store.panel), int(store.n_cells.sum()))
+    size = UNKNOWN if verb.name == "ingest" else Size(len(store.panel), int(store.n_cells.sum()))
     check_workers(executor, [verb], size)
-    if verb in READERS or not check_shared(executor, store.path / PRIVATE, "the store"):
+    if verb.only_reads or not check_shared(executor, store.path / PRIVATE, "the store"):
         check_files(executor, [store.path / METADATA], "the store")
 
 
-def check_workers(executor: Executor, verbs: Sequence[str], size: Size = UNKNOWN) -> None:
+def check_workers(executor: Executor, verbs: Sequence[Verb], size: Size = UNKNOWN) -> None:
     """Wait for a worker. Refuse any that has not the software, or the memory, for the verbs."""
+    needs_tensorflow = any(verb.needs_tensorflow for verb in verbs)
     if (client := executor.client) is None:
-        if "train" in verbs and not _has_tensorflow():
+        if needs_tensorflow and not _has_tensorflow():
             raise InputError(f"train needs TensorFlow, which is not installed. {GET_TENSORFLOW}")
         return
     # Only a waiting task makes an adaptive cluster grow. This one needs no cytoscale.
     client.submit(os.getpid, pure=False).result()
     _check_python(client)
     _check_cytoscale(client)
-    if "train" in verbs:
+    if needs_tensorflow:
         answers = client.run(_has_tensorflow, on_error="return")
         if lacking := [where for where, has in answers.items() if has is False]:
             raise ClusterError(

@@ -27,7 +27,7 @@ class Channel:
     range: float
 
 
-class Column(NamedTuple):
+class StoredChannel(NamedTuple):
     """How one channel's values are stored, and how they reach their linear scale."""
 
     kind: str  # as in $DATATYPE: I, F, D or A
@@ -58,7 +58,7 @@ class Column(NamedTuple):
 
 def parse_channels(
     keywords: Mapping[str, str], repairs: list[str]
-) -> tuple[tuple[Channel, ...], tuple[Column, ...]]:
+) -> tuple[tuple[Channel, ...], tuple[StoredChannel, ...]]:
     count = required_count(keywords, "$PAR")
     if not 0 < count <= MAX_CHANNELS:
         raise Refusal(f"$PAR is {count:,}, but a file must have 1 to {MAX_CHANNELS:,} channels")
@@ -88,7 +88,7 @@ def _unique_names(stated: Sequence[str], repairs: list[str]) -> list[str]:
     return names
 
 
-def _column(keywords: Mapping[str, str], prefix: str, repairs: list[str]) -> Column:
+def _column(keywords: Mapping[str, str], prefix: str, repairs: list[str]) -> StoredChannel:
     kind, bits = _storage(keywords, prefix)
     is_time = "time" in (
         keywords.get(prefix + "N", "").lower(),
@@ -103,7 +103,7 @@ def _column(keywords: Mapping[str, str], prefix: str, repairs: list[str]) -> Col
             raise bad_keyword(keywords, prefix + "E", "decades and an offset, such as 4,1")
         if stored_range <= 0:
             raise bad_keyword(keywords, prefix + "R", "a positive number on a log channel")
-        return Column(kind, bits, stored_range, 1.0, *amplification)
+        return StoredChannel(kind, bits, stored_range, 1.0, *amplification)
 
     if stored_range <= 0:
         repairs.append("missing or unusable $PnR; assumed a range")
@@ -115,11 +115,11 @@ def _column(keywords: Mapping[str, str], prefix: str, repairs: list[str]) -> Col
     if not is_linear:
         repairs.append("$PnE is not linear on a float or time channel; left as stored")
     if is_time or not is_linear:
-        return Column(kind, bits, stored_range)
+        return StoredChannel(kind, bits, stored_range)
     gain = real_number(keywords.get(prefix + "G") or "1")
     if gain is None or gain < 0:
         raise bad_keyword(keywords, prefix + "G", "a positive number")
-    return Column(kind, bits, stored_range, gain or 1.0)
+    return StoredChannel(kind, bits, stored_range, gain or 1.0)
 
 
 def _storage(keywords: Mapping[str, str], prefix: str) -> tuple[str, int]:

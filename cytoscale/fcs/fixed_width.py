@@ -8,7 +8,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from cytoscale.fcs.channels import Column
+from cytoscale.fcs.channels import StoredChannel
 from cytoscale.fcs.keywords import bad_keyword, whole_number
 from cytoscale.fcs.locate import locate_events
 from cytoscale.fcs.scale import scale_into
@@ -21,7 +21,7 @@ BLOCK_BYTES = 2**19
 
 @dataclass(frozen=True)
 class FixedWidthData:
-    columns: tuple[Column, ...]
+    columns: tuple[StoredChannel, ...]
     n_events: int
     offset: int
     byte_order: str  # NumPy's "<" or ">"
@@ -48,7 +48,7 @@ class FixedWidthData:
                 events, block = events[:, run_bytes:], block[:, len(run) :]
 
 
-def fixed_width_data(data_set: DataSet, columns: tuple[Column, ...]) -> FixedWidthData:
+def fixed_width_data(data_set: DataSet, columns: tuple[StoredChannel, ...]) -> FixedWidthData:
     order_matters = any(column.kind != "A" and column.width > 1 for column in columns)
     byte_order = _byte_order(data_set.keywords) if order_matters else "<"
     offset, n_events = locate_events(data_set, columns)
@@ -63,7 +63,7 @@ def _byte_order(keywords: Mapping[str, str]) -> str:
     return "<" if places == rising else ">"
 
 
-def _decode(raw: NDArray[np.uint8], run: Sequence[Column], byte_order: str) -> NDArray:
+def _decode(raw: NDArray[np.uint8], run: Sequence[StoredChannel], byte_order: str) -> NDArray:
     """Turn (events, bytes) into (events, columns), for neighbouring columns stored alike."""
     kind, width = run[0].kind, run[0].width
     if kind == "A":

@@ -7,7 +7,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from cytoscale.fcs.channels import Column
+from cytoscale.fcs.channels import StoredChannel
 from cytoscale.fcs.keywords import required_count
 from cytoscale.fcs.locate import SURPLUS, data_spans, describe_spans, is_clear_of_text, note_choice
 from cytoscale.fcs.scale import scale_into
@@ -22,7 +22,7 @@ _TO_SPACES = bytes.maketrans(b",\t\n\r\v\f\0", b" " * 7)
 class FreeFormatData:
     """Values have no fixed place, so DATA is indexed once, in pieces that end between values."""
 
-    columns: tuple[Column, ...]
+    columns: tuple[StoredChannel, ...]
     n_events: int
     offsets: list[int]  # of each piece, then of the end
     values_before: list[int]  # each offset
@@ -51,7 +51,7 @@ class FreeFormatData:
 
 
 def free_format_data(
-    file: BinaryIO, data_set: DataSet, columns: tuple[Column, ...]
+    file: BinaryIO, data_set: DataSet, columns: tuple[StoredChannel, ...]
 ) -> FreeFormatData:
     if any(column.bits for column in columns):
         raise Refusal("$PnB is * for some channels and a fixed width for others")

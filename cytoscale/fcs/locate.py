@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cytoscale.fcs.channels import Column
+from cytoscale.fcs.channels import StoredChannel
 from cytoscale.fcs.keywords import required_count, whole_number
 from cytoscale.fcs.segments import CRC_BYTES, HEADER_BYTES, LAST_HEADER_OFFSET, DataSet, Span
 from cytoscale.fcs.source import COPY_AGAIN, Refusal
@@ -40,7 +40,7 @@ def note_choice(data_set: DataSet, chosen: Span) -> None:
         data_set.repairs.append("HEADER lacks DATA offsets; took TEXT")
 
 
-def locate_events(data_set: DataSet, columns: Sequence[Column]) -> tuple[int, int]:
+def locate_events(data_set: DataSet, columns: Sequence[StoredChannel]) -> tuple[int, int]:
     """Return the file offset and the number of events, for columns of fixed width."""
     event_bytes = sum(column.width for column in columns)
     spans = data_spans(data_set)
@@ -96,7 +96,7 @@ def _has_useless_end(data_set: DataSet, span: Span, need: int) -> bool:
     return span.length <= 1 or (is_stand_in and ends_with_file)
 
 
-def _count_events(data_set: DataSet, columns: Sequence[Column], event_bytes: int) -> int:
+def _count_events(data_set: DataSet, columns: Sequence[StoredChannel], event_bytes: int) -> int:
     # FCS 2.0 lets a file leave $TOT out, but only $TOT can show whether odd widths are packed.
     if not data_set.keywords.get("$TOT") and not any(column.bits % 8 for column in columns):
         spans = data_spans(data_set)

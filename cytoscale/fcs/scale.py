@@ -6,12 +6,12 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from cytoscale.fcs.channels import Column
+from cytoscale.fcs.channels import StoredChannel
 
 _MAX_TABLE_ENTRIES = 2**16
 
 
-def scale_into(out: NDArray[np.float32], stored: NDArray, columns: Sequence[Column]) -> None:
+def scale_into(out: NDArray[np.float32], stored: NDArray, columns: Sequence[StoredChannel]) -> None:
     """Fill `out` from `stored`, both (events, columns); integers must be masked already."""
     # NaN and infinity pass through, and a double beyond float32 becomes infinite.
     with np.errstate(all="ignore"):
@@ -25,12 +25,12 @@ def scale_into(out: NDArray[np.float32], stored: NDArray, columns: Sequence[Colu
                 out[:, index] = _linear(stored[:, index].astype(np.float64), column)
 
 
-def _linear(stored: NDArray[np.float64], column: Column) -> NDArray[np.float64]:
+def _linear(stored: NDArray[np.float64], column: StoredChannel) -> NDArray[np.float64]:
     if column.decades:
         return column.log_zero * 10 ** (column.decades * stored / column.stored_range)
     return stored / column.gain
 
 
 @lru_cache(maxsize=64)
-def _table(column: Column) -> NDArray[np.float32]:
+def _table(column: StoredChannel) -> NDArray[np.float32]:
     return _linear(np.arange(column.mask + 1, dtype=np.float64), column).astype(np.float32)

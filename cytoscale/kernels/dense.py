@@ -4,7 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytoscale.kernels.jit import jit
-from cytoscale.kernels.lanes import BAND, LANES, product, store
+from cytoscale.kernels.simd import BAND, LANES, padded, product, store
+
+__all__ = ["LANES", "packed", "padded", "rectified"]
 
 
 def packed(weights: NDArray, bias: NDArray) -> NDArray[np.float32]:

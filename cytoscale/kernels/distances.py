@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytoscale.kernels.jit import inlined, jit
-from cytoscale.kernels.lanes import LANES, Lanes, all_above, exp, filled, if_above, load, store
+from cytoscale.kernels.simd import LANES, Lanes, all_above, exp, filled, if_above, load, store
 
 ROWS = 5  # of the triangle at a time: as many sums as fit in registers
 # Where a marker's lanes lie in a group, or 0 between bands of rows; and its part in each row.

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytoscale.kernels.jit import jit
-from cytoscale.kernels.lanes import BAND, LANES, load, padded, places_above, product, store
 from cytoscale.kernels.mixture import LEAST_SHARE, ROUGH, Mixture, Scorer, prepare, tiles
+from cytoscale.kernels.simd import BAND, LANES, load, padded, places_above, product, store
 
 
 class Moments(NamedTuple):

@@ -24,7 +24,7 @@ NUDGE = 0.05
 TAIL = 0.001
 
 
-class Correction(NamedTuple):
+class GainCorrection(NamedTuple):
     """The map gain × x + background, on the linear scale, from a batch's values to the cohort's."""
 
     transform: Transform
@@ -38,7 +38,7 @@ class Correction(NamedTuple):
         return self.transform.forward((self.transform.inverse(cells) - self.background) / self.gain)
 
 
-def match_batches(draws: Mapping[str, Cells], transform: Transform) -> dict[str, Correction]:
+def match_batches(draws: Mapping[str, Cells], transform: Transform) -> dict[str, GainCorrection]:
     """Return each batch's correction, given its transformed (cells, markers) in random order."""
     parts = [draw[: max(500, FITTED_CELLS // len(draws))] for draw in draws.values()]
     pooled = np.concatenate(parts)
@@ -68,7 +68,7 @@ def match_batches(draws: Mapping[str, Cells], transform: Transform) -> dict[str,
             fit += _step(cells, slopes, centres, fit)
         fits -= np.average(fits, axis=0, weights=[len(part) for part in parts])
     return {
-        batch: Correction(transform, np.exp(log_gain), background * unit)
+        batch: GainCorrection(transform, np.exp(log_gain), background * unit)
         for batch, (log_gain, background) in zip(draws, fits.astype(np.float32), strict=True)
     }
 

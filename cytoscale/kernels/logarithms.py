@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytoscale.kernels.jit import inlined, jit
-from cytoscale.kernels.lanes import LANES, Lanes, if_above, load, split, sqrt, store
+from cytoscale.kernels.simd import LANES, Lanes, if_above, load, split, sqrt, store
 
 LOG_2 = float(np.log(2))
 

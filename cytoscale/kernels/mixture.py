@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 
 from cytoscale.kernels import distances
 from cytoscale.kernels.jit import jit
-from cytoscale.kernels.lanes import LANES, filled, if_above, load, padded, store
+from cytoscale.kernels.simd import LANES, filled, if_above, load, padded, store
 
 TILE_VALUES = 100_000  # posteriors; they stay in cache
 MOST_TILE_CELLS = 2048

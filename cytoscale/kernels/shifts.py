@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytoscale.kernels.jit import jit
-from cytoscale.kernels.lanes import (
+from cytoscale.kernels.mixture import ROUGH, Mixture, Scorer, prepare, tiles
+from cytoscale.kernels.simd import (
     BAND,
     LANES,
     filled,
@@ -18,7 +19,6 @@ from cytoscale.kernels.lanes import (
     product,
     store,
 )
-from cytoscale.kernels.mixture import ROUGH, Mixture, Scorer, prepare, tiles
 from cytoscale.kernels.transform import Cells
 
 # `each(function, items)` maps over anchors, in parallel if the caller can.

@@ -16,14 +16,7 @@ from cytoscale.kernels import em
 from cytoscale.kernels.clumps import FEWEST_CELLS, find_clumps
 from cytoscale.kernels.em import Weighted
 from cytoscale.kernels.merging import merge
-from cytoscale.kernels.mixture import (
-    Mixture,
-    Scorer,
-    log_densities,
-    memberships,
-    prepare,
-    tiles,
-)
+from cytoscale.kernels.mixture import Mixture, Scorer, log_densities, memberships, prepare, tiles
 from cytoscale.kernels.modes import Resolution, resolution_of, strongest_valley
 from cytoscale.kernels.transform import Transform
 

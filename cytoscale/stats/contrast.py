@@ -11,7 +11,7 @@ from scipy import sparse
 
 from cytoscale.stats.findings import Findings
 from cytoscale.stats.moderation import (
-    Evidence,
+    VarianceEvidence,
     independent_worth,
     moderate,
     rough_variance,
@@ -48,7 +48,7 @@ class Model(NamedTuple):
     terms: Terms
 
 
-class Fit(NamedTuple):
+class WeightedFit(NamedTuple):
     estimate: NDArray[np.float64]  # (measurements,), as is `is_sound`
     is_sound: NDArray[np.bool_]
     influence: NDArray[np.float64]  # (rows, measurements): each row's part in the estimate
@@ -71,7 +71,7 @@ class Contrast:
     sides: NDArray[np.bool_]  # two sets of rows whose variances may differ
 
     @cached_property
-    def plain_fit(self) -> Fit:
+    def plain_fit(self) -> WeightedFit:
         """The fit with equal weights and nothing missing, which shows what the design can tell."""
         ones = np.ones((len(self.sides), 1))
         return fit(self.of_rows, ones, ones)
@@ -93,7 +93,7 @@ class Contrast:
         estimate, third, n, *evidence = (
             np.concatenate(arrays)[is_sound] for arrays in zip(*found, strict=True)
         )
-        errors = moderate(Evidence(*evidence), self._worth(measured, variances, is_sound))
+        errors = moderate(VarianceEvidence(*evidence), self._worth(measured, variances, is_sound))
         factors = _for_skew(estimate / errors.scale, third / errors.scale**3)
         errors = errors._replace(scale=errors.scale * factors)
         findings = Findings.none(len(is_sound))
@@ -162,13 +162,13 @@ class Contrast:
         from_counting = (squared * counting).sum(axis=0)
         exposure = squared.T @ np.column_stack([~self.sides, self.sides])
         guess = from_counting + between * exposure.sum(axis=1)
-        evidence = Evidence(degrees, squares, from_counting, exposure, guess)
+        evidence = VarianceEvidence(degrees, squares, from_counting, exposure, guess)
         is_used = found.freedom > SPENT
         n = (is_used if self.changes is None else abs(self.changes).sign().T @ is_used).sum(axis=0)
         return found.estimate, (squared * found.influence * third).sum(axis=0), n, *evidence
 
 
-def fit(model: Model, values: NDArray, weights: NDArray) -> Fit:
+def fit(model: Model, values: NDArray, weights: NDArray) -> WeightedFit:
     """Estimate the tested column's effect on each measurement."""
     projection = Projection(model.terms, weights)
     tested = projection.residuals(model.tested[:, None])
@@ -182,7 +182,9 @@ def fit(model: Model, values: NDArray, weights: NDArray) -> Fit:
     freedom = ((weights > 0) - projection.leverage - own_part).clip(0)
     # A row that is fitted whatever its value, such as a group of one, has no known error.
     is_unchecked = ((freedom < SPENT) & (own_part > SPENT)).any(axis=0)
-    return Fit(estimate, is_clear & ~is_unchecked, influence, left - estimate * tested, freedom)
+    return WeightedFit(
+        estimate, is_clear & ~is_unchecked, influence, left - estimate * tested, freedom
+    )
 
 
 def chunks(values: NDArray) -> Iterator[slice]:

@@ -36,7 +36,7 @@ MIXTURE_STEP = 0.1
 MIXTURE_BINS = np.arange(-6, 10, MIXTURE_STEP)  # log variance of an estimate, relative to a guess
 
 
-class Evidence(NamedTuple):
+class VarianceEvidence(NamedTuple):
     """What fits tell about variance. The first axis is the measurement."""
 
     degrees: NDArray[np.float64]  # (.., side, counting bin): residual degrees of freedom
@@ -85,7 +85,7 @@ def steadied(variances: NDArray, degrees: NDArray) -> NDArray[np.float64]:
 def tabulate(
     squares: NDArray, degrees: NDArray, counting: NDArray, between: NDArray, sides: NDArray
 ) -> tuple[NDArray, NDArray]:
-    """Sum (rows, measurements) by side and counting variance, for `Evidence`."""
+    """Sum (rows, measurements) by side and counting variance, for `VarianceEvidence`."""
     step = COUNTING_BINS[1] - COUNTING_BINS[0]
     places = (np.log(counting) - COUNTING_BINS[0]) / step + 0.5
     bins = places.clip(0, len(COUNTING_BINS) - 1).astype(np.intp)
@@ -119,7 +119,7 @@ def independent_worth(residuals: NDArray, degrees: NDArray, size: int) -> float:
     return size / (1 + (size - 1) * max(beyond_doubt, 0))
 
 
-def moderate(evidence: Evidence, worth: float) -> Errors:
+def moderate(evidence: VarianceEvidence, worth: float) -> Errors:
     """Return the errors of a family's estimates, given its `independent_worth`."""
     # The grids are about as fine as the likelihood is narrow.
     degrees = evidence.degrees.sum(axis=2).max(axis=0)

@@ -19,7 +19,7 @@ Z = float(ndtri(0.975))
 CROSS_VALIDATION_FACTOR = 2
 
 
-class Agreement(NamedTuple):
+class RankAgreement(NamedTuple):
     """From −1 to 1, with 0 for chance. All are NaN if no batch holds two outcomes."""
 
     estimate: float
@@ -31,7 +31,7 @@ class Agreement(NamedTuple):
 
 def rank_agreement(
     outcomes: Floats, scores: Floats, units: pd.DataFrame, cross_validated: bool
-) -> Agreement:
+) -> RankAgreement:
     """Return the agreement within batches, and its 95% interval.
 
     `outcomes` and `scores` are (samples, columns). Several classes have a column each, and count
@@ -43,7 +43,7 @@ def rank_agreement(
     ranks = _centred_ranks(scores, units["batch"])
     varies = truth.any(axis=0)
     if not varies.any():
-        return Agreement(*[np.nan] * 5)
+        return RankAgreement(*[np.nan] * 5)
     truth = truth[:, varies]
     ranks = ranks[:, varies]
     weights = truth / (truth**2).sum(axis=0) / varies.sum()
@@ -60,7 +60,7 @@ def rank_agreement(
     high = max(-_lower_bound(-estimate - half_step, chance_sd), estimate + Z * between_sd)
     with np.errstate(divide="ignore", invalid="ignore"):
         z = np.fmin((estimate - half_step) / chance_sd, abs(estimate) / between_sd)
-    return Agreement(estimate, max(low, -1), min(high, 1), Z * chance_sd + half_step, ndtr(-z))
+    return RankAgreement(estimate, max(low, -1), min(high, 1), Z * chance_sd + half_step, ndtr(-z))
 
 
 def _one_row_per_subject(

@@ -12,7 +12,7 @@ from cytoscale.store.records import INGEST
 ABOUT = "sample.json"
 
 
-class Held(NamedTuple):
+class StoredSample(NamedTuple):
     """A sample whose cells the store holds, in the cube or set aside."""
 
     name: str
@@ -33,7 +33,7 @@ class Held(NamedTuple):
         path = location(self.origin.path)
         return str(path.parent / f"{path.stem}.{self.checksum[:8]}.fcs")
 
-    def at(self, path: str) -> "Held":
+    def at(self, path: str) -> "StoredSample":
         return self._replace(origin=self.origin._replace(path=path))
 
     def chunks(self, store: Location) -> str:
@@ -45,14 +45,14 @@ class Held(NamedTuple):
         return json.dumps(about | {"chunk": self.array.chunk, "turn": turn}).encode()
 
 
-def read_set_aside(store: Location) -> dict[int, Held]:
+def read_set_aside(store: Location) -> dict[int, StoredSample]:
     """Return the samples that are set aside by their turn, earliest first."""
 
-    def read(file: Location) -> tuple[int, Held]:
+    def read(file: Location) -> tuple[int, StoredSample]:
         about = json.loads(file.read_bytes())
         array = CellArray(file.parent, tuple(about["chunk"]), "float32", INGEST)
         origin = Origin(**about["origin"])
-        held = Held(about["name"], origin, about["n_cells"], file.parent.name, array, 0)
+        held = StoredSample(about["name"], origin, about["n_cells"], file.parent.name, array, 0)
         return about["turn"], held
 
     found = each(store, read, (store / SET_ASIDE).glob(f"*/{ABOUT}"))

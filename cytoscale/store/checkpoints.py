@@ -2,9 +2,8 @@
 
 import dataclasses
 import pickle
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from itertools import count
 from types import SimpleNamespace
@@ -19,31 +18,24 @@ from cytoscale.locations import Location, remove, write_whole
 T = TypeVar("T")
 
 _ARRAY, _TUPLE, _RECORD = range(3)
-_steps: ContextVar[Iterator[Location] | None] = ContextVar("steps", default=None)
 
 
-@contextmanager
-def keeping_progress(folder: Location) -> Iterator[None]:
-    """Give each `next_step` within this block a folder of its own."""
-    before = _steps.set(folder / str(number) for number in count())
-    try:
-        yield
-    finally:
-        _steps.reset(before)
+class Checkpoints:
+    """Gives each graph of one run a folder for what its tasks return."""
 
+    def __init__(self, folder: Location) -> None:
+        self._folders = (folder / str(number) for number in count())
 
-def next_step(*work: Any) -> Location | None:
-    """Return the folder for a graph's results, emptied unless they came from the same work.
+    def next_folder(self, *work: Any) -> Location:
+        """Return the next graph's folder, emptied unless its results came from the same work.
 
-    A fit that is repeated on another processor can differ, and blocks of two must not be mixed.
-    """
-    if (steps := _steps.get()) is None:
-        return None
-    folder, digest = next(steps), _Digest.of(work)
-    if recall(folder / "work") != [digest]:
-        remove(folder)
-        remember(folder / "work", digest)
-    return folder
+        A fit that is repeated on another processor can differ, and two fits must not be mixed.
+        """
+        folder, digest = next(self._folders), _Digest.of(work)
+        if recall(folder / "work") != [digest]:
+            remove(folder)
+            remember(folder / "work", digest)
+        return folder
 
 
 def once(file: Location, compute: Callable[[], T]) -> T:

@@ -9,9 +9,9 @@ import xarray as xr
 from numpy.typing import DTypeLike
 
 from cytoscale.locations import Location, each, relative, write_whole
-from cytoscale.schema import CellVariable
+from cytoscale.registry import CellVariable
 from cytoscale.store.arrays import CellArray, fill_of
-from cytoscale.store.aside import ABOUT, Held
+from cytoscale.store.aside import ABOUT, StoredSample
 from cytoscale.store.damage import file_hash
 from cytoscale.store.layout import DRAFTS, METADATA, array_suffix
 
@@ -74,12 +74,12 @@ class Draft:
         path = f"{relative(source.path, self.store)}/c/{source_position}"
         self.gathered.setdefault(array, {})[position] = path
 
-    def set_aside(self, sample: Held, turn: int) -> None:
+    def set_aside(self, sample: StoredSample, turn: int) -> None:
         """Keep the chunks of a sample that is leaving the cube."""
         self.saved[sample.chunks(self.store)] = f"{sample.home}/c/0"
         self.describe_set_aside(sample, turn)
 
-    def describe_set_aside(self, sample: Held, turn: int) -> None:
+    def describe_set_aside(self, sample: StoredSample, turn: int) -> None:
         about = f"{sample.home}/{ABOUT}"
         write_whole(self.store / self.place / about, [sample.described(turn)])
         self.saved[f"{self.place}/{about}"] = about

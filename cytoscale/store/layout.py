@@ -2,6 +2,8 @@
 
 from cytoscale.store.records import VARIABLE
 
+RAW_ARRAY = "intensity"
+REGISTERED_ARRAY = "registered"
 METADATA = "zarr.json"
 PRIVATE = "cytoscale"  # the one folder of a store that is not Zarr
 CATALOGUE = f"{PRIVATE}/catalogue.json"

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from cytoscale.errors import InputError, StoreError
 from cytoscale.locations import Location, files_under, remove, sync, write_whole
 from cytoscale.store import journal
-from cytoscale.store.checkpoints import keeping_progress, recall, remember
+from cytoscale.store.checkpoints import recall, remember
 from cytoscale.store.draft import Draft
 from cytoscale.store.journal import Phase
 from cytoscale.store.layout import CATALOGUE, DAMAGED, DRAFTS, JOURNAL, METADATA, RESULTS
@@ -71,8 +71,7 @@ def drafting(draft: Draft, seen: Root) -> Iterator[Confirm]:
                     _discard(earlier)
             remember(folder / BEGUN, release)
         try:
-            with keeping_progress(folder / "progress"):
-                yield confirm
+            yield confirm
         except InputError:
             # The cure is other input, and so another key.
             _discard(folder)

@@ -5,6 +5,8 @@ from functools import cache
 from importlib.metadata import distributions
 from typing import Any, NamedTuple
 
+from cytoscale.registry import verbs
+
 INGEST = "ingest"
 # The input that stands for the events, their order and the panel's transforms.
 CELLS = "cells"
@@ -59,8 +61,8 @@ def result_id(verb: str, name: str | None = None) -> str:
 def command(result: str) -> str:
     """Return the command that makes a result, for messages."""
     verb, _, name = result.partition(".")
-    if verb == VARIABLE:
-        return f"`map_cells` or `add_labels` for {name!r}"
+    if (known := verbs().get(verb)) and known.run_by:
+        return known.run_by.format(name=name)
     return f"`cytoscale {verb} --name {name}`" if name else f"`cytoscale {verb}`"
 
 

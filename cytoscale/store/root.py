@@ -12,7 +12,7 @@ from cytoscale.errors import InputError, StoreError
 from cytoscale.locations import Location, files_under
 from cytoscale.store.bundles import FORMAT_VERSION, check_format, decode_bundle
 from cytoscale.store.damage import file_hash
-from cytoscale.store.layout import CATALOGUE, METADATA, bundle_of
+from cytoscale.store.layout import CATALOGUE, METADATA, RAW_ARRAY, bundle_of
 from cytoscale.store.origins import ORIGINS
 from cytoscale.store.records import INGEST, Record
 from cytoscale.store.sheet import coordinates_attribute
@@ -122,7 +122,7 @@ def _rebuilt(store: Location) -> Root | None:
     with suppress(FileNotFoundError, NotADirectoryError, InputError):
         files = {path: (store / path).read_bytes() for path in (bundle_of(INGEST), ORIGINS)}
         contents = decode_bundle(files[bundle_of(INGEST)], store)
-        names = ["intensity", *map(str, contents.coords), "n_cells"]
+        names = [RAW_ARRAY, *map(str, contents.coords), "n_cells"]
         arrays = {name: read_document(store / name / METADATA) for name in names}
         hashes = {path: file_hash(content) for path, content in files.items()}
         record = Record("", {}, {}, names, "", {}, hashes)

@@ -7,15 +7,16 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from cytoscale.schema import cell_variables
-from cytoscale.schema.columns import holds_ids
+from cytoscale.registry import cell_variables
+from cytoscale.store.id_columns import holds_ids
+from cytoscale.store.layout import RAW_ARRAY, REGISTERED_ARRAY
 
 IDENTIFIERS = {"sample", "file", "subject", "batch", "compensation"}
 PANEL_COLUMNS = ["channel", "role", "transform", "cofactor", "modelled"]
 LOGICLE_COLUMNS = ["logicle_t", "logicle_w", "logicle_m", "logicle_a"]
 MARKER_CLASS = "marker_class"  # not "class", which many sheets have as a column
 _OWN_NAMES = {
-    *("cell", "marker", "n_cells", "intensity", "registered"),
+    *("cell", "marker", "n_cells", RAW_ARRAY, REGISTERED_ARRAY),
     *("lowest", "highest", "n_broken", "checksum", "cytoscale", "zarr.json"),
     *PANEL_COLUMNS,
     *LOGICLE_COLUMNS,

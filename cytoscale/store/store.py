@@ -12,12 +12,13 @@ import xarray as xr
 
 from cytoscale.errors import InputError, StoreError
 from cytoscale.locations import Location, location
+from cytoscale.registry import verbs
 from cytoscale.store.arrays import Block, CellArray, blocks_of
-from cytoscale.store.aside import Held, read_set_aside
+from cytoscale.store.aside import StoredSample, read_set_aside
 from cytoscale.store.bundles import decode_bundle, encode_bundle, fingerprint
 from cytoscale.store.damage import Damage, damaged_files, file_hash, suspected_damage
 from cytoscale.store.draft import Draft
-from cytoscale.store.layout import DRAFTS, PRIVATE, array_suffix, bundle_of
+from cytoscale.store.layout import DRAFTS, PRIVATE, RAW_ARRAY, array_suffix, bundle_of
 from cytoscale.store.origins import ORIGINS, Origin, decode_origins
 from cytoscale.store.publishing import check_unchanged, drafting, publish, settled_root, with_result
 from cytoscale.store.records import (
@@ -111,19 +112,19 @@ class Store:
         return decode_origins(self.read_file(ORIGINS, INGEST)) if self.records else {}
 
     @cached_property
-    def held(self) -> dict[str, Held]:
+    def held(self) -> dict[str, StoredSample]:
         """The cube's samples, in its order."""
         if not self.records:
             return {}
-        cube = self.array("intensity")
+        cube = self.array(RAW_ARRAY)
         rows = zip(self.origins.items(), self.n_cells, self.checksums, strict=True)
         return {
-            name: Held(name, origin, n_cells, checksum, cube, position)
+            name: StoredSample(name, origin, n_cells, checksum, cube, position)
             for position, ((name, origin), n_cells, checksum) in enumerate(rows)
         }
 
     @cached_property
-    def set_aside(self) -> dict[int, Held]:
+    def set_aside(self) -> dict[int, StoredSample]:
         """The samples that have left the cube and have no file, by their turn."""
         return read_set_aside(self.path)
 
@@ -182,7 +183,8 @@ class Store:
                 return content
         self.check_unchanged()
         cure = command(result)
-        if result.startswith((INGEST, "gate")):  # these add to their earlier result, so read it
+        verb = verbs().get(result.partition(".")[0])
+        if verb and verb.extends_its_result:
             cure += " with --replace"
         raise StoreError(
             f"{self.path / path} is missing or corrupt. Run {cure} again, which repairs it."

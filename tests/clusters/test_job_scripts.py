@@ -12,17 +12,17 @@ import dask.config
 import pytest
 
 import cytoscale
-from cytoscale import CytoscaleError, schema
+from cytoscale import CytoscaleError
 from cytoscale.execution.clusters import site
 from cytoscale.execution.clusters.job_scripts import ENDED, job_for
 from cytoscale.execution.clusters.jobqueue import Jobs
-from cytoscale.schema.cluster import QUEUES, WITH_PARTITIONS
+from cytoscale.options.cluster import QUEUES, WITH_PARTITIONS, Cluster
 
 pytestmark = pytest.mark.filterwarnings("ignore:OAR Job memory", "ignore:.* has been renamed to")
 
 
 def job(folder, kind, **given):
-    return job_for(schema.Cluster.parse({"kind": kind, **given}), "tls://there:1", folder, "job-1")
+    return job_for(Cluster.parse({"kind": kind, **given}), "tls://there:1", folder, "job-1")
 
 
 def header(folder, kind, **given):
@@ -164,7 +164,7 @@ def test_a_site_may_keep_the_queues_logs_and_skip_our_directives(tmp_path):
 
 def test_the_scheduler_listens_where_the_study_or_else_the_site_says():
     def address(**given):
-        return site.scheduler_address(schema.Cluster.parse({"kind": "pbs", **given}))
+        return site.scheduler_address(Cluster.parse({"kind": "pbs", **given}))
 
     assert address() == {}
     with at_site("pbs", interface="ib0"):
@@ -184,7 +184,7 @@ def submit(tmp_path, monkeypatch):
         command.write_text(f"#!/bin/sh\n{answer}")
         command.chmod(0o700)
         client = SimpleNamespace(scheduler=SimpleNamespace(address="tls://there:1"))
-        jobs = Jobs(client, schema.Cluster.parse({"kind": kind}), tmp_path)
+        jobs = Jobs(client, Cluster.parse({"kind": kind}), tmp_path)
         jobs.grow(1)
         return jobs.jobs["job-1"].job_id
 

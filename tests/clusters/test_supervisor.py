@@ -8,7 +8,7 @@ import pytest
 from cytoscale.errors import ClusterError
 from cytoscale.execution.clusters import supervisor
 from cytoscale.execution.connection import Place
-from cytoscale.schema import Cluster
+from cytoscale.options.cluster import Cluster
 
 
 class Queue:

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from cytoscale.stages.gate import request
+from cytoscale.verbs.gate import request
 from tests.gating import files
 from tests.gating.files import (
     SPILL,

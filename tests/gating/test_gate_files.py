@@ -8,8 +8,8 @@ from matplotlib.path import Path as Outline
 import cytoscale
 from cytoscale import CytoscaleError
 from cytoscale.cli import main
+from cytoscale.data.gates import find_mask, gates_to_test
 from cytoscale.kernels.regions import in_polygon
-from cytoscale.stages.membership import find_mask, gates_to_test
 from cytoscale.store import Store
 from tests.gating import files
 from tests.gating.files import (
@@ -227,7 +227,7 @@ def test_files_that_cannot_be_trusted_are_refused(one, tmp_path, monkeypatch):
             one.gate(tmp_path / "g.xml")
     with pytest.raises(CytoscaleError, match="does not exist"):
         one.gate(tmp_path / "absent.wsp")
-    monkeypatch.setattr("cytoscale.stages.gate.files.find_spec", lambda _: None)
+    monkeypatch.setattr("cytoscale.verbs.gate.files.find_spec", lambda _: None)
     with pytest.raises(CytoscaleError, match="pip install flowkit"):
         one.gate(tmp_path / "g.xml")
 

@@ -180,8 +180,8 @@ def test_exports_hold_membership_and_trace_each_cell_to_its_row(tmp_path, format
 
 
 def test_rows_beyond_float32_take_two_columns(tmp_path, monkeypatch):
-    monkeypatch.setattr("cytoscale.stages.export.gated.EXACT_ROWS", 200)
-    monkeypatch.setattr("cytoscale.stages.export.gated.ROW_SPLIT", 100)
+    monkeypatch.setattr("cytoscale.verbs.export.gate_columns.EXACT_ROWS", 200)
+    monkeypatch.setattr("cytoscale.verbs.export.gate_columns.ROW_SPLIT", 100)
     cohort = cohort_of(tmp_path, {"a": measured(500)})
     cohort.gate("big: FSC-A>1e5")
     table = pd.read_csv(cohort.export(tmp_path / "out", format="csv", gate="big")["path"].iloc[0])

@@ -182,7 +182,7 @@ def test_a_registered_sample_without_the_stain_is_missing_from_a_rule(tmp_path, 
     cohort.register()
     unstained = pd.DataFrame(False, SAMPLES, cohort.panel.index)
     unstained.loc["s0", "FL3-A"] = True
-    monkeypatch.setattr("cytoscale.stages.values.unstained", lambda store: unstained)
+    monkeypatch.setattr("cytoscale.data.values.unstained", lambda store: unstained)
 
     result = cohort.gate(["FL3-A+", "FL1-A+"])
     assert result["drawn"].to_numpy().tolist() == [[False, True]] + [[True, True]] * 9

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import cytoscale
 from cytoscale import plots
 from cytoscale.kernels import acquisition
-from cytoscale.stages import quality
+from cytoscale.verbs.gate.quality import summary as quality
 from tests.gating.files import cohort_of, measured, members
 
 

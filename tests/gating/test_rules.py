@@ -8,13 +8,13 @@ import pytest
 import cytoscale
 from cytoscale import CytoscaleError
 from cytoscale.cli import main
+from cytoscale.data.phenotypes import cell_cutoff
 from cytoscale.kernels.transform import Scale
-from cytoscale.performing import perform
-from cytoscale.pipeline import read_study_file
+from cytoscale.runner import run_verb
 from cytoscale.simulate import PLANTED, PLANTED_RULE, POPULATIONS
-from cytoscale.stages.gate.rules import read_rule
-from cytoscale.stages.phenotypes import cell_cutoff
 from cytoscale.store import Store
+from cytoscale.study import read_study_file
+from cytoscale.verbs.gate.rules import read_rule
 from tests.gating.files import cohort_of, measured, members
 
 
@@ -163,7 +163,7 @@ def test_a_study_file_keeps_names_and_is_done_the_second_time(study, tmp_path, c
         file.write_text(text.replace("CD4-low", name))
         store, _, stages = read_study_file(file, {})
         with caplog.at_level(logging.INFO):
-            _, gates, _ = (perform(store, stage) for stage in stages[:3])
+            _, gates, _ = (run_verb(store, stage) for stage in stages[:3])
         assert list(gates["gate"]) == ["quality", "T cells", f"T cells/{name}"]
     assert "register (already done)" in caplog.text
 
@@ -184,7 +184,7 @@ def test_a_rule_deleted_from_one_of_several_tables_leaves_the_store(cohort, tmp_
         """
         file.write_text(f'store = "{cohort.path}"\n{tables}')
         store, _, stages = read_study_file(file, {})
-        _, gates = (perform(store, stage) for stage in stages[:2])
+        _, gates = (run_verb(store, stage) for stage in stages[:2])
         assert list(gates["gate"]) == ["quality", "quality/T", f"quality/T/{name}"]
 
 

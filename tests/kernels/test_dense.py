@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cytoscale.kernels import dense
-from cytoscale.kernels.lanes import padded
+from cytoscale.kernels.simd import padded
 
 
 @given(st.integers(1, 50), st.integers(1, 20), st.integers(0, 70), st.integers(0, 99))

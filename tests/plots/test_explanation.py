@@ -6,7 +6,7 @@ import xarray as xr
 
 from cytoscale import plots
 from cytoscale.errors import InputError
-from tests.stages.test_explain import A_NOT_B, N, explained, small_cohort
+from tests.verbs.test_explain import A_NOT_B, N, explained, small_cohort
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import cytoscale
 from cytoscale import plots
 from cytoscale.errors import InputError
-from cytoscale.plots.registration_clusters import relative_errors
+from cytoscale.verbs.assign.figures import relative_errors
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 from cytoscale import plots
-from cytoscale.plots.style import literal
+from cytoscale.reporting.style import literal
 
 
 def test_five_hundred_samples_get_labels_that_do_not_touch():

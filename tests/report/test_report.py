@@ -12,10 +12,11 @@ from sklearn.metrics import roc_auc_score
 import cytoscale
 from cytoscale import CytoscaleError
 from cytoscale.cli import main
+from cytoscale.data.verdict import CHANCE
 from cytoscale.execution import Executor
 from cytoscale.locations import location
-from cytoscale.report import comparison, explanation, prediction, registration
-from cytoscale.report.parts import Study
+from cytoscale.registry import find_verb
+from cytoscale.reporting.sections import Study
 from cytoscale.store import Store
 from tests.fcs.files import put
 from tests.report.pages import MARKER, Page
@@ -33,10 +34,11 @@ VERBS = [
 ]
 
 
-def said(section, cohort, verb, result):
+def said(cohort, verb, result):
     """Return the findings of an altered result, each with whether it is a caution."""
     store = Store(cohort.path)
     result = result.assign_attrs(id=verb)
+    section = find_verb(verb).load("report").section
     found = section(Study(store, Executor(1)), result, store.records[verb].settings).findings
     return {finding.text: bool(finding.caution) for finding in found}
 
@@ -92,11 +94,11 @@ def test_users_text_stays_text_and_nothing_private_appears(report, analysed):
 def test_what_got_worse_is_flagged(analysed):
     result = analysed.result("register").copy(deep=True)
     result["distance_after"].loc["study", "批次", "CD8"] = 2
-    found = said(registration.section, analysed, "register", result)
+    found = said(analysed, "register", result)
     assert any(caution and "CD8 in 批次" in text for text, caution in found.items())
 
     result["distance_after"] = 2 * result["distance_before"]
-    text, caution = next(iter(said(registration.section, analysed, "register", result).items()))
+    text, caution = next(iter(said(analysed, "register", result).items()))
     assert caution
     assert text.startswith("Correction made matters worse")
 
@@ -105,14 +107,14 @@ def test_a_weak_prediction_and_an_unconfirmed_population_are_not_oversold(analys
     model = analysed.result("train").copy(deep=True)
     model["within_batches"].loc["network", "low"] = 0.49
     model["estimate"].loc["batch and cell count", "AUROC"] = 0.8
-    weak, handling, *_ = said(prediction.train_section, analysed, "train", model).items()
+    weak, handling, *_ = said(analysed, "train", model).items()
     assert "does not predict status clearly better than chance" in weak[0]
     assert "how the samples were handled" in handling[0]
 
     result = analysed.result("explain").copy(deep=True)
     for confirmed in (True, False):
         result["confirmed"][:] = confirmed
-        text, caution = next(iter(said(explanation.section, analysed, "explain", result).items()))
+        text, caution = next(iter(said(analysed, "explain", result).items()))
         assert caution == ("is not a finding" in text) == (not confirmed)
 
 
@@ -126,29 +128,29 @@ def test_a_perfect_ranking_of_a_few_subjects_is_not_oversold(analysed, each, pre
     model.attrs["split"] = "subject"
     for name in ("estimate", "low", "high"):
         model[name].loc["network", "AUROC"] = 1
-    text, caution = next(iter(said(prediction.train_section, analysed, "train", model).items()))
+    text, caution = next(iter(said(analysed, "train", model).items()))
     assert caution == ("could be luck" in text) == (not predicts)
     assert "1.00 to 1.00" not in text
 
 
 def test_scores_carry_the_doubt_about_their_model(analysed, monkeypatch):
     scores = Store(analysed.path).load("predict")
-    found = said(prediction.predict_section, analysed, "predict", scores)
+    found = said(analysed, "predict", scores)
     assert "trained on 24 of them" in next(iter(found))
     assert not any(found.values())
-    monkeypatch.setitem(prediction.CHANCE, "AUROC", 1)
-    assert any(said(prediction.predict_section, analysed, "predict", scores).values())
+    monkeypatch.setitem(CHANCE, "AUROC", 1)
+    assert any(said(analysed, "predict", scores).values())
 
 
 def test_too_few_subjects_are_not_reported_as_no_difference(analysed):
     result = Store(analysed.path).load("compare").copy(deep=True)
     result["q"][:] = 1
-    ((text, caution),) = said(comparison.section, analysed, "compare", result).items()
+    ((text, caution),) = said(analysed, "compare", result).items()
     assert text.startswith("No population differs")
     assert not caution
 
     result.attrs["best_p"] = 0.1
-    ((text, caution),) = said(comparison.section, analysed, "compare", result).items()
+    ((text, caution),) = said(analysed, "compare", result).items()
     assert "too few for any difference" in text
     assert caution
 

@@ -15,8 +15,8 @@ import cytoscale
 from cytoscale import CytoscaleError
 from cytoscale.cli import main
 from cytoscale.errors import InputError
-from cytoscale.stages.ingest.readers import FromFile
 from cytoscale.store import Store, publishing
+from cytoscale.verbs.ingest.readers import FromFile
 from tests.fcs.files import put, sheet, stored
 
 

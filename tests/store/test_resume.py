@@ -102,8 +102,8 @@ def test_bad_files_are_named_and_the_others_are_not_read_twice(study, tmp_path, 
 
 def test_progress_of_other_work_is_not_taken_up(tmp_path):
     def attempt(work):
-        with checkpoints.keeping_progress(tmp_path):
-            return checkpoints.once(checkpoints.next_step(np.array(work)) / "0", answers.pop)
+        folder = checkpoints.Checkpoints(tmp_path).next_folder(np.array(work))
+        return checkpoints.once(folder / "0", answers.pop)
 
     answers = [3, 2, 1]
     assert [attempt(1.0), attempt(1.0), attempt(1.0 + 1e-15), attempt(1.0)] == [1, 1, 2, 3]

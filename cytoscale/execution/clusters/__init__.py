@@ -9,7 +9,7 @@ from typing import Any
 
 from cytoscale.errors import ClusterError
 from cytoscale.execution.connection import CHOSEN, Place, current_client, existing, quiet_dask
-from cytoscale.schema import Cluster
+from cytoscale.options.cluster import Cluster
 
 
 @contextmanager

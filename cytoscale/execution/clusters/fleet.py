@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster, Security
 from distributed.gc import disable_gc_diagnosis
 
 from cytoscale.errors import ClusterError
-from cytoscale.schema import Cluster
+from cytoscale.options.cluster import Cluster
 
 log = logging.getLogger(__name__)
 

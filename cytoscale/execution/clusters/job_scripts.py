@@ -11,7 +11,7 @@ from dask_jobqueue import htcondor, lsf, moab, oar, pbs, sge, slurm
 from dask_jobqueue.core import Job
 
 from cytoscale.execution.clusters import fleet, site
-from cytoscale.schema import Cluster
+from cytoscale.options.cluster import Cluster
 
 ENDED = "The job has ended."
 LOOPBACK = "tls://127."

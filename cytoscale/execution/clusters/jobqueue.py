@@ -20,7 +20,7 @@ from distributed import Client, Security
 from cytoscale.errors import ClusterError
 from cytoscale.execution.clusters import fleet, site
 from cytoscale.execution.clusters.job_scripts import ENDED, LOOPBACK, job_for
-from cytoscale.schema import Cluster
+from cytoscale.options.cluster import Cluster
 
 log = logging.getLogger(__name__)
 

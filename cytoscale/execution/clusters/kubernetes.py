@@ -18,7 +18,7 @@ from cytoscale.errors import ClusterError
 from cytoscale.execution.clusters import fleet, manifests
 from cytoscale.execution.clusters.manifests import CLUSTER, COMPONENT, DASK_API, PORT, Manifest
 from cytoscale.execution.connection import NOTE_SECONDS, existing
-from cytoscale.schema import Cluster
+from cytoscale.options.cluster import Cluster
 
 log = logging.getLogger(__name__)
 

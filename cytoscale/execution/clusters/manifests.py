@@ -5,7 +5,7 @@ from typing import Any
 from distributed import Security
 
 from cytoscale.execution.clusters import fleet
-from cytoscale.schema import Cluster
+from cytoscale.options.cluster import Cluster
 
 DASK_API = "kubernetes.dask.org/v1"
 CLUSTER, COMPONENT = "dask.org/cluster-name", "dask.org/component"

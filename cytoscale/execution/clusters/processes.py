@@ -11,7 +11,7 @@ from pathlib import Path
 from distributed import Client, Security
 
 from cytoscale.execution.clusters import fleet
-from cytoscale.schema import Cluster
+from cytoscale.options.cluster import Cluster
 
 
 @contextmanager

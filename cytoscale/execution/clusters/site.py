@@ -8,7 +8,7 @@ import dask_jobqueue  # noqa: F401  (importing it loads its defaults)
 from dask.utils import parse_bytes
 
 from cytoscale.errors import ClusterError
-from cytoscale.schema import Cluster
+from cytoscale.options.cluster import Cluster
 
 # Names that dask-jobqueue still reads, and that older sites' files use.
 OLD_NAMES = {

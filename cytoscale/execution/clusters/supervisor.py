@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from cytoscale.execution.clusters.fleet import Fleet, bounds
 from cytoscale.execution.connection import Place, workers_of
-from cytoscale.schema import Cluster
+from cytoscale.options.cluster import Cluster
 
 log = logging.getLogger(__name__)
 

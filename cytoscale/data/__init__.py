@@ -1,0 +1,1 @@
+"""What verbs read from a store: values, gates, metadata and saved fits."""

@@ -1,0 +1,1 @@
+"""The sample sheet's columns, as verbs use them."""

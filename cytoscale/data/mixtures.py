@@ -1,0 +1,107 @@
+"""The two ways of fitting a template's mixture to chosen samples, through Dask."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+
+from cytoscale.data.subsampling import draw_cells, draw_from_block, equal_shares
+from cytoscale.data.values import Values
+from cytoscale.errors import InputError
+from cytoscale.execution import Executor, add
+from cytoscale.kernels import em, swift
+from cytoscale.kernels.em import Weighted
+from cytoscale.kernels.mixture import Mixture, Scorer
+from cytoscale.kernels.random_streams import stream
+from cytoscale.store import Block, Store
+
+PART_CELLS = 12_500
+GMM_ITERATIONS = 100
+GMM_RIDGE = 1e-2  # of each marker's variance
+POOL_CELLS = 2_000_000  # that swift samples from, until its last round samples from all
+
+
+@dataclass(frozen=True)
+class Fitter:
+    store: Store
+    values: Values
+    samples: list[str]
+    executor: Executor
+    components: int
+    cells: int  # that EM works on at a time
+    seed: int
+
+    def gmm(self, passes: int) -> swift.Fit:
+        """Plain EM on a consensus sample, and then over every cell."""
+        n_components, seed = self.components, self.seed
+        sample = self._consensus(self.cells, fewest=2 * n_components)
+        prior = em.Prior(GMM_RIDGE * em.spread(sample.cells) ** 2)
+        mixture = em.initial(sample.cells, n_components, prior.ridge, stream(seed, "template"))
+        mixture = em.iterate(mixture, self._e_step(sample), prior, GMM_ITERATIONS)
+
+        def over_every_cell(scorer: Scorer) -> em.Moments:
+            work = partial(_block_moments, self.values, scorer)
+            return self.executor.total("Fitting", work, self.store.blocks(self.samples))
+
+        mixture = em.iterate(mixture, over_every_cell, prior, passes)
+        return swift.Fit(mixture, np.argsort(np.argsort(-mixture.weights, kind="stable")), sample)
+
+    def swift_style(self) -> swift.Fit:
+        size, seed = self.cells, self.seed
+        n_cells = self.values.n_cells(self.store)[self.samples]
+        # A consensus: no sample counts for more than the median one does.
+        weights = (n_cells[n_cells > 0].median() / n_cells).clip(upper=1).to_dict()
+
+        def resample(mixture: Mixture, sample: Weighted, round_: int) -> Weighted:
+            share = 1 if round_ == swift.ROUNDS - 1 else min(1, POOL_CELLS / n_cells.sum())
+            sampler = swift.Sampler.of(mixture, sample, int(share * n_cells.sum()), size)
+            work = partial(_thin_block, self.values, sampler, weights, share, seed, round_)
+            parts = self.executor.total("Sampling", work, self.store.blocks(self.samples))
+            return Weighted(*map(np.concatenate, zip(*parts, strict=True)))
+
+        start, rng = self._consensus(size // 2, fewest=swift.FEWEST_CELLS), stream(seed, "template")
+        transform, each = (
+            self.values.transform,
+            partial(self.executor.without_checkpoints().map, ""),
+        )
+        return swift.fit(start, self.components, transform, resample, self._e_step, rng, each)
+
+    def _consensus(self, size: int, fewest: int) -> Weighted:
+        counts = equal_shares(self.values.n_cells(self.store)[self.samples], size)
+        drawn = draw_cells(self.store, self.values, self.executor, counts, self.seed)
+        if (found := sum(map(len, drawn.values()))) < fewest:
+            raise InputError(
+                f"The fit needs {fewest} usable cells and has {found}. "
+                "Choose more --samples or --cells, or fewer --components."
+            )
+        return Weighted(np.concatenate(list(drawn.values())), np.ones(found, np.float32))
+
+    def _e_step(self, sample: Weighted) -> Callable[[Scorer], em.Moments]:
+        n_parts = 2 * (len(sample.cells) // (2 * PART_CELLS) + 1)
+        pieces = zip(*(np.array_split(array, n_parts) for array in sample), strict=True)
+        parts = self.executor.keep([Weighted(*piece) for piece in pieces])
+        executor = self.executor.without_checkpoints()
+        return lambda scorer: reduce(add, executor.map("", partial(_moments, scorer), parts))
+
+
+def _moments(scorer: Scorer, part: Weighted) -> em.Moments:
+    return em.moments(scorer, *part)
+
+
+def _block_moments(values: Values, scorer: Scorer, block: Block) -> em.Moments:
+    return em.moments(scorer, values.read(block)[0])
+
+
+def _thin_block(
+    values: Values,
+    sampler: swift.Sampler,
+    weights: dict[str, float],
+    share: float,
+    seed: int,
+    round_: int,
+    block: Block,
+) -> list[Weighted]:
+    rng = stream(seed, "thin", round_, block.sample, block.start)
+    cells = draw_from_block(values, share, int(rng.integers(2**32)), block)
+    return [sampler.thin(cells, weights[block.sample], rng)]

@@ -1,0 +1,1 @@
+"""A fitted registration, and what other verbs must know of it."""

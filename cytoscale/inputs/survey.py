@@ -1,0 +1,144 @@
+"""A look at a study's headers that reports problems instead of refusing, and drafts its tables."""
+
+import os
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+import pandas as pd
+
+from cytoscale.errors import InputError
+from cytoscale.inputs.checked_study import open_sources, plan_compensation
+from cytoscale.inputs.panel import Panel, line_up
+from cytoscale.inputs.panel_sheet import LOGICLE
+from cytoscale.inputs.recorded_panel import typed_role
+from cytoscale.inputs.samples import read_sheet
+from cytoscale.inputs.sheet import Sheet
+from cytoscale.inputs.sources import Source
+from cytoscale.inputs.spillover import names_a_table
+from cytoscale.inputs.tables import Table, write_table
+from cytoscale.locations import Location, absolute, relative
+from cytoscale.locations.spelling import as_text
+from cytoscale.wording import listing
+
+FILE_COLUMNS = ["sample", "file", "events", "channels", "panel", "instrument", "date", "data_sets"]
+PANEL_COLUMNS = ["channel", "marker", "transform", "cofactor"]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the headers say. The tables cover the files that could be opened."""
+
+    files: pd.DataFrame  # FILE_COLUMNS; `panel` counts from 1 along `panels`
+    panels: tuple[tuple[str, ...], ...]  # each distinct set of markers, commonest first
+    duplicates: tuple[tuple[str, ...], ...]  # groups of samples that look like one acquisition
+    problems: tuple[str, ...]  # what would stop an ingest
+    notes: tuple[str, ...]
+    draft_samples: pd.DataFrame
+    draft_panel: pd.DataFrame
+
+    def write_drafts(self, folder: Location) -> list[Location]:
+        """Write samples.csv and panel.csv unless they exist; return the paths written."""
+        samples = self.draft_samples.copy()
+        top = absolute(folder)
+        samples["file"] = [as_text(relative(absolute(file), top)) for file in samples["file"]]
+        drafts = {folder / "samples.csv": samples, folder / "panel.csv": self.draft_panel}
+        new = [path for path, draft in drafts.items() if len(draft) and is_free(path)]
+        for path in new:
+            folder.mkdir(parents=True, exist_ok=True)
+            write_table(drafts[path], path)
+        return new
+
+
+def is_free(path: Location) -> bool:
+    """Say whether writing here would replace nothing, not even a dangling link."""
+    return not (path.exists() or os.path.lexists(str(path)))
+
+
+def _duplicates(sources: dict[str, Source]) -> tuple[tuple[str, ...], ...]:
+    groups = defaultdict(list)
+    for sample, source in sources.items():
+        date, start, name = (source.keywords.get(key) for key in ("$DATE", "$BTIM", "$FIL"))
+        if source.n_events and (start or name):
+            groups[source.n_events, date, start or name, tuple(source.channels)].append(sample)
+    return tuple(tuple(group) for group in groups.values() if len(group) > 1)
+
+
+def _markers_by_sample(panel: Panel) -> dict[str, tuple[str, ...]]:
+    markers = panel.table["marker"][panel.table["modelled"].astype(bool)].to_dict()
+    return {
+        sample: tuple(markers[row] for row in sorted(rows) if row in markers)
+        for sample, rows in panel.columns.items()
+    }
+
+
+def _draft_samples(sheet: Sheet, rows: list[int]) -> pd.DataFrame:
+    """Return the usable rows, with empty columns for what only the user knows."""
+    draft = sheet.samples.loc[rows].reset_index(drop=True)
+    draft["file"] = draft["file"].map(as_text)
+    draft["control"] = ["yes" if control else "no" for control in draft["control"]]
+    if "compensation" in draft:
+        # The draft may be saved in another folder than the sheet.
+        draft["compensation"] = [
+            as_text(sheet.folder / cell) if names_a_table(cell) else cell
+            for cell in draft["compensation"]
+        ]
+    first = ["file", "sample", "subject", "batch"]
+    return draft.reindex(columns=[*first, *draft.columns.difference(first, False)], fill_value="")
+
+
+def _draft_panel(panel: Panel) -> pd.DataFrame:
+    """Return the modelled rows, and whatever else an export's panel needs to come out the same."""
+    table = panel.table.rename(columns={"marker_class": "class"})
+    table = table[table["modelled"].astype(bool) | (table["class"] != "")].reset_index(drop=True)
+    typed = map(typed_role, table["role"], table["modelled"])
+    table["role"] = ["" if role == "marker" else role for role in typed]
+    further = [name for name in (*LOGICLE, "role", "class") if table[name].dropna().ne("").any()]
+    return table[[*PANEL_COLUMNS, *further]]
+
+
+def survey(input: Table) -> Survey:
+    """Describe a sheet, folder or file, however faulty."""
+    try:
+        sheet = read_sheet(input)
+    except InputError as error:
+        nothing = pd.DataFrame(columns=FILE_COLUMNS)
+        drafts = nothing[["file", "sample"]], pd.DataFrame(columns=PANEL_COLUMNS)
+        return Survey(nothing, (), (), (str(error),), (), *drafts)
+    opened = open_sources(sheet, data_set=1)
+    plan_compensation(sheet, opened, "file")
+    sources: dict[str, Source] = {}
+    for row, source in opened.items():
+        name = sheet.samples.loc[row, "sample"]
+        sources[f"{name} (row {row})" if name in sources else name] = source
+    panel = line_up(
+        {sample: source.channels for sample, source in sources.items()},
+        panel=None,
+        aliases=None,
+        keywords={sample: source.keywords for sample, source in sources.items()},
+    )
+    markers = _markers_by_sample(panel)
+    panels = tuple(group for group, _ in Counter(markers.values()).most_common())
+    files = [
+        (
+            sample,
+            as_text(source.path),
+            source.n_events,
+            len(source.channels),
+            panels.index(markers[sample]) + 1,
+            source.keywords.get("$CYT", ""),
+            source.keywords.get("$DATE", ""),
+            source.data_sets,
+        )
+        for sample, source in sources.items()
+    ]
+    duplicates = _duplicates(sources)
+    copies = [f"{listing(group)} look like copies of one acquisition." for group in duplicates]
+    return Survey(
+        files=pd.DataFrame(files, columns=FILE_COLUMNS),
+        panels=panels,
+        duplicates=duplicates,
+        problems=(*sheet.complaints(), *panel.conflicts),
+        notes=(*sheet.notes, *copies, *panel.notes),
+        draft_samples=_draft_samples(sheet, list(opened)),
+        draft_panel=_draft_panel(panel),
+    )

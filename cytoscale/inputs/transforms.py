@@ -1,0 +1,71 @@
+"""Default transforms, judged from the instrument and the range that it states."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from cytoscale.fcs import Channel
+from cytoscale.inputs import channel_names
+
+MASS_COFACTOR, MASS_RANGE = 5.0, 2.0**14
+CONVENTIONAL_COFACTOR, CONVENTIONAL_RANGE = 150.0, 2.0**18
+SPECTRAL_COFACTOR, SPECTRAL_RANGE = 6000.0, 2.0**22
+# No detector has so few steps: values this small have been transformed already.
+TRANSFORMED_RANGE = 16.0
+# The length of FlowJo's axes, on which it and flowWorkspace put transformed values.
+DISPLAY_RANGE = 4096.0
+LOGICLE_DEFAULTS = {"logicle_w": 0.5, "logicle_m": 4.5, "logicle_a": 0.0}
+
+_SPECTRAL = re.compile(r"aurora|northern ?lights|spectroflo|id7000|sp6800|sa3800", re.I)
+_MASS = re.compile(r"cytof(?!l)|helios|dvs|fluidigm", re.I)
+
+
+@dataclass(frozen=True, order=True)
+class DefaultScale:
+    """A file's default cofactor (0 if its values need no transform) and the top of its scale."""
+
+    cofactor: float
+    top: float
+
+
+def is_mass(channels: Sequence[Channel], keywords: Mapping[str, str]) -> bool:
+    """Tell mass from fluorescence data. Names come first, as some tools stamp any file CyTOF."""
+    if any(channel_names.metal(channel.name) for channel in channels):
+        return True
+    has_pulses = any(channel_names.split_signal(channel.name)[1] for channel in channels)
+    return bool(_MASS.search(keywords.get("$CYT", ""))) and not has_pulses
+
+
+def log_amplified(width: int, keywords: Mapping[str, str]) -> set[int]:
+    """Return the positions of the channels that were stored on a logarithmic scale."""
+    if keywords.get("$DATATYPE", "").strip().upper() != "I":
+        return set()
+    return {i for i in range(width) if re.match(r"\s*[1-9]", keywords.get(f"$P{i + 1}E", ""))}
+
+
+def default_scale(ranges: Sequence[float], mass: bool, keywords: Mapping[str, str]) -> DefaultScale:
+    """Choose for a file, given the ranges of its marker channels after scaling."""
+    # Software that rewrites a file often states each channel's maximum, not the instrument's range.
+    highest = max((top for top in ranges if 0 < top < math.inf), default=CONVENTIONAL_RANGE)
+    top = 2.0 ** math.ceil(math.log2(highest) - 1e-3)
+    if top <= TRANSFORMED_RANGE:
+        return DefaultScale(0.0, top)
+    # A script that names no instrument and states the data's maximum leaves only this clue:
+    # ion counts end in the thousands, and digital fluorescence far above.
+    is_round = highest == top or math.isclose(math.log10(highest) % 1, 0, abs_tol=1e-3)
+    if mass or ("$CYT" not in keywords and not is_round and top <= MASS_RANGE):
+        return DefaultScale(MASS_COFACTOR, top)
+    if _SPECTRAL.search(f"{keywords.get('$CYT', '')} {keywords.get('CREATOR', '')}"):
+        return DefaultScale(_rounded(SPECTRAL_COFACTOR * min(top / SPECTRAL_RANGE, 1)), top)
+    if top <= CONVENTIONAL_RANGE:
+        # Four log-amplified decades end at 10,000, which must not be rounded up.
+        decades = math.log10(highest)
+        top = highest if math.isclose(decades, round(decades), abs_tol=1e-3) else top
+        return DefaultScale(_rounded(CONVENTIONAL_COFACTOR * top / CONVENTIONAL_RANGE), top)
+    # Bits beyond 18 add headroom as well as finer steps, so noise grows more slowly than range.
+    return DefaultScale(_rounded(CONVENTIONAL_COFACTOR * math.sqrt(top / CONVENTIONAL_RANGE)), top)
+
+
+def _rounded(cofactor: float) -> float:
+    return float(f"{cofactor:.2g}")

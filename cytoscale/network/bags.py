@@ -1,0 +1,127 @@
+"""Mini-batches of bags of cells, in bounded memory, and the scales measured on them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cytoscale.kernels.cutoffs import levels_near, marker_levels
+from cytoscale.kernels.random_streams import stream
+from cytoscale.network.examples import Examples
+from cytoscale.network.recipe import Recipe
+
+# One fit holds at most this many float32 values, 240 MB. A larger cohort takes turns.
+MOST_HELD_VALUES = 60_000_000
+MOST_CELLS_PER_SAMPLE = 50_000
+STEPS_PER_TURN = 100
+MEASURED_SAMPLES, MEASURED_CELLS = 200, 2000
+# In standard deviations of the marker. More would drown differences in intensity.
+STRONGEST_GAIN = 1.0
+ALIGNMENT = 64  # bytes; TensorFlow can then read a batch where it lies
+
+# Fresh bags are one array, (markers, bags, cells). Fixed ones stay apart, each (markers, cells).
+Bags = NDArray[np.float32] | list[NDArray[np.float32]]
+
+
+class Scales(NamedTuple):
+    """Per marker: its mean and standard deviation, and how much its gain varies in that unit."""
+
+    centre: NDArray[np.float32]
+    scale: NDArray[np.float32]
+    gain_sd: NDArray[np.float32]
+
+
+def measure(examples: Examples, recipe: Recipe, rng: np.random.Generator) -> Scales:
+    """Measure the markers on some of the samples, with equal weights."""
+    if not recipe.standardise:
+        return Scales(*np.array([[0], [1], [0]], np.float32).repeat(examples.n_markers, axis=1))
+    some = examples.take(rng.permutation(len(examples))[:MEASURED_SAMPLES])
+    draws = [examples.read(sample, MEASURED_CELLS, rng) for sample in some.last]
+    means = np.stack([draw.mean(axis=0, dtype=np.float64) for draw in draws])
+    variances = np.stack([draw.var(axis=0, dtype=np.float64) for draw in draws])
+    scale = np.sqrt(variances.mean(axis=0) + means.var(axis=0))
+    scale[scale == 0] = 1
+    gain_sd = recipe.gain_margin * _bright_spread(draws, some.strata) / scale
+    gain_sd = np.minimum(gain_sd, STRONGEST_GAIN)
+    return Scales(*np.array([means.mean(axis=0), scale, gain_sd], np.float32))
+
+
+def _bright_spread(draws: list[NDArray[np.float32]], strata: NDArray[np.int64]) -> NDArray:
+    """Return how each marker's bright level varies among samples of like outcome.
+
+    What separates the outcomes is not counted, so the augmentation imitates nuisance only.
+    """
+    reference = marker_levels(np.concatenate(draws)[:: 1 + len(draws) // 50])
+    bright = np.stack([levels_near(draw, reference)[1] for draw in draws])
+    for stratum in np.unique(strata):
+        bright[strata == stratum] -= np.median(bright[strata == stratum], axis=0)
+    return 1.4826 * np.median(np.abs(bright), axis=0)
+
+
+def pool_of(
+    examples: Examples, sample: int, most: int, recipe: Recipe, rng: np.random.Generator
+) -> NDArray[np.float32]:
+    """Return (markers, cells), long enough for a bag. Any run of its columns is a random bag."""
+    if recipe.fresh_bags:
+        cells = examples.read(sample, most, rng)
+        return np.ascontiguousarray(np.tile(cells.T, -(-recipe.bag_size // len(cells))))
+    own = stream(0, "bag", sample)
+    cells = examples.read(sample, 10 * recipe.bag_size, own)
+    return np.ascontiguousarray(cells[own.integers(len(cells), size=recipe.bag_size)].T)
+
+
+def batches(
+    examples: Examples, recipe: Recipe, rng: np.random.Generator
+) -> Iterator[tuple[NDArray[np.int64], Bags]]:
+    """Yield each step's examples and their bags, one for each visit, for ever.
+
+    Fresh bags overwrite those of the step before. A missed visit gets a bag of the last one.
+    """
+    size = min(recipe.batch_size, len(examples))
+    samples = np.where(examples.samples < 0, examples.last[:, None], examples.samples)
+    bags = aligned((examples.n_markers, size * samples.shape[1], recipe.bag_size))
+    most, held = _capacity(examples, recipe)
+    # If memory cuts the samples short, their cells are drawn again halfway.
+    is_cut = recipe.fresh_bags and most < min(examples.n_cells.max(), MOST_CELLS_PER_SAMPLE)
+    turn_steps = STEPS_PER_TURN if held < len(examples) else is_cut * -(-recipe.steps // 2)
+    for turn in _rounds(len(examples), held, rng):
+        pools: dict[int, NDArray[np.float32]] = {}  # frees the last turn's first
+        for sample in np.unique(samples[turn]):
+            pools[sample] = pool_of(examples, sample, most, recipe, rng)
+        for step, rows in enumerate(_rounds(len(turn), size, rng)):
+            if step == turn_steps > 0:
+                break
+            chosen = [pools[sample] for sample in samples[turn[rows]].ravel()]
+            yield turn[rows], _filled(bags, chosen, rng) if recipe.fresh_bags else chosen
+
+
+def _capacity(examples: Examples, recipe: Recipe) -> tuple[int, int]:
+    """Return how many cells to hold of a sample, and how many examples to hold at once."""
+    room = MOST_HELD_VALUES // (examples.n_markers * examples.samples.shape[1])
+    most = int(np.clip(room // len(examples), 2 * recipe.bag_size, MOST_CELLS_PER_SAMPLE))
+    each = most if recipe.fresh_bags else recipe.bag_size
+    return most, min(max(room // each, recipe.batch_size), len(examples))
+
+
+def _rounds(n_items: int, size: int, rng: np.random.Generator) -> Iterator[NDArray[np.int64]]:
+    """Yield groups of exactly `size` items, from one shuffle after another."""
+    while True:
+        yield from rng.permutation(n_items)[: n_items - n_items % size].reshape(-1, size)
+
+
+def _filled(bags: NDArray, pools: list[NDArray], rng: np.random.Generator) -> NDArray[np.float32]:
+    """Copy a run of each pool from a random place, wrapping round at its end."""
+    for bag, pool in zip(bags.swapaxes(0, 1), pools, strict=True):
+        start = rng.integers(pool.shape[1])
+        run = pool[:, start : start + bag.shape[1]]
+        bag[:, : run.shape[1]] = run
+        bag[:, run.shape[1] :] = pool[:, : bag.shape[1] - run.shape[1]]
+    return bags
+
+
+def aligned(shape: tuple[int, ...]) -> NDArray[np.float32]:
+    size = int(np.prod(shape))
+    space = np.empty(size + ALIGNMENT, np.float32)
+    start = -space.ctypes.data % ALIGNMENT // space.itemsize
+    return space[start : start + size].reshape(shape)

@@ -1,0 +1,57 @@
+"""Scores with one marker's values shuffled among the cells of all samples."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cytoscale.kernels.transform import Cells
+from cytoscale.network.inference import Context, Ensemble, scores, tally
+
+
+class ScoredBags(NamedTuple):
+    """Some samples' cells, and all else that their scores depend on."""
+
+    ensemble: Ensemble
+    cells: list[Cells]
+    judges: NDArray[np.bool_]  # (samples, members): those that score a sample
+    covariates: NDArray[np.float64]
+    visits: NDArray[np.int64]  # as `Context.of` takes them
+
+    def scores(self, cells: Iterable[Cells] | None = None) -> NDArray[np.float64]:
+        """Score the samples, or other `cells` in their place."""
+        pools = np.zeros((*self.judges.shape, self.ensemble[0].n_filters))
+        for row, bag in enumerate(cells or self.cells):
+            members = np.flatnonzero(self.judges[row]).tolist()
+            pools[row, members] = tally([self.ensemble[member] for member in members], bag).pools
+        context = Context.of(pools, self.covariates, self.visits)
+        each = [
+            scores([network], pools[:, [member]], context.member(member))
+            for member, network in enumerate(self.ensemble)
+        ]
+        return np.average(each, axis=0, weights=self.judges.T)
+
+    def shuffled_scores(self, marker: int, repeats: int, rng: np.random.Generator) -> NDArray:
+        """Return (repeats, samples)."""
+        versions = islice(shuffles(self.cells, marker, rng), repeats)
+        return np.array([self.scores(cells) for cells in versions])
+
+
+def shuffles(bags: list[Cells], marker: int, rng: np.random.Generator) -> Iterator[Iterator[Cells]]:
+    """Yield the bags again and again, each time with this marker shuffled anew among them all.
+
+    Only one bag at a time is copied. Use each version up before asking for the next.
+    """
+
+    def with_values(bag: Cells, values: NDArray[np.float32]) -> Cells:
+        changed = bag.copy()
+        changed[:, marker] = values
+        return changed
+
+    column = np.concatenate([bag[:, marker] for bag in bags])
+    parts = np.split(column, np.cumsum([len(bag) for bag in bags])[:-1])
+    while True:
+        rng.shuffle(column)
+        yield map(with_values, bags, parts)

@@ -1,0 +1,142 @@
+"""From the tree's highest leaves to one rule of marker cutoffs.
+
+A leaf is often only part of a population, whose other cells lie in the leaves next to it. So a
+leaf's path is only the start: cutoffs move, and terms come and go, for as long as the rule gains.
+
+Two things are asked of a rule. Its cells should raise the score, which ΔY shows. And they should
+be commoner in samples that score high, which places the edges: a network responds most to a
+population's extreme cells, but all of its cells rise and fall together.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cytoscale.network.tree import (
+    BINS,
+    Rule,
+    Threshold,
+    fit_tree,
+    leaves,
+    middle_of_best,
+    smallest_leaf,
+)
+
+START_DEPTH = 4
+LEAVES_TRIED = 3
+MOST_TERMS = 6
+SWEEPS = 3
+# A term earns its place by multiplying the merit by this much.
+LEAST_GAIN = 1.05
+# Enrichment is a squared z score. Below about this it may be chance, and ΔY alone decides.
+CHANCE = 25.0
+# Enrichment's weight in the merit, which is a geometric mean. The rest is ΔY's.
+ENRICHMENT = 0.6
+
+
+def inside(rule: Rule, cells: NDArray) -> NDArray[np.bool_]:
+    """Return which of (cells, markers) meet every term."""
+    chosen = np.ones(len(cells), bool)
+    for term in rule:
+        chosen &= term.holds(cells)
+    return chosen
+
+
+def population(rule: Rule, cells: NDArray) -> NDArray[np.bool_]:
+    """Like `inside`, but a search that found no rule has found no cell."""
+    return inside(rule, cells) if rule else np.zeros(len(cells), bool)
+
+
+def overlap(first: Rule, second: Rule, cells: NDArray) -> float:
+    """Return how well two populations match, as F1."""
+    one, other = population(first, cells), population(second, cells)
+    return float(2 * (one & other).sum() / max(one.sum() + other.sum(), 1))
+
+
+def in_words(rule: Rule, markers: Sequence[str]) -> str:
+    """Return a rule such as "CD7+ CD16-". A marker with a cutoff on both sides is "mid"."""
+    signs: dict[int, str] = {}
+    for term in rule:
+        sign = "+" if term.above else "-"
+        signs[term.marker] = sign if signs.get(term.marker, sign) == sign else "mid"
+    return " ".join(markers[marker] + sign for marker, sign in signs.items())
+
+
+class _Search:
+    """Improves rules on binned cells by their merit."""
+
+    def __init__(self, codes: NDArray[np.uint8], delta_y: NDArray, standing: NDArray) -> None:
+        self.codes = codes
+        # Cells that lower the score are no more outside the population than neutral ones.
+        rise = np.maximum(delta_y, 0, dtype=np.float64)
+        self.targets = np.stack([(v - v.mean()) / (v.std() or 1) for v in (rise, standing)])
+
+    def merit(self, rule: Rule) -> float:
+        rows = np.flatnonzero(inside(rule, self.codes))
+        return float(self._merits(self.targets.take(rows, axis=1).sum(axis=1), np.array(len(rows))))
+
+    def tuned(self, rule: Rule) -> Rule:
+        """Move each cutoff in turn to its best place."""
+        for _ in range(SWEEPS):
+            before = rule
+            for marker, above, _ in before:
+                rule = self._with_best_of(rule[1:], [(marker, above)])
+            if rule == before:
+                break
+        return rule
+
+    def extended(self, rule: Rule) -> Rule:
+        """Add the terms that earn their place."""
+        sides = [
+            (marker, above) for marker in range(self.codes.shape[1]) for above in (True, False)
+        ]
+        while len(rule) < MOST_TERMS:
+            longer = self.tuned(self._with_best_of(rule, sides))
+            if self.merit(longer) <= LEAST_GAIN * self.merit(rule):
+                break
+            rule = longer
+        return rule
+
+    def pruned(self, rule: Rule) -> Rule:
+        """Drop the terms that do not earn their place."""
+        while len(rule) > 1:
+            candidates = (self.tuned(rule[:i] + rule[i + 1 :]) for i in range(len(rule)))
+            shorter = max(candidates, key=self.merit)
+            if self.merit(rule) > LEAST_GAIN * self.merit(shorter):
+                break
+            rule = shorter
+        return rule
+
+    def _merits(self, totals: NDArray[np.float64], counts: NDArray[np.integer]) -> NDArray:
+        n = len(self.codes)
+        response, enrichment = totals.clip(0) ** 2 * n / np.maximum(counts * (n - counts), 1)
+        allowed = (counts >= smallest_leaf(n)) & (counts < n)
+        return allowed * response ** (1 - ENRICHMENT) * (CHANCE + enrichment) ** ENRICHMENT
+
+    def _with_best_of(self, rule: Rule, sides: Sequence[tuple[int, bool]]) -> Rule:
+        """Add a term on one of these sides of these markers."""
+        rows = np.flatnonzero(inside(rule, self.codes))
+        weights, candidates = [*self.targets.take(rows, axis=1), None], []
+        for marker, above in sides:
+            codes = self.codes[:, marker].take(rows).astype(np.intp)
+            below = np.array([np.bincount(codes, each, BINS) for each in weights]).cumsum(axis=1)
+            sums = (below[:, -1:] - below if above else below)[:, :-1]
+            merits = self._merits(sums[:2], sums[2])
+            candidates.append((merits.max(), Threshold(marker, above, middle_of_best(merits))))
+        return (*rule, max(candidates)[1])
+
+
+def find_rule(codes: NDArray[np.uint8], delta_y: NDArray, standing: NDArray) -> Rule:
+    """Return the rule, on codes, of the cells that raise the score, or () if none do.
+
+    `standing` says for each cell how high its sample scores.
+    """
+    search, tree = _Search(codes, delta_y, standing), fit_tree(codes, delta_y, START_DEPTH)
+    rising = [leaf for leaf in leaves(tree, START_DEPTH) if leaf.mean > max(tree[0].mean, 0)]
+    starts = sorted(rising, key=lambda leaf: -leaf.mean)[:LEAVES_TRIED]
+    rules = [search.pruned(search.extended(search.tuned(leaf.path))) for leaf in starts]
+    best = max(rules, key=lambda rule: search.merit(rule) / LEAST_GAIN ** len(rule), default=())
+    if not search.merit(best):
+        return ()
+    return tuple(sorted(best, key=lambda term: (not term.above, term.marker)))

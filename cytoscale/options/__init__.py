@@ -1,0 +1,1 @@
+"""What the options of all verbs share, and those of the commands that are not verbs."""

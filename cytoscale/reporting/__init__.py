@@ -1,0 +1,1 @@
+"""The report's page, and what the verbs' sections and figures share."""

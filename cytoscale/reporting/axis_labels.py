@@ -1,0 +1,55 @@
+"""Choosing, ordering and labelling the samples and markers of a figure."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axis import Axis
+
+from cytoscale.errors import InputError
+from cytoscale.reporting import style
+from cytoscale.reporting.style import literal
+from cytoscale.wording import listing, suggestion
+
+MOST_LABELS = 50  # on one axis
+
+
+def check_known(what: str, wanted: str, known: list[str]) -> None:
+    if wanted not in known:
+        hint = suggestion(wanted, known)
+        raise InputError(f"There is no {what} {wanted!r}.{hint} Use one of {listing(known)}.")
+
+
+def pick(data: xr.DataArray | xr.Dataset, dim: str, wanted: str | list[str]) -> xr.DataArray:
+    """Select by name, with a suggestion for a name that is not there."""
+    known = data[dim].to_numpy().tolist()
+    for name in [wanted] if isinstance(wanted, str) else wanted:
+        check_known(dim, name, known)
+    return data.sel({dim: wanted}, drop=True)  # type: ignore[return-value]
+
+
+def ordered(data: xr.DataArray | xr.Dataset, groups: pd.Series | None) -> pd.Series:
+    """Return each sample's label, in the order in which to show them."""
+    if isinstance(groups, str):
+        raise InputError(f"`groups` takes a column, such as cohort.samples[{groups!r}].")
+    samples = data.indexes["sample"]
+    return samples.to_series() if groups is None else style.in_order(groups[samples])
+
+
+def label_axis(axis: Axis, labels: Sequence, rotation: int = 0, most: int = MOST_LABELS) -> None:
+    """Label each run of equal labels once, at its middle, and only as many as stay legible."""
+    names = pd.Series(np.asarray(labels)).astype(str)
+    runs = names.index.to_series().groupby((names != names.shift()).cumsum())
+    middles: list[float] = []
+    for middle in runs.mean():
+        if not middles or middle - middles[-1] >= len(names) / most:
+            middles.append(middle)
+    texts = [literal(name, 24) for name in names[np.array(middles, int)]]
+    axis.set_ticks(middles, texts, rotation=rotation, size=style.SMALL - (len(texts) > 0.6 * most))
+
+
+def sample_labels(groups: pd.Series) -> pd.Series:
+    """Label samples by id while that stays legible, and then by group if there are groups."""
+    by_group = len(groups) > MOST_LABELS and groups.nunique() > 1
+    return groups if by_group else groups.index.to_series()

@@ -1,0 +1,25 @@
+"""The chart of clusters' markers, which the sections of `template` and `assign` share."""
+
+from functools import partial
+
+import pandas as pd
+import xarray as xr
+
+from cytoscale.reporting.heatmap import cluster_heatmap
+from cytoscale.reporting.sections import Chart
+
+MOST_CLUSTERS = 150  # in a figure
+
+
+def phenotype_chart(clusters: xr.Dataset, sizes: pd.Series) -> Chart:
+    shown, note = largest_clusters(clusters, sizes)
+    return Chart(
+        "What each cluster expresses",
+        "Like clusters stand together, each with its number in brackets." + note,
+        partial(cluster_heatmap, shown),
+    )
+
+
+def largest_clusters(clusters: xr.Dataset, sizes: pd.Series) -> tuple[xr.Dataset, str]:
+    note = f" The {MOST_CLUSTERS} largest clusters are shown." * (len(sizes) > MOST_CLUSTERS)
+    return clusters.sel(cluster=sorted(sizes.nlargest(MOST_CLUSTERS).index)), note

@@ -1,0 +1,100 @@
+"""What a report is made of, and the wording that its sections share."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import pandas as pd
+import xarray as xr
+
+from cytoscale.data.gates import STEADY
+from cytoscale.data.histograms import marker_histograms
+from cytoscale.data.layers import REGISTERED
+from cytoscale.execution import Executor
+from cytoscale.store import Store
+
+CLEANING = ("scatter", "viability", "dna")  # the roles of channels that single out live cells
+
+
+class Finding(NamedTuple):
+    """A statement for the top of the report. A caution limits what may be concluded."""
+
+    text: str
+    caution: bool = False
+    examples: Sequence[str] = ()
+
+
+class Chart(NamedTuple):
+    title: str
+    caption: str
+    draw: Callable[[], Any]  # returns matplotlib axes or a figure
+
+
+class Table(NamedTuple):
+    title: str
+    rows: pd.DataFrame
+
+
+class Section(NamedTuple):
+    """All that is said of one result."""
+
+    title: str
+    findings: Iterable[Finding]
+    charts: Iterable[Chart]
+    tables: Iterable[Table]
+    methods: str
+
+
+@dataclass(frozen=True)
+class Study:
+    """A store, with what several sections need from it. Cells are read only for charts."""
+
+    store: Store
+    executor: Executor
+
+    @cached_property
+    def histograms(self) -> xr.DataArray:
+        return marker_histograms(self.store, self.executor)
+
+    @cached_property
+    def batches(self) -> pd.Series | None:
+        """Each sample's batch, if there are several."""
+        batches = self.store.batches()
+        return batches if batches.nunique() > 1 else None
+
+    def rests_on(self, result: xr.Dataset, verb: str) -> str:
+        """Return the id of the template or model that a result used; "" if it was a saved one."""
+        inputs = self.store.records[result.attrs["id"]].inputs
+        return next((name for name in inputs if name.partition(".")[0] == verb), "")
+
+    def values(self, provenance: dict[str, Any]) -> str:
+        """Name the values that a stage read. To a reader, "raw" would mean untransformed."""
+        if provenance["kind"] == REGISTERED:
+            return "batch-corrected values"
+        could_correct = self.batches is not None or self.store.find("register")
+        return "uncorrected values" if could_correct else "transformed values"
+
+    def ungated(self, provenance: dict[str, Any]) -> list[Finding]:
+        """Warn if a stage read every event, though the files have channels to gate on."""
+        lineage = provenance["gate"]["lineage"] if provenance["gate"] else []
+        if set(lineage) - {STEADY} or not self.store.panel["role"].isin(CLEANING).any():
+            return []
+        return [caution("Any debris, doublets and dead cells in the files were not gated out.")]
+
+
+def caution(text: str) -> Finding:
+    return Finding(text, caution=True)
+
+
+def percent(share: float) -> str:
+    """Return a share in which a few cells, or all but a few, do not round to none or all."""
+    if 0 < share < 0.001:
+        return "under 0.1%"
+    return "over 99.9%" if 0.999 < share < 1 else f"{share:.1%}"
+
+
+def spread_of(percentages: pd.DataFrame, of: str) -> pd.DataFrame:
+    """Return each column's lowest, median and highest value, as a row."""
+    spread = percentages.quantile([0, 0.5, 1]).T
+    return spread.set_axis([f"{end} % {of}" for end in ("lowest", "median", "highest")], axis=1)

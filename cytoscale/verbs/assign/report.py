@@ -1,0 +1,99 @@
+"""The report's section on each sample's clusters."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from cytoscale.data.values import in_gate
+from cytoscale.reporting.axis_labels import MOST_LABELS
+from cytoscale.reporting.phenotypes import largest_clusters, phenotype_chart
+from cytoscale.reporting.sections import (
+    Chart,
+    Finding,
+    Section,
+    Study,
+    Table,
+    caution,
+    percent,
+    spread_of,
+)
+from cytoscale.reporting.shares import cluster_shares
+from cytoscale.reporting.style import in_order
+from cytoscale.verbs.assign.figures import correlation_heatmap, qc_dots, shown_medians
+from cytoscale.verbs.assign.summary import HIGH_MISFIT
+from cytoscale.wording import counted, joined
+
+NAMED, DRIFTING = 4, 8
+
+
+def section(study: Study, clusters: xr.Dataset, settings: dict[str, Any]) -> Section:
+    counts = clusters["count"].to_pandas()
+    shares = 100 * counts.div(counts.sum(axis=1), axis=0)
+    rows = pd.DataFrame({"name": clusters["name"].to_series(), "cells": counts.sum()})
+    rows = rows.join(spread_of(shares, "of a sample"))
+    values = clusters.attrs["values"]
+    saved = "" if study.rests_on(clusters, "template") else " of a saved template"
+    return Section(
+        "Cluster sizes",
+        _findings(study, clusters),
+        _charts(study, clusters),
+        [Table("Clusters, and their shares of the samples", rows.reset_index())],
+        f"Each cell was given its most probable cluster{saved}, by its {study.values(values)}"
+        f"{in_gate(values)}.",
+    )
+
+
+def _findings(study: Study, clusters: xr.Dataset) -> Iterator[Finding]:
+    cells, misfit = clusters["count"].sum("cluster").to_series(), clusters["misfit"].to_series()
+    sizes = clusters["count"].sum("sample").to_series()
+    values, fitting = clusters.attrs["values"], 1 - (misfit * cells).sum() / max(1, cells.sum())
+    yield Finding(
+        f"Assigned {counted(cells.sum(), 'cell')} by their {study.values(values)}"
+        f"{in_gate(values)}; {percent(fitting)} fit a cluster well. The largest:",
+        examples=[
+            f"Cluster {cluster}, {clusters['name'].sel(cluster=cluster).item()}: {share:.1%}"
+            for cluster, share in (sizes / sizes.sum()).nlargest(NAMED).items()
+        ],
+    )
+    if len(high := misfit[misfit > HIGH_MISFIT].sort_values(ascending=False, kind="stable")):
+        listed = joined(f"{sample} ({share:.0%})" for sample, share in high.items())
+        yield caution(f"The clusters describe these samples poorly: {listed}.")
+    yield from study.ungated(values)
+
+
+def _charts(study: Study, clusters: xr.Dataset) -> Iterator[Chart]:
+    counts = clusters["count"].sum("sample").to_series()
+    if not study.rests_on(clusters, "template"):
+        yield phenotype_chart(clusters, counts)  # a saved template has no section of its own
+    shown, note = largest_clusters(clusters, counts)
+    several = clusters.sizes["sample"] > 1
+    yield Chart(
+        "Each sample's clusters",
+        "Red is commoner than in the median sample, and blue is rarer." * several + note,
+        partial(cluster_shares, shown, groups=study.batches),
+    )
+    if not several:
+        return
+    groups = study.batches
+    if groups is not None and len(groups) <= MOST_LABELS:
+        shown, groups = shown.sel(sample=in_order(groups).index), None
+    if (counts > 0).sum() > 2:
+        yield Chart(
+            "Likeness of the samples",
+            "A dark row is an outlier."
+            + (study.batches is not None)
+            * " A bright square that spans a batch may be its effect.",
+            partial(correlation_heatmap, shown, groups=groups),
+        )
+    medians = shown_medians(shown)
+    drift = abs(medians - medians.mean("sample")).mean(["sample", "cluster"]).to_series().dropna()
+    if len(drift):
+        yield Chart(
+            "The markers that vary most between samples",
+            "A dot is one cluster of one sample. Dots that leave the line together are a shift in "
+            "staining or gain, or a real change in all cells.",
+            partial(qc_dots, shown, list(drift.nlargest(DRIFTING).index), groups=groups),
+        )

@@ -1,0 +1,105 @@
+"""`compare`: test each population's abundance and marker medians between groups of subjects."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from cytoscale.data.metadata.selection import choosing_columns
+from cytoscale.data.registration.consensus import check_balance
+from cytoscale.execution import Executor
+from cytoscale.kernels.medians import Medians
+from cytoscale.stats.design import Design, Question
+from cytoscale.stats.family import Family, compare_family
+from cytoscale.store import Draft, Store, column_input, result_id
+from cytoscale.verbs.compare.design import read_design
+from cytoscale.verbs.compare.findings import (
+    priorities,
+)
+from cytoscale.verbs.compare.options import Compare
+from cytoscale.verbs.compare.populations import ComparedPopulations
+
+METHOD = "moderated linear model"
+DIRECTIONS = np.array(["lower", "level", "higher"])
+
+
+def run(store: Store, options: Compare, executor: Executor) -> xr.Dataset:
+    compared = ComparedPopulations.of(store, options)
+    design = read_design(store, options, compared.samples)
+
+    def compute(draft: Draft) -> xr.Dataset:
+        resumable = executor.resuming(draft)
+        found = compared.measure(store, design.subjects.index, resumable)
+        cells = Medians(*(found[name].to_numpy() for name in Medians._fields))
+        family = Family(cells, found["whole"].to_numpy(), options.measure, options.min_cells)
+        tests = compare_family(design, family)
+        units = _by_unit(found, design, options.min_cells)
+        tests["priority"] = priorities(store, compared.values, found, units, tests)
+        return (
+            units.assign(_as_variables(tests, design))
+            .assign(compared.gated_clusters())
+            .assign_attrs(_about(design, options) | {"values": compared.values.provenance()})
+        )
+
+    tested = [name for name in (options.by, options.interaction) if name]
+    named = [*tested, options.paired, *(options.adjust or [])]
+    columns = {"subject", "batch", "control", *(store.column(name).name for name in named if name)}
+    inputs = [
+        *compared.inputs,
+        *map(column_input, columns),
+        *choosing_columns(store, options.samples),
+        *check_balance(store, compared.inputs, tested),
+    ]
+    settings = options.settings() | {"method": METHOD, "markers": compared.markers}
+    return store.produce(result_id("compare", options.name), settings, set(inputs), compute)
+
+
+def _by_unit(found: xr.Dataset, design: Design, min_cells: int) -> xr.Dataset:
+    """Return each unit's log2 shares and medians, for figures."""
+
+    def averaged(values: np.ndarray) -> np.ndarray:
+        rows = pd.DataFrame(values.reshape(len(values), -1)).groupby(design.unit_of).mean()
+        return rows.to_numpy().reshape(len(rows), *values.shape[1:])
+
+    whole = found["whole"].to_pandas().replace(0, np.nan)
+    # Half a cell of a typical sample gives an absent population a place on a logarithmic axis.
+    shares = np.log2(found["count"].to_numpy() / whole + 0.5 / whole.median())
+    medians = found["median"].where(found["count"] >= min_cells)
+    labels = {name: ("unit", column.tolist()) for name, column in design.units.items()}
+    units = found.drop_dims("sample").assign(labels)
+    return units.assign(
+        log2_share=(("unit", "population"), averaged(shares.to_numpy())),
+        median=(("unit", "population", "marker"), averaged(medians.to_numpy())),
+    )
+
+
+def _as_variables(tests: pd.DataFrame, design: Design) -> dict[str, tuple[str, np.ndarray]]:
+    questions = np.array(list(design.contrasts), str)[tests["question"]]
+    columns = {
+        "which_population": tests["population"],
+        "which_marker": tests["marker"],
+        **dict(zip(Question._fields, questions.T, strict=True)),
+        "direction": DIRECTIONS[np.sign(tests["effect"]).astype(int) + 1],
+        "effect_low": tests["effect"] - tests["margin"],
+        "effect_high": tests["effect"] + tests["margin"],
+        **{name: tests[name] for name in ("effect", "n", "p", "q", "priority")},
+    }
+    return {name: ("test", np.asarray(column)) for name, column in columns.items()}
+
+
+def _about(design: Design, options: Compare) -> dict[str, Any]:
+    adjusted = [column for column in (design.batches, *design.covariates) if column is not None]
+    crossed = design.interaction
+    return {
+        "by": design.by.column.name,
+        "reference": design.by.order[0] if design.by.order else "",
+        "interaction": crossed.column.name if crossed else "",
+        "levels": list(crossed.order) if crossed else [],
+        "groups": list(design.by.order),
+        "method": METHOD,
+        "subjects": design.subjects.name,
+        "paired": "" if design.pairs is None else design.pairs.name,
+        "adjusted": [column.name for column in adjusted if column.nunique() > 1],
+        "fdr": options.fdr,
+    }

@@ -1,0 +1,40 @@
+"""A comparison in words, and as tables."""
+
+import pandas as pd
+import xarray as xr
+
+from cytoscale.data.values import in_gate
+from cytoscale.verbs.compare.findings import (
+    design_in_words,
+    leading,
+    subject_column_in_words,
+    subjects_of,
+    table_of,
+)
+
+FINDINGS_SHOWN = 5
+
+
+def describe(result: xr.Dataset) -> str:
+    about, table = result.attrs, table_of(result)
+    found = table[table["significant"]]
+    sentences = [
+        f"Compared {subjects_of(result, by=True)} with a {design_in_words(about)}"
+        f"{in_gate(about['values'])}.",
+        subject_column_in_words(about),
+        f"{len(found):,} of {len(table):,} tests are discoveries at a false discovery rate of "
+        f"{about['fdr']:g}: {(found['measure'] == 'abundance').sum():,} in abundance and "
+        f"{(found['measure'] == 'median').sum():,} in medians.",
+    ]
+    summary = " ".join(filter(None, sentences))
+    shown = leading(table).head(FINDINGS_SHOWN).itertuples()
+    return "\n  ".join([summary, *(f"{row.finding}; q = {row.q:.2g}" for row in shown)])
+
+
+def tables(result: xr.Dataset) -> dict[str, pd.DataFrame]:
+    """Return one row per test, the smallest p first, and the clusters of each gate."""
+    table = table_of(result)
+    if not result.sizes["gate"]:
+        return {"comparisons": table}
+    members = result["in_gate"].to_series()
+    return {"comparisons": table, "gated_clusters": members[members].index.to_frame(index=False)}

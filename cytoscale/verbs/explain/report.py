@@ -1,0 +1,156 @@
+"""The cells behind a prediction, and whether they are confirmed."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import xarray as xr
+
+from cytoscale.data.models import coverage_notes, score_meaning
+from cytoscale.data.values import in_gate
+from cytoscale.reporting.references import cite
+from cytoscale.reporting.sections import Chart, Finding, Section, Study, Table, caution
+from cytoscale.verbs.explain import nearest_gates
+from cytoscale.verbs.explain.figures import (
+    MOST_ROWS,
+    composition,
+    confirmation,
+    forest,
+    gate_sequence,
+    gating_tree,
+    tsne,
+)
+from cytoscale.verbs.explain.model_figures import (
+    cell_pca,
+    delta_y_check,
+    filter_activation,
+    heterogeneity,
+    marker_correlations,
+    marker_importance,
+    stability,
+    tree_elbow,
+    variance_decomposition,
+)
+from cytoscale.verbs.explain.summary import marker_ranking, rule_of, tables, verdict
+from cytoscale.wording import counted, joined
+
+NAMED = 3
+
+
+def section(study: Study, result: xr.Dataset, settings: dict[str, Any]) -> Section:
+    cutoffs = tables(result)["population_cutoffs"]
+    return Section(
+        f"Cells behind {result.attrs['outcome']}",
+        _findings(result),
+        _charts(result),
+        [Table("Cutoffs in each batch, on transformed values", cutoffs)] if len(cutoffs) else [],
+        _methods(result, settings),
+    )
+
+
+def _rules(result: xr.Dataset) -> dict[str, str]:
+    rules = {name: rule_of(result.sel(direction=name)) for name in result.indexes["direction"]}
+    return {direction: rule for direction, rule in rules.items() if rule}
+
+
+def _findings(result: xr.Dataset) -> Iterator[Finding]:
+    rules, about = _rules(result), result.attrs
+    score = score_meaning(result) + f" at visit {about['visit']}" * bool(about["visit"])
+    if "rising" not in rules:
+        yield Finding(f"Found no population that raises the score for {score}.")
+    for direction, rule in rules.items():
+        own = result.sel(direction=direction)
+        text = (
+            f"The cells that {'raise' if direction == 'rising' else 'lower'} the score for "
+            f"{score} are {rule}, {own['share'].median().item():.2%} of the median "
+            f"sample{in_gate(about['values'])}. "
+        )
+        text += (
+            verdict(own)
+            if about["confirmation"]
+            else f"This could not be tested: {about['unconfirmed_because']}."
+        )
+        if own["confirmed"]:
+            yield Finding(
+                " ".join([text, *nearest_gates.in_words(result.sel(direction=[direction]))])
+            )
+        elif own.get("mirrored", False):
+            yield caution(text)
+        else:
+            yield caution(f"{text} So this only describes the model, and is not a finding.")
+    yield from map(caution, coverage_notes(result))
+    if result["confirmed"].any():
+        ranking = marker_ranking(result)[0].mean(axis=1)
+        if len(top := ranking[ranking > 0].head(NAMED)):
+            yield Finding(f"The prediction depends most on {joined(top.index)}.")
+
+
+def _charts(result: xr.Dataset) -> Iterator[Chart]:
+    def chart(title: str, caption: str, draw: Any, *arguments: str) -> Chart:
+        return Chart(title, caption, partial(draw, result, *arguments))
+
+    rules = _rules(result)
+    for direction in rules:
+        own, who = result.sel(direction=direction), f"the {direction} population"
+        yield chart(
+            f"Gates of {who}",
+            "A panel shows the cells that the one before it kept, on the batches' common scale. "
+            "+ and - mean above and below a line, which need not divide positive from negative."
+            + " This population is not confirmed."
+            * (not own["confirmed"]),
+            gate_sequence,
+            direction,
+        )
+        if result.attrs["confirmation"] and own["confirming_share"].notnull().any():
+            caption = "Only samples that neither trained the network nor chose the rule."
+            yield chart(f"Test of {who}", caption, confirmation, direction)
+            if result.sizes["batch"] > 1:
+                caption = "The same samples. These intervals describe; they are not the test."
+                yield chart(f"Effect by batch on {who}", caption, forest, direction)
+        if result.sizes.get("named"):
+            caption = "The named populations overlap."
+            yield chart(f"Composition of {who}", caption, composition, direction)
+    yield chart("Marker importance", "What shuffling a marker costs.", marker_importance)
+    yield chart(
+        "A tree of ΔY",
+        "ΔY is the change in a sample's score if copies of a cell replaced 5% of it."
+        + " Minor splits are left out." * (result.sizes["node"] > MOST_ROWS),
+        gating_tree,
+    )
+    if "rising" in rules and result.sizes["marker"] > 1:
+        caption = "Correlated markers hide each other's importance."
+        yield chart("Markers within the rising population", caption, marker_correlations)
+    yield chart("Depth of the tree", "The dashed line is the depth shown.", tree_elbow)
+    yield chart("ΔY at two shares", "A low r means that 5% saturates.", delta_y_check)
+    if result.sizes["trial"] > 1:
+        caption = "A network that learnt nothing stands out."
+        yield chart("Agreement between the networks", caption, stability)
+    if "tsne" in result:
+        yield chart("t-SNE", "By ΔY, then by each marker from dim to bright.", tsne)
+    if "layer" in result.dims:
+        caption = "The batch's share should shrink with depth."
+        yield chart("Variance in each layer", caption, variance_decomposition)
+        if result.sizes["batch"] > 1:
+            yield chart("Batches in each layer", "A dot is a sample.", heterogeneity)
+            yield chart("Cells of two batches", "As the network reads them.", cell_pca)
+        if result.sizes["named"]:
+            caption = "The first network, each filter scaled to its top."
+            yield chart("What the filters respond to", caption, filter_activation)
+
+
+def _methods(result: xr.Dataset, settings: dict[str, Any]) -> str:
+    cutoffs = (
+        "followed each batch's gain"
+        if settings["cutoffs"] == "matched"
+        else f"were sought in each batch as in MetaCyto {cite('metacyto')}"
+    )
+    where = "held-out folds" if result.attrs["confirmation"] == "folds" else "unseen subjects"
+    batches = result.sizes["batch"] > 1
+    tested = f" Their shares were tested by ANOVA on outcome{' and batch' * batches}, in {where}."
+    return (
+        f"Each cell's effect on the score was measured as ΔY {cite('network')}, and populations "
+        f"were drawn from a regression tree of ΔY."
+        + f" Their cutoffs {cutoffs}." * (batches or settings["cutoffs"] != "matched")
+        + tested * bool(result.attrs["confirmation"] and _rules(result))
+        + f" Marker importance is the mean of {counted(settings['repeats'], 'shuffle')}."
+    )

@@ -1,0 +1,83 @@
+"""What an export of cells holds: their values, and the results that exist for each."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from cytoscale.data.cell_columns import CellColumn, current_columns, unused_names
+from cytoscale.data.layers import choose_layer, layer_array
+from cytoscale.data.values import corrected, unmeasured, unstained
+from cytoscale.store import Block, CellArray, Store, by_sample
+from cytoscale.verbs.export.gate_columns import GateColumns
+from cytoscale.verbs.export.options import Export
+
+POPULATIONS = {"population": "rising", "falling_population": "falling"}  # and their directions
+
+
+@dataclass(frozen=True)
+class ExportedColumns:
+    """The cube of the chosen values, and the per-cell results by name."""
+
+    kind: str
+    values: CellArray
+    results: list[CellColumn]
+    gated: GateColumns
+    explained: str  # the id of the result of `explain`, if there is one
+    labels: dict[str, str]  # for the column of each population that is not confirmed
+
+    @classmethod
+    def of(cls, store: Store, options: Export) -> "ExportedColumns":
+        kind = choose_layer(store, options.values)
+        values = layer_array(store, kind)
+        results = current_columns(store, options.name)
+        explained = next((c.array.result for c in results if c.name in POPULATIONS), "")
+        labels = _population_labels(store.load(explained)) if explained else {}
+        return cls(kind, values, results, GateColumns.of(store, options), explained, labels)
+
+    @property
+    def names(self) -> list[str]:
+        return unused_names([*(column.name for column in self.results), *self.gated.names], [])
+
+    @property
+    def named(self) -> list[CellColumn]:
+        """The results whose numbers stand for names."""
+        return [column for column in self.results if column.names]
+
+    def extras(self, block: Block) -> list[NDArray]:
+        """Return a column for each of `names`."""
+        return [column.array.read(block) for column in self.results] + self.gated.columns(block)
+
+    def read(self, block: Block, columns: list[int]) -> NDArray[np.float32]:
+        """Return these columns of the cube, followed by the results, for the cells in the gate."""
+        events = self.values.read(block)
+        if columns != list(range(events.shape[1])):
+            events = events.take(columns, axis=1)
+        if extras := [column[:, None] for column in self.extras(block)]:
+            events = np.concatenate([events, *extras], axis=1, dtype=np.float32)
+        return events[self.gated.rows(block)]
+
+
+def _population_labels(explanation: xr.Dataset) -> dict[str, str]:
+    confirmed = explanation["confirmed"].to_series()
+    return {
+        column: f"{column} (not confirmed)"
+        for column, direction in POPULATIONS.items()
+        if not confirmed[direction]
+    }
+
+
+def corrections_of(store: Store, kind: str) -> pd.DataFrame:
+    """Return a row for each sample and measured marker, saying what batch correction did to it."""
+    flags = {"corrected": corrected(store, kind), "unstained": unstained(store)}
+    table = pd.DataFrame({name: own.stack() for name, own in flags.items()})
+    table = table[~unmeasured(store).to_numpy().ravel()]
+    return table.rename_axis(["sample", "marker"]).reset_index()
+
+
+def blocks_by_sample(store: Store, samples: list[str]) -> list[list[Block]]:
+    """Return each sample's blocks, which are none if it has no cells."""
+    groups = by_sample(store.blocks(samples))
+    return [groups.get(sample, []) for sample in samples]

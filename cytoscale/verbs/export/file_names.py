@@ -1,0 +1,47 @@
+"""Names for exported files, which stay inside the output folder."""
+
+import re
+from collections import Counter
+
+import pandas as pd
+
+from cytoscale.data.cell_columns import unused_names
+from cytoscale.inputs.h5ad import is_h5ad
+from cytoscale.locations import location
+from cytoscale.store import Store
+
+_RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.I)
+# Of a path that starts at a root, a drive, a share, a bucket, the home or a parent folder.
+_FOLDERS = re.compile(r"^([\\/]|([A-Za-z]:|s3:|~|\.\.)(?=[\\/])).*[\\/]")
+
+
+def _safe_stem(text: str) -> str:
+    """Return text that every file system takes as part of one visible file's name."""
+    stem = re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", text).encode()[:200].decode(errors="ignore")
+    return f"_{stem}" if stem.startswith(".") or _RESERVED_ON_WINDOWS.match(stem) else stem
+
+
+def sample_stems(store: Store) -> dict[str, str]:
+    """Return a distinct stem for each sample, the same whichever samples are exported."""
+    samples = sorted(store.sheet.index)
+    return dict(zip(samples, unused_names([_safe_stem(name) for name in samples], []), strict=True))
+
+
+def fcs_names(store: Store) -> dict[str, str]:
+    """Return each sample's source file name, or its id where that name would not tell it apart."""
+    sources = {sample: location(file) for sample, file in store.sheet["file"].sort_index().items()}
+    uses = Counter(path.name.casefold() for path in sources.values())
+    names = {
+        s: p.name for s, p in sources.items() if uses[p.name.casefold()] == 1 and not is_h5ad(p)
+    }
+    by_id = [sample for sample in sources if sample not in names]
+    taken = [name[:-4] for name in names.values() if name.lower().endswith(".fcs")]
+    stems = unused_names([_safe_stem(sample) for sample in by_id], taken)
+    return names | {sample: f"{stem}.fcs" for sample, stem in zip(by_id, stems, strict=True)}
+
+
+def without_folders(sheet: pd.DataFrame) -> pd.DataFrame:
+    """Return a sheet with each path cut down to its file's name, as exports are passed on."""
+    text = [name for name in sheet if sheet[name].dtype.kind not in "biuf" and name != "sample"]
+    cut = {name: sheet[name].str.replace(_FOLDERS, "", regex=True) for name in text}
+    return sheet.assign(**cut)

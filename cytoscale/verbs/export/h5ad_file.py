@@ -1,0 +1,186 @@
+"""One AnnData file for the chosen samples, written a block at a time."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cytoscale.data.cell_columns import unused_names
+from cytoscale.data.layers import RAW, REGISTERED, layer_array
+from cytoscale.data.source_files import applied_matrix, keywords_to_export
+from cytoscale.data.values import corrected, transform_of
+from cytoscale.errors import InputError
+from cytoscale.execution import Executor
+from cytoscale.execution.progress import progress_bar
+from cytoscale.fcs.exported_keywords import exported_keywords
+from cytoscale.inputs.h5ad import EXPORT_KEY
+from cytoscale.locations import Location
+from cytoscale.store import Block, Store
+from cytoscale.verbs.export.columns import ExportedColumns, corrections_of
+from cytoscale.verbs.export.file_names import without_folders
+from cytoscale.verbs.export.folder import Folder
+from cytoscale.verbs.export.options import Export
+
+
+def write(
+    store: Store, options: Export, samples: list[str], folder: Folder, executor: Executor
+) -> list[Location]:
+    try:
+        import h5py
+        from anndata.io import write_elem
+    except ImportError:
+        raise InputError(
+            "Writing .h5ad needs AnnData. Install it with: pip install anndata"
+        ) from None
+
+    table = ExportedColumns.of(store, options)
+    (claim,) = folder.claim(results={f"{store.path.stem}.h5ad": "ingest"}).values()
+    sheet = without_folders(store.sheet.loc[samples].reset_index())
+    layout = _Layout.of(store, table, sheet)
+    var = store.panel.iloc[layout.markers].dropna(axis=1, how="all")
+    moved = corrected(store, table.kind)
+    about = {
+        "values": table.kind,
+        "files": json.dumps({s: _file_of(store, s, moved.loc[s]) for s in samples}),
+        "other_channels": json.dumps({c: store.panel.index[n] for c, n in layout.others.items()}),
+    }
+    legends = {f"{c.name}_names": c.names for c in table.named} | {"column_labels": table.labels}
+    # HDF5 takes one writer, so this runs where the command does.
+    with claim.writing() as path, h5py.File(path, "w") as file:
+        file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
+        write_elem(file, "var", _plain_text(var))
+        write_elem(file, "uns", {EXPORT_KEY: about} | {k: v for k, v in legends.items() if v})
+        if table.kind == REGISTERED:
+            corrections = corrections_of(store, table.kind).query("sample in @samples")
+            write_elem(file["uns"], "corrections", _plain_text(corrections.rename(index=str)))
+        _write_cells(file, store, table, sheet, layout, write_elem)
+    return [claim.path]
+
+
+class _Layout(NamedTuple):
+    """Where the cube's channels and the results go."""
+
+    markers: list[int]  # the channels in X
+    others: dict[str, int]  # the rest, by their column in obs
+    extras: list[str]  # the column in obs that holds the numbers of each of the table's names
+
+    @classmethod
+    def of(cls, store: Store, table: ExportedColumns, sheet: pd.DataFrame) -> "_Layout":
+        modelled = store.panel["modelled"].to_numpy()
+        in_x = modelled | ~modelled.any()
+        others = np.flatnonzero(~in_x).tolist()
+        # HDF5 has no slash in a name.
+        wanted = [re.sub(r"/|^\.$", "_", name) for name in store.panel.index[others]]
+        named = [column.name for column in table.named]
+        extras = [f"{name}_number" if name in named else name for name in table.names]
+        names = unused_names([*extras, *wanted], [*sheet, *named, "cell", "_index"])
+        return cls(
+            markers=np.flatnonzero(in_x).tolist(),
+            others=dict(zip(names[len(extras) :], others, strict=True)),
+            extras=names[: len(extras)],
+        )
+
+
+def _plain_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """Undo pandas 3's own type for text, which older AnnData cannot write or read."""
+    text = {name: object for name in frame if frame[name].dtype.kind == "O"}
+    return frame.astype(text).set_axis(frame.index.astype(object))
+
+
+def _file_of(store: Store, sample: str, moved: pd.Series) -> dict[str, Any]:
+    """Return what ingest needs to take a sample back in: its keywords, and channels by marker."""
+    origin = store.origins[sample]
+    modelled = store.panel["modelled"].iloc[origin.columns].items()
+    # A modelled channel is labelled by its marker, so that no alias table is needed again.
+    channels = {
+        marker: [name, marker if is_modelled and marker != name else label, top]
+        for (marker, is_modelled), (name, label, top) in zip(modelled, origin.channels, strict=True)
+    }
+    names = [name for name, *_ in origin.channels]
+    with_panel = keywords_to_export(origin, store.panel, moved)
+    keywords = exported_keywords(with_panel, sample, names, applied_matrix(origin))
+    return {"keywords": keywords | {"$PAR": str(len(names))}, "channels": channels}
+
+
+def _write_cells(
+    file: Any,
+    store: Store,
+    table: ExportedColumns,
+    sheet: pd.DataFrame,
+    layout: _Layout,
+    write_elem: Any,
+) -> None:
+    """Write X (transformed), the layers (untransformed) and obs, none of them held whole."""
+    blocks = sorted(store.blocks(sheet["sample"]), key=lambda block: block.position)
+    n_cells = table.gated.n_rows(blocks)
+    transform = transform_of(store.panel.iloc[layout.markers])
+    layers = {RAW: layer_array(store, RAW), table.kind: table.values}
+    rows_of = {sample: row for row, sample in enumerate(sheet["sample"])}
+    per_sample = {name: _per_sample(sheet[name]) for name in sheet}
+
+    # AnnData writes the layout of an empty table, and its columns are then grown to full length.
+    empty = pd.DataFrame({name: column[:0] for name, column in per_sample.items()})
+    empty["cell"] = np.zeros(0, np.int64)
+    for result in table.named:
+        empty[result.name] = pd.Categorical([], pd.Index(result.names, dtype=object))
+    dtypes = {result.name: result.array.dtype for result in table.results}
+    named = {result.name: result for result in table.named}
+    numbered = {
+        name: column
+        for name, column in zip(table.names, layout.extras, strict=True)
+        if not (name in named and named[name].is_text)
+    }
+    for name, column in numbered.items():
+        empty[column] = np.zeros(0, dtypes.get(name, np.int8))  # the others are gates
+    empty = empty.assign(**dict.fromkeys(layout.others, np.zeros(0, np.float32)))
+    write_elem(file, "obs", empty.set_axis(pd.Index([], dtype=object)))
+    no_cells = np.zeros((0, len(layout.markers)), np.float32)
+    write_elem(file, "X", no_cells)
+    write_elem(file, "layers", dict.fromkeys(layers, no_cells))
+
+    def put(name: str, start: int, data: np.ndarray) -> None:
+        if len(file[name]) != n_cells:
+            attributes, dtype = dict(file[name].attrs), file[name].dtype
+            del file[name]
+            file.create_dataset(name, (n_cells, *data.shape[1:]), dtype).attrs.update(attributes)
+        file[name][start : start + len(data)] = data
+
+    def put_block(start: int, block: Block) -> int:
+        rows = table.gated.rows(block)
+        cells = np.arange(block.start, block.stop)[rows]
+        events = {layer: array.read(block)[rows] for layer, array in layers.items()}
+        markers = {layer: values.take(layout.markers, axis=1) for layer, values in events.items()}
+        put("X", start, transform.forward(markers[table.kind]))
+        for layer, values in markers.items():
+            put(f"layers/{layer}", start, values)
+        for column, channel in layout.others.items():
+            put(f"obs/{column}", start, events[table.kind][:, channel])
+        put("obs/_index", start, np.arange(start, start + len(cells)).astype("S").astype(object))
+        put("obs/cell", start, cells)
+        for name, extra in zip(table.names, table.extras(block), strict=True):
+            if name in numbered:
+                put(f"obs/{numbered[name]}", start, extra[rows])
+            if name in named:
+                put(f"obs/{name}/codes", start, np.maximum(extra[rows] - 1, -1))
+        row = rows_of[block.sample]
+        for name, values in per_sample.items():
+            if isinstance(values, pd.Categorical):
+                put(f"obs/{name}/codes", start, np.full(len(cells), values.codes[row]))
+            else:
+                put(f"obs/{name}", start, np.full(len(cells), values[row]))
+        return len(cells)
+
+    with progress_bar("Exporting", n_cells) as advance:
+        start = 0
+        for block in blocks:
+            start += (written := put_block(start, block))
+            advance(written)
+
+
+def _per_sample(column: pd.Series) -> pd.Categorical | np.ndarray:
+    if column.dtype.kind in "fb":
+        return column.to_numpy()
+    categories = pd.Index(sorted(set(column) - {""}), dtype=object)
+    return pd.Categorical(column.mask(column == ""), categories)

@@ -1,0 +1,152 @@
+"""From the definitions of gates to the steps that apply them to each sample."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from cytoscale.data.layers import REGISTERED
+from cytoscale.data.values import lacking, unmeasured
+from cytoscale.errors import raise_problems
+from cytoscale.execution import Executor
+from cytoscale.store import Store
+from cytoscale.verbs.gate.cutoffs import Cutoffs
+from cytoscale.verbs.gate.drawn_gates import drawn_tests
+from cytoscale.verbs.gate.rules import Parsed
+from cytoscale.verbs.gate.steps import Boolean, RuleTest, Steady, Test
+from cytoscale.verbs.gate.tree import Tree
+from cytoscale.wording import listing
+
+
+class Loss(NamedTuple):
+    """Why a gate cannot be applied to a sample."""
+
+    gate: str  # the one at fault: itself, or one that it needs
+    reason: str
+
+
+class GatingPlan:
+    """How each sample is gated.
+
+    `steps` has each sample's gates, and `losses` those that cannot be applied to it. `cutoffs` has
+    those of each gate and marker, by batch. `paths` has the gates of the result.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        tree: Tree,
+        rules: dict[str, Parsed],
+        spans: dict[str, list[tuple[int, int]]],
+        executor: Executor,
+    ) -> None:
+        self.store, self.tree, self.finder = store, tree, Cutoffs(store, executor)
+        self.steps: dict[str, Any] = {sample: {} for sample in store.sheet.index}
+        self.cutoffs: dict[tuple[str, str], pd.Series] = {}
+        self.losses: dict[str, dict[str, Loss]] = {sample: {} for sample in self.steps}
+        drawn = drawn_tests(store, tree)
+        for path in tree.working_order():
+            gate = tree.gates[path]
+            if gate.kind == "rule":
+                tests = self._rule_tests(path, rules[path])
+            elif gate.kind == "quality":
+                tests = {sample: Steady(spans.get(sample, [])) for sample in self.steps}
+            else:
+                tests = drawn[path]
+            for sample, test in tests.items():
+                self._add(sample, path, test)
+        self.paths = self._usable_paths()
+
+    def uncounted(self) -> list[dict[str, Any]]:
+        """Return a note on each cause of a missing count, with the gates that it costs."""
+        # The inner dictionaries are ordered sets.
+        samples: dict[Loss, dict[str, None]] = defaultdict(dict)
+        paths: dict[Loss, dict[str, None]] = defaultdict(dict)
+        for sample, losses in self.losses.items():
+            for path, loss in losses.items():
+                samples[loss][sample] = None
+                paths[loss][path] = None
+        found = []
+        for loss, (_, *others) in paths.items():
+            everywhere = len(samples[loss]) == len(self.steps)
+            where = "any sample" if everywhere else listing(samples[loss])
+            note = f"{loss.gate} is not counted in {where}: {loss.reason}."
+            if others:
+                note += f" Nor are the gates that need it: {listing(others)}."
+            found.append({"gates": list(paths[loss]), "note": note})
+        return found
+
+    def _usable_paths(self) -> list[str]:
+        """A gate that fits no sample stays in the tree, but is no part of the result."""
+        applied = {path for steps in self.steps.values() for path in steps}
+        lost = {path for losses in self.losses.values() for path in losses} - applied
+        usable = [path for path in self.tree.gates if lost.isdisjoint(self.tree.ancestry(path))]
+        drawn = {path for path, gate in self.tree.gates.items() if gate.drawings}
+        if drawn and drawn.isdisjoint(usable):
+            raise_problems(
+                "No gate of the gate files can be applied. Check that they were made for these "
+                "samples. If they are in the store already, --remove deletes them.",
+                [loss["note"] for loss in self.uncounted()],
+            )
+        return usable
+
+    def _add(self, sample: str, path: str, test: Test | str) -> None:
+        """Add a step if the sample has all that it needs. Text is the reason that there is none."""
+        steps, losses = self.steps[sample], self.losses[sample]
+        needs = self.tree.needs_in(sample, path)
+        if inherited := [losses[need] for need in needs if need in losses]:
+            losses[path] = inherited[0]
+        elif not set(needs) <= steps.keys():
+            return
+        elif isinstance(test, str):
+            losses[path] = Loss(path, test)
+        else:
+            steps[path] = self.tree.gates[path].parent, test
+
+    def _rule_tests(self, path: str, rule: Parsed) -> Mapping[str, Test | str]:
+        store, gate = self.store, self.tree.gates[path]
+        if gate.values == REGISTERED and store.why_stale("register"):
+            return {}
+        if gate.parent and not any(gate.parent in steps for steps in self.steps.values()):
+            return dict.fromkeys(self.steps, "its parent is not counted")
+        above = self._leading_to(gate.parent)
+        for marker in {term.marker: 0 for term in rule.terms if term.bound is None}:
+            self.cutoffs[path, marker] = self.finder.find(marker, gate.values, gate.parent, above)
+        values, batches = rule.values(store, gate.values), store.batches()
+
+        def test(batch: str) -> Test:
+            bounds = []
+            for marker, relation, bound in rule.terms:
+                if bound is None:
+                    found = self.cutoffs[path, marker]
+                    bound = float(found.get(batch, found.median()))
+                bounds.append((rule.markers.index(marker), relation, bound))
+            parts: list[Test] = [term.test for term in rule.on_variables]
+            if rule.markers:
+                parts.append(RuleTest(values, bounds, rule.vertices))
+            return Boolean("and", [(part, False) for part in parts])
+
+        by_batch = {batch: test(batch) for batch in batches.unique()}
+        tests: dict[str, Test | str] = {sample: by_batch[b] for sample, b in batches.items()}
+        for term in rule.on_variables:
+            tests |= dict.fromkeys(term.lacking(store), f"no cell has a value of {term.name}")
+        unstained = _reasons(lacking(store, gate.values)[rule.markers], "it has no stain for")
+        return tests | unstained | _reasons(unmeasured(store)[rule.markers], "the FCS file has no")
+
+    def _leading_to(self, path: str) -> dict[str, Any]:
+        """Return the steps so far, without those that a gate has no need of."""
+        needed, waiting = set(), [path] if path else []
+        while waiting:
+            needed.add(last := waiting.pop())
+            waiting += set(self.tree.needs(last)) - needed
+        return {
+            sample: {path: step for path, step in steps.items() if path in needed}
+            for sample, steps in self.steps.items()
+        }
+
+
+def _reasons(is_absent: pd.DataFrame, words: str) -> dict[str, str]:
+    """Name the absent markers of each sample that has any."""
+    rows = is_absent[is_absent.any(axis=1)].iterrows()
+    return {sample: f"{words} {listing(row.index[row])}" for sample, row in rows}

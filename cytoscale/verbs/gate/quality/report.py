@@ -1,0 +1,62 @@
+"""The report's section on the steadiness of each acquisition."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from cytoscale.reporting.sections import (
+    Chart,
+    Finding,
+    Section,
+    Study,
+    Table,
+    caution,
+    percent,
+)
+from cytoscale.verbs.gate.quality import summary as quality
+from cytoscale.verbs.gate.quality.figures import quality_overview, quality_traces
+from cytoscale.wording import counted, joined
+
+
+def section(study: Study, result: xr.Dataset, settings: dict[str, Any]) -> Section:
+    rows = quality.tables(result)["quality"].set_index("sample")
+    rows = rows.sort_values("share", ascending=False, kind="stable")
+    methods = (
+        "Spans of an acquisition whose event rate or signal left the sample's usual level were "
+        "flagged. Flagged events were left out only where the quality gate is named."
+    )
+    methods *= bool((rows["unjudged"] == "").any())
+    table = Table("Each sample, the most affected first", rows.reset_index())
+    charts = _charts(result)
+    return Section("Acquisition", _findings(rows), charts, [table], methods)
+
+
+def _findings(rows: pd.DataFrame) -> Iterator[Finding]:
+    judged = rows[rows["unjudged"] == ""]
+    if len(judged):
+        share = judged["flagged"].sum() / judged["events"].sum()
+        yield Finding(
+            f"Clogs, bursts and drift affect {percent(share)} of the events in "
+            f"{counted(len(judged), 'sample')}."
+        )
+    if len(worst := judged[judged["share"] >= quality.NOTED]):
+        listed = joined(
+            f"{name} ({row.share:.0%}, {row.reasons})" for name, row in worst.iterrows()
+        )
+        yield caution(f"Most affected: {listed}. Only a stage given the quality gate omits them.")
+    for why, own in rows[rows["unjudged"] != ""].groupby("unjudged"):
+        yield Finding(f"{counted(len(own), 'sample')} could not be checked for clogs: {why}.")
+    if len(outliers := rows["outlier"][rows["outlier"] != ""]):
+        listed = joined(f"{name} ({how})" for name, how in outliers.items())
+        yield caution(f"Unlike the other samples, which may be biology: {listed}.")
+
+
+def _charts(result: xr.Dataset) -> Iterator[Chart]:
+    if (result["unjudged"] == "").any():
+        caption = "A row is a sample, with the share of its events that are flagged."
+        yield Chart("When events were flagged", caption, partial(quality_overview, result))
+        caption = "The most affected samples. Shaded stretches are flagged."
+        yield Chart("Rate and signal over time", caption, partial(quality_traces, result))

@@ -1,0 +1,161 @@
+"""Acquisition quality: clogs, bursts and drift within samples, and samples unlike their batch.
+
+`assess` reads the cells once and keeps its result, which the `quality` gate and the report share.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from cytoscale.data.layers import RAW
+from cytoscale.data.values import Values, transform_of, values_of
+from cytoscale.execution import Executor
+from cytoscale.fcs.keywords import real_number
+from cytoscale.kernels import acquisition
+from cytoscale.kernels.acquisition import Bins
+from cytoscale.store import BLOCK_CELLS, CELLS, Block, Draft, Store, column_input
+from cytoscale.verbs.gate.quality.summary import span_table
+from cytoscale.wording import listing
+
+TRACE_POINTS = 100
+FEWEST_PEERS = 6  # samples, for one to stand out
+FEW_EVENTS = 0.05  # of the median sample's
+
+
+class _Job(NamedTuple):
+    values: Values
+    stains: NDArray[np.bool_]
+    sd_bounds: NDArray[np.float64]
+    clocks: dict[str, int]  # the column of each sample's time channel, if it has one
+    sizes: dict[str, int]  # of its bins
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.values.markers, "mean of stains"]
+
+
+class _Found(NamedTuple):
+    unjudged: str
+    spans: list[tuple[int, int, str]]
+    ticks: float  # that the acquisition took
+    pause: float  # the longest, as a share of that
+    trace: NDArray[np.float32]
+    levels: NDArray[np.float64]  # (2, markers)
+
+
+def assess(store: Store, executor: Executor) -> xr.Dataset:
+    """Return each sample's flagged spans and traces. Open the store again before writing to it."""
+
+    def compute(draft: Draft) -> xr.Dataset:
+        resumable = executor.resuming(draft)
+        panel = store.panel[store.panel["modelled"] | (store.panel["role"] == "scatter")]
+        values = values_of(store, RAW, list(panel.index), transform_of(panel))
+        stains = (panel["transform"] != "none").to_numpy()
+        sd_bounds = np.where(
+            [*stains, True], np.vstack(acquisition.SD_BOUNDS), np.vstack([0, np.inf])
+        )
+        sizes = {s: acquisition.bin_size(int(n), BLOCK_CELLS) for s, n in store.n_cells.items()}
+        job = _Job(values, stains, sd_bounds, _clocks(store), sizes)
+        found = resumable.per_sample(
+            "Checking quality",
+            partial(_bin_block, job),
+            store.blocks(),
+            finish=partial(_judge, job),
+        )
+        return _dataset(store, job, found)
+
+    return store.produce("quality", {}, [CELLS, column_input("batch")], compute)
+
+
+def flagged_rows(result: xr.Dataset) -> dict[str, list[tuple[int, int]]]:
+    """Return each sample's flagged rows, as (start, stop)."""
+    found: dict[str, list[tuple[int, int]]] = {}
+    for sample, start, stop, _ in span_table(result).itertuples(index=False):
+        found.setdefault(sample, []).append((start, stop))
+    return found
+
+
+def _clocks(store: Store) -> dict[str, int]:
+    """Return each sample's first time channel that runs."""
+    runs = (store.contents["highest"] > store.contents["lowest"]).to_numpy()
+    runs = runs & (store.panel["role"] == "time").to_numpy()
+    return {
+        s: int(row.argmax()) for s, row in zip(store.sheet.index, runs, strict=True) if row.any()
+    }
+
+
+def _bin_block(job: _Job, block: Block) -> list[Bins]:
+    events, clock = job.values.array.read(block), job.clocks.get(block.sample)
+    time = np.zeros(len(events)) if clock is None else events[:, clock]
+    cells = job.values.transform.forward(events.take(job.values.columns, axis=1))
+    return [Bins.of(time, acquisition.with_brightness(cells, job.stains), job.sizes[block.sample])]
+
+
+def _judge(job: _Job, sample: str, parts: list[Bins]) -> _Found:
+    bins = Bins(*map(np.concatenate, zip(*parts, strict=True)))
+    levels = np.where(bins.usable.any(axis=0), bins.levels(), np.nan)
+    if unjudged := bins.why_unjudged():
+        return _unjudged(unjudged, levels)
+    flags, rows = acquisition.flag_bins(bins, job.sd_bounds), np.append(0, bins.events.cumsum())
+    found = [
+        (int(rows[start]), int(rows[stop]), acquisition.REASONS[flags[start]])
+        for start, stop in acquisition.runs(flags)
+    ]
+    ticks, trace = bins.duration.sum(), acquisition.trace(bins, flags, job.sd_bounds, TRACE_POINTS)
+    pause = (bins.wait.max() - bins.tick.min()) / ticks
+    return _Found("", found, float(ticks), float(pause), trace, levels)
+
+
+def _unjudged(why: str, levels: NDArray[np.float64]) -> _Found:
+    blank = np.full((TRACE_POINTS, 2 + levels.shape[1]), np.nan, np.float32)
+    return _Found(why, [], np.nan, np.nan, blank, levels)
+
+
+def _dataset(store: Store, job: _Job, found: dict[str, _Found]) -> xr.Dataset:
+    samples, markers = store.sheet.index, job.names
+    empty = _unjudged("too few events", np.full((2, len(markers)), np.nan))
+    rows = [found.get(sample, empty) for sample in samples]
+    listed = [(sample, *span) for sample in sorted(found) for span in found[sample].spans]
+    table = pd.DataFrame(listed, columns=["sample", "start", "stop", "reason"])
+    ticks = [real_number(store.origins[s].keywords.get("$TIMESTEP", "")) for s in samples]
+    traces = np.stack([row.trace for row in rows])
+    return xr.Dataset(
+        {
+            "events": ("sample", store.n_cells.to_numpy()),
+            "flagged": ("sample", [sum(b - a for a, b, _ in row.spans) for row in rows]),
+            "unjudged": ("sample", [row.unjudged for row in rows]),
+            "longest_pause": ("sample", [row.pause for row in rows]),
+            "outlier": ("sample", _outliers(store, job, np.stack([row.levels for row in rows]))),
+            "ticks": ("sample", [row.ticks for row in rows]),
+            "seconds_per_tick": ("sample", np.array(ticks, float)),
+            "rate": (("sample", "point"), traces[..., 0]),
+            "flagged_share": (("sample", "point"), traces[..., 1]),
+            "shift": (("sample", "point", "marker"), traces[..., 2:]),
+            **{
+                f"span_{name}": ("span", column.to_numpy(int if "st" in name else str))
+                for name, column in table.items()
+            },
+        },
+        coords={"sample": samples, "marker": np.array(markers, str)},
+    )
+
+
+def _outliers(store: Store, job: _Job, levels: NDArray[np.float64]) -> list[str]:
+    """Say how each sample stands out, if it does. That may be biology, so no cell is dropped."""
+    few = (store.n_cells < FEW_EVENTS * store.n_cells.median()).to_numpy()
+    notes = ["few events" if small else "" for small in few]
+    peers = np.flatnonzero(~few & np.isfinite(levels).any(axis=(1, 2)))
+    shared = np.flatnonzero(np.isfinite(levels[peers, 0]).all(axis=0))
+    if len(peers) >= FEWEST_PEERS and len(shared):
+        means, sds = levels[peers][:, :, shared].transpose(1, 0, 2)
+        usual = np.maximum(np.median(sds, axis=0), job.sd_bounds[0, shared])
+        offsets = acquisition.outlying(means, usual, store.batches().to_numpy(str)[peers])
+        for row, own in zip(peers, offsets, strict=True):
+            order = np.argsort(-np.abs(own), kind="stable")[: np.count_nonzero(own)]
+            words = (f"{'high' if own[i] > 0 else 'low'} {job.names[shared[i]]}" for i in order)
+            notes[row] = listing(words, 3)
+    return notes

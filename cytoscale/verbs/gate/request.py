@@ -1,0 +1,89 @@
+"""What one `gate` command changes in a store's gates."""
+
+import re
+
+from cytoscale.data.gates import find_path, match_path
+from cytoscale.data.layers import RAW, REGISTERED, choose_layer
+from cytoscale.data.rules import looks_like_rule, plain, split_label
+from cytoscale.errors import InputError
+from cytoscale.locations import location
+from cytoscale.store import Store
+from cytoscale.verbs.gate.files import read_gate_file
+from cytoscale.verbs.gate.options import QUALITY, Gate, is_gate_file
+from cytoscale.verbs.gate.rules import read_rule
+from cytoscale.verbs.gate.tree import Definition, Tree, join_path
+
+FILE_ENDING = re.compile(r"\.[A-Za-z]+$")  # no rule ends so
+
+
+def requested_tree(store: Store, options: Gate) -> Tree:
+    found = store.find("gate", options.name)
+    if found and options.replace and store.damage(found):
+        found = None
+    earlier = Tree.decoded(store.load(found)["tree"].to_numpy().tobytes()) if found else Tree()
+    kinds = {path: gate.values for path, gate in earlier.gates.items() if gate.kind == "rule"}
+    tree = Tree() if options.replace else earlier
+    tree.remove([find_path(name, tree.gates) for name in options.remove])
+    if _is_quality(options.parent or "") and not match_path(QUALITY, tree.gates):
+        tree.gates[QUALITY] = Definition(QUALITY, "")
+    parent = find_path(options.parent, tree.gates) if options.parent else ""
+
+    def add_rule(label: str, rule: str) -> None:
+        above, name = (parent, rule) if label == rule else _place(tree, parent, label)
+        path = join_path(above, name)
+        if _is_quality(rule):
+            tree.gates[path] = Definition(QUALITY, above)
+            return
+        kind = options.values or kinds.get(path) or _usual_kind(store, rule)
+        if kind == REGISTERED:
+            choose_layer(store, kind)
+        tree.gates[path] = Definition("rule", above, rule, kind)
+
+    for text in options.gates:
+        if is_gate_file(text):
+            file = location(text.strip())
+            above = parent or tree.parent_of_file(file.name)
+            tree.add_file(file.name, read_gate_file(store, file), above)
+        elif _is_quality(text):
+            if not (parent and tree.gates[parent].kind == QUALITY):
+                add_rule(QUALITY, QUALITY)
+        elif not looks_like_rule(text) or FILE_ENDING.search(text):
+            raise InputError(
+                f"{text!r} is not a .wsp or .xml file, a rule such as 'CD3+ CD4-', or quality."
+            )
+        else:
+            add_rule(*split_label(text, store.panel.index))
+    for label, rule in options.rules.items():
+        add_rule(plain(label), plain(rule))
+
+    if options.values and not (options.gates or options.rules):
+        kind = choose_layer(store, options.values)
+        for gate in tree.gates.values():
+            gate.values = kind if gate.kind == "rule" else RAW
+    tree.tidy()
+    if not (tree.gates or found):
+        raise InputError(
+            f"{store.path} has no gates yet. Give a .wsp or .xml file, a rule, or quality."
+        )
+    return tree
+
+
+def _is_quality(text: str) -> bool:
+    return text.strip().casefold() == QUALITY
+
+
+def _place(tree: Tree, parent: str, label: str) -> tuple[str, str]:
+    """Return the parent and the name of "PARENT/NAME", where the parent may be abbreviated."""
+    above, _, name = (part.strip() for part in label.strip("/").rpartition("/"))
+    if not name:
+        raise InputError("A rule has an empty name. Give it one, as in 'T cells: CD3+'.")
+    if not above:
+        return parent, name
+    beneath = [path for path in tree.gates if not parent or parent in tree.ancestry(path)]
+    return match_path(join_path(parent, above), beneath) or find_path(above, beneath), name
+
+
+def _usual_kind(store: Store, rule: str) -> str:
+    """Registered values, unless registration has left the rule's markers alone."""
+    moved = set(store.load("register").indexes["marker"]) if store.find("register") else set()
+    return REGISTERED if moved.intersection(read_rule(store, rule).markers) else RAW

@@ -1,0 +1,152 @@
+"""`gate`: add to a store's gates, and record which cells lie in each."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+import xxhash
+from numpy.typing import NDArray
+
+from cytoscale.data.gates import STEADY, create_arrays, write_masks
+from cytoscale.data.layers import RAW, layer_inputs
+from cytoscale.execution import Executor
+from cytoscale.store import (
+    CELLS,
+    Block,
+    CellArray,
+    Draft,
+    Store,
+    column_input,
+    fingerprint,
+    result_id,
+)
+from cytoscale.verbs.gate.options import Gate
+from cytoscale.verbs.gate.planning import GatingPlan
+from cytoscale.verbs.gate.quality.run import assess, flagged_rows
+from cytoscale.verbs.gate.quality.summary import describe
+from cytoscale.verbs.gate.request import requested_tree
+from cytoscale.verbs.gate.rules import Parsed, read_rule
+from cytoscale.verbs.gate.steps import Steps, apply
+from cytoscale.verbs.gate.summary import warn
+from cytoscale.verbs.gate.tree import Tree
+
+
+def run(store: Store, options: Gate, executor: Executor) -> xr.Dataset:
+    tree = requested_tree(store, options)
+    rules = {path: read_rule(store, g.rule) for path, g in tree.gates.items() if g.kind == "rule"}
+    words = {path: _in_words(store, tree, path, rules) for path in tree.gates}
+    reads = _reads(tree, rules)
+    encoded = tree.encoded()
+    spans: dict[str, list[tuple[int, int]]] = {}
+    notes = ""
+    if any(gate.kind == "quality" for gate in tree.gates.values()):
+        assessed = assess(store, executor)
+        spans = flagged_rows(assessed)
+        notes = describe(assessed)
+        store = store.reopened()
+
+    def compute(draft: Draft) -> xr.Dataset:
+        resumable = executor.resuming(draft)
+        plan = GatingPlan(store, tree, rules, spans, resumable)
+        paths = plan.paths
+        work = partial(_gate_block, plan.steps, paths, create_arrays(draft, len(paths)))
+        found = resumable.per_sample("Gating", work, store.blocks() if paths else [])
+        none = np.zeros((2, len(paths)), np.uint64)
+        count, hashes = np.stack([found.get(sample, none) for sample in plan.steps], axis=1)
+        about = _about(tree, plan)
+        drawn = about["drawn"][1]
+        lineages = {path: [words[above] for above in tree.ancestry(path)] for path in paths}
+        # What rests on a gate goes stale when this changes, and not when another gate does.
+        parts = {
+            path: fingerprint([lineages[path], int(total), *store.sheet.index[~has_gate]])
+            for path, total, has_gate in zip(paths, hashes.sum(axis=0), drawn.T, strict=True)
+        }
+        count = count.astype(np.int64) if drawn.all() else np.where(drawn, count, np.nan)
+        return xr.Dataset(
+            {
+                "count": (("sample", "gate"), count),
+                "n_cells": ("sample", store.n_cells.to_numpy()),
+                "definition": ("gate", np.array([words[path] for path in paths], str)),
+                "tree": ("byte", np.frombuffer(encoded, np.uint8)),
+                **about,
+            },
+            coords={"sample": store.sheet.index, "gate": np.array(paths, str)},
+            attrs={
+                "verb": "gate",
+                "parts": parts,
+                "reads": {path: reads[path] for path in paths},
+                "lineages": lineages,
+                "quality": notes,
+                "uncounted": plan.uncounted(),
+            },
+        )
+
+    settings = {"gates": len(tree.gates), "definitions": fingerprint(encoded.decode())}
+    inputs = {CELLS}.union(*reads.values())
+    result = store.produce(result_id("gate", options.name), settings, inputs, compute)
+    warn(store.reopened(), tree, result)
+    return result
+
+
+def _in_words(store: Store, tree: Tree, path: str, rules: dict[str, Parsed]) -> str:
+    """Describe a gate so that the same one in another store reads the same."""
+    gate = tree.gates[path]
+    if gate.kind == "rule":
+        return rules[path].in_words(store) + " on registered values" * (gate.values != RAW)
+    if gate.kind == "quality":
+        return STEADY
+    # A drawn gate is adjusted from sample to sample, so it is known by its name and channels.
+    channels = sorted({name for axis in tree.axes_of(path) for name in axis["channels"]})
+    name = path.removeprefix(f"{gate.parent}/")
+    return f"{name} drawn on {', '.join(channels) or 'other gates'}"
+
+
+def _reads(tree: Tree, rules: dict[str, Parsed]) -> dict[str, list[str]]:
+    """Return the inputs that each gate's members depend on, through the gates above it too."""
+    reads: dict[str, list[str]] = {}
+    for path in tree.working_order():
+        own = {name for need in tree.needs(path) for name in reads[need]}
+        own.update(layer_inputs(tree.gates[path].values))
+        if path in rules and any(term.bound is None for term in rules[path].terms):
+            own.add(column_input("batch"))
+        if path in rules:
+            own.update(term.result for term in rules[path].on_variables)
+        reads[path] = sorted(own)
+    return reads
+
+
+def _about(tree: Tree, plan: GatingPlan) -> dict[str, tuple]:
+    gates = [tree.gates[path] for path in plan.paths]
+    drawn = np.array(
+        [[path in steps for path in plan.paths] for steps in plan.steps.values()], bool
+    )
+    saved = [[(g.drawing(sample) or [None])[-1] for g in gates] for sample in plan.steps]
+    cutoffs = pd.DataFrame(
+        [(*key, *each) for key, found in plan.cutoffs.items() for each in found.items()],
+        columns=["gate", "marker", "batch", "value"],
+    )
+    return {
+        "drawn": (("sample", "gate"), drawn),
+        "saved_count": (("sample", "gate"), np.where(drawn, np.array(saved, float), np.nan)),
+        **{
+            name: ("gate", np.array([getattr(gate, field) for gate in gates], str))
+            for name, field in [("parent", "parent"), ("kind", "kind"), ("reads", "values")]
+        },
+        **{
+            f"cutoff_{name}": ("cutoff", column.to_numpy(float if name == "value" else str))
+            for name, column in cutoffs.items()
+        },
+    }
+
+
+def _gate_block(
+    steps: dict[str, Steps], paths: list[str], arrays: list[CellArray], block: Block
+) -> NDArray[np.uint64]:
+    """Return each gate's count, and a hash of its members that adds across blocks."""
+    found, nobody = apply(steps[block.sample], block).inside, np.zeros(block.n_cells, bool)
+    inside = np.array([found.get(path, nobody) for path in paths])
+    write_masks(arrays, block, inside)
+    seed = xxhash.xxh3_64_intdigest(f"{block.start} {block.sample}".encode())
+    hashes = [xxhash.xxh3_64_intdigest(bits, seed) for bits in np.packbits(inside, axis=1)]
+    return np.array([[np.count_nonzero(members) for members in inside], hashes], np.uint64)

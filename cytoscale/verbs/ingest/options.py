@@ -1,0 +1,37 @@
+"""Options of `ingest`."""
+
+from typing import Any
+
+from cytoscale.options.base import PATH, Computing, option
+from cytoscale.options.commands import INPUT
+
+
+class Ingest(Computing):
+    """Read FCS files into a store."""
+
+    verb = "ingest"
+    positional = ("input", "store")
+
+    input: Any = option(..., INPUT, PATH)
+    panel: Any = option(
+        None, "Table of the channels to model and their transforms. Default: inferred.", PATH
+    )
+    aliases: Any = option(None, "Table of other names that markers go by.", PATH)
+    compensation: Any = option(
+        "file", "Spillover matrix to apply: file (each file's own), none, or a table.", PATH
+    )
+    data_set: int = option(1, "Data set to read from files that hold several.", ge=1)
+    replace: bool = option(
+        False,
+        "Drop stored samples that this input does not list. "
+        "Default: keep other inputs' samples, and those whose files have left a folder.",
+    )
+
+
+class StudyInputs(Computing):
+    """All the [ingest] tables of a study file, read as one input."""
+
+    verb = "ingest"
+
+    inputs: list[Ingest]
+    replace: bool  # drops the samples of other inputs

@@ -1,0 +1,117 @@
+"""What was read: the samples, the panel and the markers' distributions."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from cytoscale.reporting.distributions import MOST_CURVES, marker_distributions
+from cytoscale.reporting.references import cite
+from cytoscale.reporting.sections import Chart, Finding, Section, Study, Table, caution
+from cytoscale.store import Store
+from cytoscale.verbs.ingest.figures import cell_counts
+from cytoscale.wording import counted, joined
+
+FEW_EVENTS = 500
+
+
+def section(study: Study, contents: xr.Dataset, _: dict[str, Any]) -> Section:
+    store = study.store
+    return Section(
+        "Samples", _findings(study, contents), _charts(study), _tables(store), _methods(store)
+    )
+
+
+def _findings(study: Study, contents: xr.Dataset) -> Iterator[Finding]:
+    store, counts = study.store, study.store.n_cells
+    batches = "" if study.batches is None else f" in {counted(study.batches.nunique(), 'batch')}"
+    controls = int(store.sheet["control"].sum())
+    batches += f", with {counted(controls, 'control')} among them" if controls else ""
+    spread = f" ({counts.min():,} to {counts.max():,} a sample)" if counts.nunique() > 1 else ""
+    yield Finding(
+        f"Read {counted(counts.sum(), 'event')}{spread} from {counted(len(counts), 'sample')}"
+        f"{batches}. The panel has {counted(store.panel['modelled'].sum(), 'marker')} to model, "
+        f"of {counted(len(store.panel), 'channel')}."
+    )
+    if len(small := counts[counts < FEW_EVENTS].sort_values(kind="stable")):
+        listed = joined(f"{sample} ({count})" for sample, count in small.items())
+        yield caution(f"Under {FEW_EVENTS} events, too few for reliable shares: {listed}.")
+    lacking = _lacking(store)[store.panel["modelled"]].loc[lambda n: n > 0]
+    if len(lacking):
+        listed = joined(f"{marker} (absent from {n:,})" for marker, n in lacking.items())
+        yield caution(f"By default, no stage uses a marker that some samples lack: {listed}.")
+    if broken := int(contents["n_broken"].sum()):
+        yield caution(
+            f"Events with NaN or infinity, skipped where that value is needed: {broken:,}."
+        )
+    applied = pd.Series({sample: bool(each.applied) for sample, each in store.origins.items()})
+    if applied.nunique() > 1:
+        yield caution(f"Unlike the rest, not compensated here: {joined(applied.index[~applied])}.")
+    if not contents.attrs["panel"]:
+        yield caution("The markers and their transforms were inferred from the files' headers.")
+    registered = store.find("register") and not store.why_stale("register")
+    if study.batches is not None and not registered:
+        yield caution("The batches have not been corrected, so any batch effect remains.")
+
+
+def _charts(study: Study) -> Iterator[Chart]:
+    store = study.store
+    if len(store.sheet) > 1:
+        yield Chart(
+            "Events in each sample",
+            "" if study.batches is None else "The colour changes with the batch.",
+            partial(cell_counts, store.sheet.assign(n_cells=store.n_cells)),
+        )
+    if store.panel["modelled"].any():
+        shown, total = study.histograms.sizes["sample"], int((store.n_cells > 0).sum())
+        rows = (
+            f"A row is a sample{'' if study.batches is None else ', in order of batch'}. Yellow "
+            "is its peak, on a square-root scale; grey means that it has no such values. "
+        )
+        yield Chart(
+            "Marker distributions",
+            (rows if shown > MOST_CURVES else "")
+            + "Values are transformed, and neither gated nor corrected. Exact zeros are left out."
+            + (f" {shown:,} of the {total:,} samples are shown." if shown < total else ""),
+            partial(marker_distributions, study.histograms),
+        )
+
+
+def _tables(store: Store) -> Iterator[Table]:
+    # Other columns stay out: reports get passed around, and sheets hold clinical details.
+    samples = store.sheet.filter(["batch", "control"]).assign(
+        events=store.n_cells,
+        compensated=[bool(origin.applied) for origin in store.origins.values()],
+        instrument=[origin.keywords.get("$CYT", "") for origin in store.origins.values()],
+        checksum=store.checksums.to_numpy(),
+    )
+    yield Table("Samples", samples.reset_index())
+    panel = store.panel.assign(**{"samples without it": _lacking(store)})
+    yield Table("Channels", panel.dropna(axis=1, how="all").reset_index())
+
+
+def _lacking(store: Store) -> pd.Series:
+    """Count, for each channel, the samples that have events but not that channel."""
+    return store.contents["lowest"].to_pandas()[store.n_cells > 0].isna().sum()
+
+
+def _methods(store: Store) -> str:
+    modelled, total = store.panel[store.panel["modelled"]], len(store.sheet)
+    compensated = sum(bool(origin.applied) for origin in store.origins.values())
+    text = (
+        f"A spillover matrix was applied to {compensated:,} of {counted(total, 'sample')}."
+        if compensated
+        else "Values were used as stored, with no further compensation."
+    )
+    for transform, group in modelled.groupby("transform"):
+        cofactors = group["cofactor"].dropna().unique()
+        how = {
+            "arcsinh": f"transformed by arcsinh with cofactor{'s' * (len(cofactors) > 1)} "
+            + joined(f"{cofactor:g}" for cofactor in sorted(cofactors)),
+            "logicle": f"put on the logicle scale {cite('logicle')}",
+            "none": "taken as already transformed",
+        }[transform]
+        text += f" {counted(len(group), 'marker')} {'was' if len(group) == 1 else 'were'} {how}."
+    return text

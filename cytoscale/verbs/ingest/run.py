@@ -1,0 +1,103 @@
+"""`ingest`: a study's files into the cube. Samples that the store already holds are not reread."""
+
+import logging
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from cytoscale.data.source_files import channels_of
+from cytoscale.data.store_summary import describe_panel
+from cytoscale.data.variables.labels import follow_samples
+from cytoscale.errors import InputError
+from cytoscale.execution import Executor
+from cytoscale.fcs.exported_keywords import PANEL
+from cytoscale.inputs import Panel, harmonise
+from cytoscale.inputs.tables import with_index_as_columns
+from cytoscale.locations import location
+from cytoscale.store import Draft, Store, fingerprint
+from cytoscale.store.origins import ORIGINS, Origin, encode_origins
+from cytoscale.verbs.ingest.cube import describe_cube, fill_cube
+from cytoscale.verbs.ingest.obs_labels import keep_obs_labels
+from cytoscale.verbs.ingest.options import Ingest, StudyInputs
+from cytoscale.verbs.ingest.sample_list import draw_up, input_path, joint_sheet
+from cytoscale.verbs.ingest.set_aside import keep_only_copies
+from cytoscale.verbs.ingest.stored_samples import StoredSamples
+from cytoscale.wording import listing
+
+log = logging.getLogger(__name__)
+
+
+def run(store: Store, options: Ingest | StudyInputs, executor: Executor) -> xr.Dataset:
+    is_study = isinstance(options, StudyInputs)
+    requests = options.inputs if isinstance(options, StudyInputs) else [options]
+    if options.replace:
+        store.forget_if_unreadable()
+    holdings = StoredSamples(store, [input_path(request) for request in requests], executor)
+    listed, kept = draw_up(requests, not options.replace, holdings, executor)
+    sheet = joint_sheet(store, listed, kept)
+    # Stored samples keep their order, so that sorting a sheet leaves every result current. Once
+    # the samples change, a study's order is that of its inputs, as in a fresh store.
+    if not is_study or set(sheet.index) == set(store.held):
+        stored = [name for name in store.held if name in sheet.index]
+        sheet = sheet.loc[[*stored, *sheet.index.difference(stored, sort=False)]]
+    origins = {name: kept.get(name) or listed.origins[name] for name in sheet.index}
+
+    tables = {}
+    for name in ("panel", "aliases"):
+        given = [store.contents.attrs[name]] if kept and not options.replace else []
+        given = [holdings.follow(table) if isinstance(table, str) else table for table in given]
+        given += [_portable(getattr(request, name)) for request in requests]
+        tables[name] = next(filter(None, reversed(given)), None)
+    panel = _harmonise(origins, tables)
+    origins = {name: o._replace(columns=list(panel.columns[name])) for name, o in origins.items()}
+
+    read = [*tables.values(), *listed.matrices, *(o.listed_in for o in origins.values())]
+    read += store.contents.attrs["tables_read"] if kept else []
+    tables_read = sorted({path for path in read if path and isinstance(path, str)})
+    counts = [store.n_cells[s] if s in kept else listed.sources[s].n_events for s in origins]
+    if not any(counts):
+        raise InputError("None of the files holds an event. Check that they are the right ones.")
+
+    def compute(draft: Draft) -> xr.Dataset:
+        for note in (*listed.notes, *panel.notes):
+            log.warning("%s", note)
+        if dropped := [name for name in store.origins if name not in origins]:
+            log.warning("Dropping %s, which this input does not list.", listing(dropped))
+        contents = describe_cube(sheet, panel, counts).assign_attrs(tables, tables_read=tables_read)
+        # The summary shows the panel, but by default Python shows nothing below a warning.
+        are_exports = all(PANEL in origin.keywords for origin in origins.values())
+        if not (tables["panel"] or are_exports) and not log.isEnabledFor(logging.INFO):
+            log.warning("No panel was given, so it is inferred.\n%s", describe_panel(contents))
+        fill_cube(store, draft, executor, holdings, listed.sources, origins, contents)
+        keep_only_copies(store, draft, holdings, contents, executor)
+        for name in [*map(str, contents.coords), "n_cells"]:
+            draft.add_variable(name, contents[name])
+        draft.add_files({ORIGINS: encode_origins(origins)})
+        return contents
+
+    # A file's stamp stands for its keywords, and bytes for a matrix: text is slow by the thousand.
+    matrices = {
+        s: m and [m.channels, m.matrix.tobytes().hex()] for s, m in listed.spillovers.items()
+    }
+    files = {name: (o.address, o.stamp, o.listed_in, o.columns) for name, o in origins.items()}
+    described = [sheet.to_json(), panel.table.to_json(double_precision=15), tables]
+    settings = {"study": fingerprint([described, files, matrices])}
+    result = store.produce("ingest", settings, [], compute)
+    keep_obs_labels(store.reopened(), listed.sources, kept, executor)
+    follow_samples(Store(store.path), executor)  # also those that a study does not see
+    return result
+
+
+def _harmonise(origins: dict[str, Origin], tables: dict[str, Any]) -> Panel:
+    panel, aliases = (pd.DataFrame(t) if isinstance(t, dict) else t for t in tables.values())
+    channels = {name: channels_of(o) for name, o in origins.items()}
+    return harmonise(channels, panel, aliases, {name: o.keywords for name, o in origins.items()})
+
+
+def _portable(table: Any) -> Any:
+    """Return a path or a DataFrame as JSON can hold it."""
+    if not isinstance(table, pd.DataFrame):
+        return table and str(location(table).resolve())
+    frame = with_index_as_columns(table).astype(object)
+    return frame.where(frame.notna(), "").astype(str).rename(columns=str).to_dict("list")

@@ -1,0 +1,89 @@
+"""The pass over every cell, which writes the `registered` array."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cytoscale.data.registration.corrections import Correction, Flags, PanelRegistration
+from cytoscale.data.values import Values
+from cytoscale.execution import Executor
+from cytoscale.kernels.events import Extent
+from cytoscale.kernels.shifts import overwrite
+from cytoscale.store import Block, CellArray, Draft
+from cytoscale.store.layout import REGISTERED_ARRAY
+from cytoscale.verbs.register.panels import shares_of
+from cytoscale.verbs.register.request import Request
+
+ROWS_IN_CACHE = 8192
+
+
+class Part(NamedTuple):
+    """What one panel does to one sample."""
+
+    values: Values  # of the markers that are read
+    correction: Correction
+    kept: Flags  # which of the panel's markers those are
+
+    @property
+    def corrected(self) -> list[str]:
+        return list(np.array(self.values.markers)[self.correction.corrected[self.kept]])
+
+
+def parts_of(request: Request, panels: list[PanelRegistration]) -> dict[str, list[Part]]:
+    """Return what is done to each sample. Samples that are treated alike share their parts."""
+    measured = request.measured()
+    parts: dict[str, list[Part]] = {sample: [] for sample in measured.index}
+    for panel, own in zip(panels, shares_of(measured, [p.markers for p in panels]), strict=True):
+        values, made = request.values.only(panel.markers), {}
+        has = measured.loc[own.index, panel.markers].to_numpy()
+        for sample, has_marker, is_own in zip(own.index, has, own.to_numpy(), strict=True):
+            batch = request.batches[sample]
+            correction = panel.corrections.get(batch)
+            if not correction or not (correction.corrected & is_own).any():
+                continue
+            if (key := (batch, has_marker.tobytes(), is_own.tobytes())) not in made:
+                kept = correction.fitted & has_marker
+                correction = correction._replace(corrected=correction.corrected & is_own)
+                made[key] = Part(values.only(kept), correction, kept)
+            parts[sample].append(made[key])
+    return parts
+
+
+def correct_cells(
+    request: Request, panels: list[PanelRegistration], draft: Draft, executor: Executor
+) -> dict[str, tuple]:
+    """Write every cell. Returns each sample's range in each channel, and if that was corrected."""
+    store, parts = request.store, parts_of(request, panels)
+    registered = draft.cell_array(REGISTERED_ARRAY, "float32", per_marker=True)
+    work = partial(_register_block, request.values.array, parts, registered)
+    extents = executor.per_sample("Registering", work, store.blocks(), Extent.join)
+    lowest, highest = (store.contents[end].to_numpy().copy() for end in ("lowest", "highest"))
+    is_corrected = np.zeros(lowest.shape, bool)
+    channels: pd.Index = store.panel.index
+    for sample, extent in extents.items():
+        row = store.sheet.index.get_loc(sample)
+        lowest[row], highest[row] = extent[:2]
+        is_corrected[row] = channels.isin([m for part in parts[sample] for m in part.corrected])
+    found = {"lowest": lowest, "highest": highest, "channel_corrected": is_corrected}
+    return {name: (("sample", "channel"), array) for name, array in found.items()}
+
+
+def _register_block(
+    raw: CellArray, parts: dict[str, list[Part]], registered: CellArray, block: Block
+) -> Extent:
+    events = np.require(raw.read(block), requirements="W")
+    own = parts[block.sample]
+    functions = [part.correction.prepared(part.kept) for part in own]
+    for start in range(0, len(events), ROWS_IN_CACHE):
+        rows = events[start : start + ROWS_IN_CACHE]
+        # Every panel reads raw values, before any is overwritten.
+        read = [part.values.cells_of(rows) for part in own]
+        for (values, *_), correct, (cells, valid) in zip(own, functions, read, strict=True):
+            moved = correct(cells)
+            restored = values.transform.inverse(moved)
+            columns = np.array(values.columns)
+            overwrite(rows, np.flatnonzero(valid), columns, restored, moved != cells)
+    registered.write(block, events)
+    return Extent.of(events)

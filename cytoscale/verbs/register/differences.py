@@ -1,0 +1,89 @@
+"""Whether the differences between groups survived, measured within batches.
+
+The result holds each sample's levels, and the groups are read from the sheet as it is now. So no
+group is an input of registration, and one that is added later is shown too.
+"""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from cytoscale.data.registration.biological_columns import group_columns
+from cytoscale.store import Store
+from cytoscale.wording import listing
+
+COLUMNS = ["column", "group", "marker", "level", "before", "after", "clear"]
+# Each marker's strongest of many populations is picked, so chance alone must stay well below this.
+CLEAR_P = 1e-4
+LEAST_KEPT = 0.8  # a batch's own gain and bend change a difference by less than this would
+
+
+def group_differences(store: Store, result: xr.Dataset) -> pd.DataFrame:
+    """Return, per column of groups and marker, the clearest difference of a group from the rest.
+
+    It is in transformed units, in the population whose mean value is `level`.
+    """
+    rows: list[tuple] = []
+    samples = list(store.sheet.index[~store.sheet["control"]])
+    for labels, is_continuous in group_columns(store, samples) if "level_before" in result else []:
+        if not is_continuous and labels.nunique() > 1:
+            rows += _differences(labels, store, result)
+    return pd.DataFrame(rows, columns=COLUMNS).astype({"clear": bool})
+
+
+def shrunken(differences: pd.DataFrame) -> str:
+    """Name the clear differences that lost much of their size, if there are any."""
+    kept = differences["after"] / differences["before"]
+    lost = differences[differences["clear"] & (kept < LEAST_KEPT)]
+    names = [
+        f"{r.marker} by {r.column} ({r.before:.2f} to {r.after:.2f})" for r in lost.itertuples()
+    ]
+    if not names:
+        return ""
+    return f"Correction shrank a difference between groups within batches: {listing(names)}."
+
+
+def _differences(labels: pd.Series, store: Store, result: xr.Dataset) -> list[tuple]:
+    rows = store.sheet.index.get_indexer(labels.index)
+    before, after = (result[f"level_{when}"].to_numpy()[rows] for when in ("before", "after"))
+    batches = pd.get_dummies(store.batches()[labels.index]).to_numpy(float)
+    groups = sorted(set(labels))
+    # Of two groups, the second only mirrors the first.
+    groups = groups[:1] if len(groups) == 2 else groups
+    members = [(labels == group).to_numpy(float) for group in groups]
+    was, p = np.array([_within_batches(before, own, batches) for own in members]).swapaxes(0, 1)
+    now = np.array([_within_batches(after, own, batches)[0] for own in members])
+    found = []
+    for column, marker in enumerate(result["marker"].to_numpy()):
+        if np.isnan(p[..., column]).all():
+            continue
+        group, population = np.unravel_index(np.nanargmin(p[..., column]), p.shape[:2])
+        at = group, population, column
+        level = np.nanmean(after[:, population, column])
+        found.append((labels.name, groups[group], marker, level, was[at], now[at], p[at] < CLEAR_P))
+    return found
+
+
+def _within_batches(levels: NDArray, members: NDArray, batches: NDArray) -> NDArray[np.float64]:
+    """Return the members' difference from the rest and its p-value, allowing for batch.
+
+    `levels` is (samples, populations, markers) with NaN, and `batches` is (samples, batches).
+    """
+    from scipy.special import stdtr
+
+    known = ~np.isnan(levels.reshape(len(levels), -1))
+    counts = batches.T @ known
+
+    def centred(values: NDArray) -> NDArray:
+        values = np.where(known, values, 0)
+        return known * (values - batches @ (batches.T @ values / counts.clip(1)))
+
+    x, y = centred(members[:, None]), centred(levels.reshape(len(levels), -1))
+    freedom = known.sum(axis=0) - (counts > 0).sum(axis=0) - 1
+    with np.errstate(all="ignore"):
+        squares = np.where((x**2).sum(axis=0) > 1e-9, (x**2).sum(axis=0), np.nan)
+        slopes = (x * y).sum(axis=0) / squares
+        errors = np.sqrt(((y - slopes * x) ** 2).sum(axis=0) / freedom / squares)
+        p = 2 * stdtr(freedom, -np.abs(slopes / errors))
+    return np.array([slopes, p]).reshape(2, *levels.shape[1:])

@@ -1,0 +1,188 @@
+"""Whether correction helped, and what it made worse."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from cytoscale.data.registration.anchors import CONSENSUS, is_control, materials_of
+from cytoscale.data.registration.corrections import KEY
+from cytoscale.data.values import in_gate
+from cytoscale.reporting.distributions import batch_distributions
+from cytoscale.reporting.references import cite
+from cytoscale.reporting.sections import Chart, Finding, Section, Study, Table, caution
+from cytoscale.verbs.register.consensus import FEWEST_SAMPLES
+from cytoscale.verbs.register.differences import group_differences, shrunken
+from cytoscale.verbs.register.evidence import beside_floor, concerns
+from cytoscale.verbs.register.figures import evidence_heatmap, marker_distances
+from cytoscale.wording import counted, joined
+
+CLEAR_CHANGE = 0.1  # of the distance
+# One batch's distance in one marker is noisy, so it is worse only by both a factor and a gap in sd.
+WORSE_FACTOR, WORSE_GAP = 1.25, 0.05
+
+
+def section(study: Study, result: xr.Dataset, settings: dict[str, Any]) -> Section:
+    unit = "sample" if settings.get("anchor") == "sample" else "batch"
+    differences = group_differences(study.store, result)
+    return Section(
+        "Batch correction",
+        [*_findings(result, unit), *_kept(differences), *_thin_consensus(study, result, unit)],
+        _charts(study, result),
+        [*_tables(study, result, unit), *_differences_table(differences)],
+        _methods(result, settings, unit),
+    )
+
+
+def _judges(result: xr.Dataset) -> dict[str, str]:
+    """Return the kinds of cells that were measured, the most telling first, and their names."""
+    by_controls = any(map(is_control, materials_of(result)))
+    judges = {
+        "study": "held-out cells of the study's samples",
+        "anchor": "held-out cells of the controls" if by_controls else "",
+    }
+    measured = result["distance_before"].notnull().any(["batch", "marker"]).to_series()
+    found = {cells: name for cells, name in judges.items() if name and measured[cells]}
+    return found or ({"anchor": "held-out cells of the anchors"} if measured["anchor"] else {})
+
+
+def _findings(result: xr.Dataset, unit: str) -> Iterator[Finding]:
+    judges = _judges(result)
+    if not judges:
+        yield caution("The correction was applied, but there were no cells to judge it on.")
+    for place, (cells, name) in enumerate(judges.items()):
+        part = result.sel(cells=cells)
+        before, after = (float(part[f"distance_{when}"].mean()) for when in ("before", "after"))
+        change = after / before - 1 if before else 0
+        verdict = "helped" if change < 0 else "made matters worse"
+        verdict = verdict if abs(change) > CLEAR_CHANGE else "made little difference"
+        text = (
+            f"On {name}, the mean distance of a {unit} from the target went from {before:.3f} to "
+            f"{after:.3f} sd, or {abs(change):.0%} {'less' if change < 0 else 'more'}"
+            f"{beside_floor(part)}."
+        )
+        yield Finding(text if place else f"Correction {verdict}. {text}", change > CLEAR_CHANGE)
+    notes = concerns(result)
+    if judges and (worse := _worse(result.sel(cells=next(iter(judges))))):
+        notes.append(f"Further from the target than before, in sd: {joined(worse, 6)}.")
+    yield from map(caution, notes)
+    if judges and not notes:
+        yield Finding(f"No marker got clearly worse in any {unit}.")
+    anchors = result["anchor"].to_series()
+    if len(alone := anchors.index[anchors == ""]):
+        yield caution(f"Had no anchor to be measured by: {joined(alone)}.")
+    if unit == "sample":
+        yield caution("Each sample was moved by itself, so real differences in intensity are gone.")
+
+
+def _kept(differences: pd.DataFrame) -> Iterator[Finding]:
+    if problem := shrunken(differences):
+        yield caution(problem)
+    elif differences["clear"].any():
+        columns = joined(differences.loc[differences["clear"], "column"].unique())
+        yield Finding(f"Within batches, the clear differences by {columns} are still there.")
+
+
+def _differences_table(differences: pd.DataFrame) -> Iterator[Table]:
+    if len(differences):
+        rows = differences.rename(columns={"level": "in cells at"})
+        yield Table("Each marker's clearest difference between groups, within batches", rows)
+
+
+def _thin_consensus(study: Study, result: xr.Dataset, unit: str) -> Iterator[Finding]:
+    store, anchors = study.store, result["anchor"].to_series()
+    sizes = store.batches()[~store.sheet["control"]].value_counts()
+    sizes = sizes.reindex(anchors.index[anchors == CONSENSUS], fill_value=0)
+    few = [batch or "all" for batch in sizes.index[sizes < FEWEST_SAMPLES]]
+    if few and unit == "batch":
+        yield caution(
+            f"A batch with no control and under {FEWEST_SAMPLES} samples loses their real "
+            f"differences in intensity too: {joined(few)}."
+        )
+
+
+def _worse(part: xr.Dataset) -> list[str]:
+    rows = part[["distance_before", "distance_after"]].to_dataframe(["batch", "marker"])
+    before, after = rows["distance_before"], rows["distance_after"]
+    gaps = (after - before)[after > WORSE_FACTOR * before + WORSE_GAP]
+    return [
+        f"{marker} in {batch or 'all'} ({before[batch, marker]:.2f} to {after[batch, marker]:.2f})"
+        for batch, marker in gaps.sort_values(ascending=False, kind="stable").index
+    ]
+
+
+def _charts(study: Study, result: xr.Dataset) -> Iterator[Chart]:
+    for cells, name in _judges(result).items():
+        yield Chart(
+            f"Distance before and after, on {name}",
+            "Measured within populations, and averaged over the batches. Lower is better, down "
+            "to what sampling alone would leave.",
+            partial(marker_distances, result, cells),
+        )
+        if cells == "study":
+            yield Chart(
+                "The same over all cells",
+                "Here a real difference in abundance counts too, and should remain.",
+                partial(marker_distances, result, cells, overall=True),
+            )
+        yield Chart(
+            f"The distance that is left in each batch, on {name}",
+            "Blue is better than before, and red is worse. A cross was left uncorrected.",
+            partial(evidence_heatmap, result, cells),
+        )
+    histograms = study.histograms
+    histograms = histograms.sel(marker=histograms["marker"].isin(result["marker"].to_numpy()))
+    if not histograms["control"].all():
+        histograms = histograms.sel(sample=~histograms["control"])
+    if histograms.sizes["marker"]:
+        yield Chart(
+            "Distributions before and after",
+            f"A curve pools {'a sample' if study.batches is None else 'the samples of a batch'}, "
+            "on a square-root scale. Peaks should line up afterwards; their heights may differ, as "
+            "abundance does. Controls and exact zeros are left out.",
+            partial(batch_distributions, histograms),
+        )
+
+
+def _tables(study: Study, result: xr.Dataset, unit: str) -> Iterator[Table]:
+    sheet = study.store.sheet
+    controls = sheet.index.to_series()[sheet["control"]].groupby(study.store.batches()).agg(joined)
+    rows = pd.DataFrame({"anchored by": result["anchor"].to_series()}).rename_axis(unit)
+    if len(controls) and unit == "batch":
+        rows["controls"] = controls
+    for cells in _judges(result):
+        for when in ("before", "after"):
+            distances = result[f"distance_{when}"].sel(cells=cells).mean("marker")
+            rows[f"{cells} cells {when} (sd)"] = distances.to_numpy()
+        if "distance_floor" in result:
+            floors = result["distance_floor"].sel(cells=cells).mean("marker")
+            rows[f"{cells} cells noise floor (sd)"] = floors.to_numpy()
+    yield Table(f"What each {unit} was anchored by", rows.reset_index())
+
+
+def _methods(result: xr.Dataset, settings: dict[str, Any], unit: str) -> str:
+    how = (
+        "matching quantiles, first channel-wide and then within Gaussian populations"
+        if settings["method"] == "quantile"
+        else f"swiftReg {cite('swiftreg')}, with the iterations "
+        f"{', '.join(settings['schedule']).upper()} in {settings['steps']} steps"
+    )
+    target = result.attrs["reference"] or (settings.get("target") and "a saved target")
+    fitted_on = result.attrs[KEY]["about"]["values"]
+    anchors = result["anchor"].to_series().loc[lambda by: by != ""].value_counts()
+    anchored = joined(f"{material} ({counted(n, unit)})" for material, n in anchors.items())
+    corrected = result["corrected"].any("batch")
+    markers = result["marker"].to_numpy()
+    moved, kept = counted(corrected.sum(), "marker"), joined(markers[~corrected], 100)
+    if "markers" in settings:
+        moved += f" ({joined(markers[corrected], 100)})"
+    uncorrected = f"{kept} stayed uncorrected. " if kept else ""
+    return (
+        f"To correct batch effects, each {unit} was registered to {target or 'a common target'} in "
+        f"{moved} by {how}"
+        f"{anchored and f', anchored by {anchored}'}{in_gate(fitted_on)}. {uncorrected}"
+        "Agreement was measured as the Wasserstein-1 distance within populations, on cells left "
+        "out of the fit."
+    )

@@ -1,0 +1,117 @@
+"""What a run of `register` was asked for, resolved against the store and any saved target."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cytoscale.data.gates import gate_like
+from cytoscale.data.layers import RAW
+from cytoscale.data.metadata.selection import choose_samples, choosing_columns
+from cytoscale.data.registration import anchors
+from cytoscale.data.registration.corrections import Registration
+from cytoscale.data.registration.saved import load_target, recognised
+from cytoscale.data.values import Values, choose_values, unmeasured, values_like
+from cytoscale.errors import InputError
+from cytoscale.inputs.channel_names import folded
+from cytoscale.kernels.transform import Scale, Transform
+from cytoscale.store import Store, column_input, fingerprint
+from cytoscale.verbs.register.options import Register
+
+# Of the methods. A saved target keeps its own, so that later batches are treated as earlier ones.
+VERSION = 2
+ABSENT = -1  # the column of a saved target's marker that this store lacks
+
+
+@dataclass(frozen=True)
+class Request:
+    store: Store
+    options: Register
+    settings: dict[str, Any]
+    values: Values  # raw, of every marker that is to be corrected somewhere
+    batches: pd.Series  # of the samples with cells
+    saved: Registration  # empty unless there is a target
+    unasked: bool  # whether a saved model called for it, so that it has to be safer
+
+    @classmethod
+    def of(cls, store: Store, options: Register, unasked: bool) -> "Request":
+        settings = options.settings() | {"version": VERSION}
+        saved = Registration({}, [], {})
+        if options.target:
+            packed = load_target(options.target)
+            saved = Registration.unpacked(packed)
+            options = options.model_copy(update={"anchor": options.anchor or saved.about["anchor"]})
+            settings |= {"version": 1} | saved.about["settings"]
+            settings |= {"target": fingerprint(packed), "markers": None, "anchor": options.anchor}
+            values = _values_of_target(store, options, saved.about["values"])
+        else:
+            modelled = list(store.panel.index[store.panel["modelled"]])
+            values = choose_values(store, RAW, options.markers or modelled, samples=[])
+        batches = anchors.units_of(store, options.anchor)
+        if saved.about:
+            saved = recognised(saved, {*batches, *anchors.control_materials(store)})
+        values = _in_gate(store, values, saved, options)
+        return cls(store, options, settings, values, batches, saved, unasked)
+
+    @property
+    def inputs(self) -> list[str]:
+        design = map(column_input, ["batch", "control", "subject"])
+        chosen_by = choosing_columns(self.store, self.options.reference_samples)
+        return [*self.values.inputs, *design, *chosen_by]
+
+    @property
+    def reference(self) -> str | None:
+        """The batch that stays as it is. Reference samples count as one more."""
+        return anchors.REFERENCE if self.options.reference_samples else self.options.reference
+
+    def units(self) -> pd.Series:
+        """Return each sample's batch, and once more each reference sample."""
+        if not self.options.reference_samples:
+            return self.batches
+        chosen = self.batches.index.intersection(
+            choose_samples(self.store, self.options.reference_samples)
+        )
+        return pd.concat([self.batches, pd.Series(anchors.REFERENCE, chosen)])
+
+    def measured(self) -> pd.DataFrame:
+        """Return (sample, marker): whether a sample with cells has the marker."""
+        table = ~unmeasured(self.store).loc[self.batches.index]
+        return table.reindex(columns=self.values.markers, fill_value=False)
+
+    def members(self) -> dict[str, list[str]]:
+        """Return the checksums of each batch's samples."""
+        checksums = self.store.checksums[self.batches.index].astype(str)
+        return {str(batch): list(own) for batch, own in checksums.groupby(self.batches)}
+
+    def floors(self) -> np.ndarray:
+        """Return 0 for each marker that has no negative values, and else minus infinity."""
+        lowest = self.store.contents["lowest"].min("sample").to_numpy()[self.values.columns]
+        return np.where(lowest >= 0, 0, -np.inf).astype(np.float32)
+
+
+def _values_of_target(store: Store, options: Register, fitted_on: dict[str, Any]) -> Values:
+    """Return the target's markers in its order. A store with one of two tubes lacks some."""
+    spellings = set(map(folded, store.panel.index))
+    places = [i for i, name in enumerate(fitted_on["markers"]) if folded(name) in spellings]
+    # With none, the error names them all.
+    places = places or list(range(len(fitted_on["markers"])))
+    some = {key: [fitted_on[key][i] for i in places] for key in ("markers", "scales")}
+    found = values_like(store, options.target, some, RAW, samples=[])
+    markers, columns = list(fitted_on["markers"]), [ABSENT] * len(fitted_on["markers"])
+    for place, marker, column in zip(places, found.markers, found.columns, strict=True):
+        markers[place] = marker
+        columns[place] = column
+    transform = Transform([Scale(kind, tuple(numbers)) for kind, numbers in fitted_on["scales"]])
+    return replace(found, markers=markers, columns=columns, transform=transform)
+
+
+def _in_gate(store: Store, values: Values, saved: Registration, options: Register) -> Values:
+    fitted_in = saved.about["values"]["gate"] if saved.about else None
+    gate = gate_like(store, options.target, fitted_in, options.gate, None)
+    if gate and gate.is_registered:
+        raise InputError(
+            f"The gate {gate.path!r} reads registered values, so registration cannot rest on it. "
+            "Define it again with `cytoscale gate --values raw`."
+        )
+    return values.within(gate)

@@ -1,0 +1,33 @@
+"""The report's section on a template."""
+
+from typing import Any
+
+import xarray as xr
+
+from cytoscale.data.values import in_gate
+from cytoscale.reporting.phenotypes import phenotype_chart
+from cytoscale.reporting.references import cite
+from cytoscale.reporting.sections import Finding, Section, Study
+from cytoscale.wording import counted, joined
+
+
+def section(study: Study, template: xr.Dataset, settings: dict[str, Any]) -> Section:
+    shares, values = template["share"].to_series(), template.attrs["values"]
+    finding = Finding(
+        f"Found {counted(len(shares), 'cluster')} in {study.values(values)} of "
+        f"{counted(len(values['markers']), 'marker')}{in_gate(values)}."
+    )
+    fit = (
+        f"SWIFT-style weighted sampling, splitting and merging {cite('swift')}, starting from "
+        f"up to {settings['components']} components"
+        if settings["method"] == "swift"
+        else "expectation-maximisation"
+    )
+    chosen = joined(settings.get("samples", []))
+    drawn = f"the samples chosen by {chosen}" if chosen else "the study"
+    methods = (
+        f"A mixture of {counted(template.sizes['component'], 'Gaussian')}, grouped into "
+        f"{counted(len(shares), 'cluster')}, was fitted to {study.values(values)} of "
+        f"{joined(values['markers'], 100)}{in_gate(values)}, in cells drawn from {drawn}, by {fit}."
+    )
+    return Section("Clusters", [finding], [phenotype_chart(template, shares)], [], methods)

@@ -1,0 +1,130 @@
+"""The samples that have an outcome, as examples whose cells a task reads from the store."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cytoscale.data.metadata.covariates import (
+    covariate_coding,
+    covariate_matrix,
+    visit_coding,
+    visit_table,
+)
+from cytoscale.data.metadata.outcomes import Outcome, read_outcome
+from cytoscale.data.metadata.selection import choose_samples
+from cytoscale.data.values import Values
+from cytoscale.errors import InputError, raise_problems
+from cytoscale.execution import Executor
+from cytoscale.kernels.transform import Cells
+from cytoscale.network.examples import Examples, last_visits
+from cytoscale.store import Block, Store
+from cytoscale.verbs.train.options import Train
+from cytoscale.wording import listing
+
+# Reading more of a large sample would cost more than training on it.
+MOST_BLOCKS = 4
+
+Counted = list[tuple[Block, int]]  # blocks, and how many usable cells each has
+
+
+class TrainingSamples(NamedTuple):
+    """`examples` counts samples by their place in `samples`, which is sorted by id."""
+
+    outcome: Outcome
+    samples: pd.Index
+    examples: Examples
+    codings: dict[str, Any]  # of covariates and visits, as a model's attributes
+
+    @property
+    def names(self) -> pd.Index:
+        """The sample that stands for each example."""
+        return self.samples[self.examples.last]
+
+
+def eligible_outcome(store: Store, options: Train, samples: pd.Index) -> Outcome:
+    column = store.column(options.outcome)[choose_samples(store, options.samples)]
+    column = column[~store.sheet["control"][column.index] & column.index.isin(samples)]
+    if options.visits:
+        column = _shared_by_visits(column, store.column("subject"), store.column(options.visits))
+    return read_outcome(column, options.positive, options.kind)
+
+
+def _shared_by_visits(column: pd.Series, subject: pd.Series, visit: pd.Series) -> pd.Series:
+    """Give each visit its subject's outcome, on whichever row that stands."""
+    column = column[(subject[column.index] != "") & (visit[column.index] != "")]
+    by_subject = column.where(column != "").groupby(subject)
+    if len(mixed := (counts := by_subject.nunique()).index[counts > 1]):
+        raise InputError(
+            f"With --visits the outcome belongs to the subject, but {column.name!r} differs "
+            f"between the visits of {listing(mixed)}. Give each subject one value."
+        )
+    return by_subject.transform("first").fillna("")
+
+
+def gather(store: Store, values: Values, options: Train, executor: Executor) -> TrainingSamples:
+    labelled = eligible_outcome(store, options, store.sheet.index[store.n_cells > 0]).labels.index
+    _reject_duplicates(store, labelled)
+    work = partial(_usable, values)
+    found = executor.per_sample("Counting cells", work, store.blocks(labelled))
+    # Only now is it known which samples have a usable cell.
+    outcome = eligible_outcome(store, options, pd.Index([s for s in found if found[s]]))
+    samples = outcome.labels.index
+
+    covariates = [covariate_coding(store.column(c)[samples]) for c in options.covariates or []]
+    if any(coding["column"] == outcome.column for coding in covariates):
+        raise InputError(f"{outcome.column!r} is the outcome, so it cannot be a covariate too.")
+    visits, table = None, np.arange(len(samples))[:, None]
+    if options.visits:
+        visits = visit_coding(store.column(options.visits)[samples], options.visit_order)
+        table = np.unique(visit_table(store, visits, list(samples)), axis=0)
+    last = last_visits(table)
+    examples = Examples(
+        read=partial(_read, values, [found[sample] for sample in samples]),
+        n_cells=np.array([sum(count for _, count in found[sample]) for sample in samples]),
+        n_markers=len(values.markers),
+        kind=outcome.kind,
+        n_outputs=len(outcome.classes) if outcome.kind == "classes" else 1,
+        samples=table,
+        covariates=covariate_matrix(store, covariates, list(samples[last])),
+        targets=outcome.labels.to_numpy()[last],
+    )
+    return TrainingSamples(outcome, samples, examples, {"covariates": covariates, "visits": visits})
+
+
+def _reject_duplicates(store: Store, samples: pd.Index) -> None:
+    checksums = store.checksums[samples]
+    repeated = checksums[checksums.duplicated(keep=False)]
+    raise_problems(
+        "These samples hold the same events, so a network could be tested on what it was trained "
+        "on. Blank the outcome of all but one, or remove them, and ingest again.",
+        [listing(same.index) for _, same in repeated.groupby(repeated)],
+    )
+
+
+def _usable(values: Values, block: Block) -> Counted:
+    count = len(values.read(block)[0])
+    return [(block, count)] if count else []
+
+
+def _read(
+    values: Values, blocks: list[Counted], sample: int, most: int, rng: np.random.Generator
+) -> Cells:
+    own = blocks[sample]
+    # A narrow gate leaves few cells in a block, so that it takes more blocks to fill a draw.
+    needed = most * len(own) // sum(count for _, count in own) + 1 if values.gate else 0
+    if len(own) > (n_blocks := max(MOST_BLOCKS, needed)):
+        places = (np.arange(n_blocks) + rng.random()) * len(own) / n_blocks
+        own = [own[int(place)] for place in places]
+    total = sum(count for _, count in own)
+    chosen = rng.choice(total, min(most, total), replace=False)
+    cells = np.empty((len(chosen), len(values.markers)), np.float32)
+    for block, count in own:
+        here = np.flatnonzero((chosen >= 0) & (chosen < count))
+        if count == block.n_cells:  # then only the chosen cells need transforming
+            cells[here] = values.cells_of(values.array.read(block).take(chosen[here], axis=0))[0]
+        else:
+            cells[here] = values.read(block)[0].take(chosen[here], axis=0)
+        chosen -= count
+    return cells

@@ -1,0 +1,136 @@
+"""Markers that some samples lack, or that were never stained."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import cytoscale
+from cytoscale.errors import InputError
+from cytoscale.fcs import open_fcs
+from cytoscale.kernels.random_streams import stream
+from cytoscale.verbs.register import summary as register
+from tests.verbs.batches import MARKERS, QUICK, SWIFTREG, assert_aligned, design, errors, ingest
+
+
+def without_cd19(row, cells):
+    if row.batch == "B":
+        cells[:, 2] = stream(0, row.sample, "blank").normal(1, 0.35, len(cells))
+    return cells
+
+
+@pytest.fixture(scope="module")
+def blank(tmp_path_factory):
+    """Batch B lacks the antibody to CD19."""
+    sheet = design(dict.fromkeys("ABC", "x"))
+    cohort = ingest(tmp_path_factory.mktemp("blank"), sheet, edit=without_cd19)
+    cohort.register()
+    return cohort
+
+
+@pytest.mark.parametrize("options", [{}, {"anchor": "consensus"}, SWIFTREG, {"reference": "B"}])
+def test_an_absent_stain_is_named_and_left_alone(make, options):
+    cohort = make(design(dict.fromkeys("ABC", "x")), edit=without_cd19)
+    result = cohort.register(**options)
+    assert "out of later fits and tests: CD19 (in B)." in register.describe(result)
+    data = cohort.dataset.sel(marker="CD19").compute()
+    in_b = data["batch"] == "B"
+    assert_array_equal(data["registered"][in_b], data["intensity"][in_b])
+    found = errors(cohort)
+    found.loc[found.index.str.startswith("B"), 2] = np.nan
+    assert (found - found.mean()).abs().max(axis=None) < 0.1
+
+
+def test_a_dim_batch_is_not_taken_for_an_unstained_one(make):
+    def dim(row, cells):
+        return np.arcsinh(np.sinh(cells) * [1, 1, 0.2 if row.batch == "B" else 1, 1])
+
+    result = make(design(dict.fromkeys("ABC", "x")), edit=dim).register()
+    assert result["corrected"].all()
+
+
+def test_later_stages_leave_out_an_absent_stain(blank):
+    assert blank.template(**QUICK)["marker"].values.tolist() == ["CD3", "CD4", "CD57"]
+    with pytest.raises(InputError, match="CD19 is unstained in B0"):
+        blank.template(**QUICK, markers=MARKERS)
+    blank.gate("B cells: CD19+", values="registered")
+    assert_array_equal(blank.in_gate("B cells")["drawn"], blank.samples["batch"] != "B")
+
+
+def test_exports_say_what_was_corrected(blank, tmp_path):
+    anndata = pytest.importorskip("anndata")
+    for form in ("fcs", "csv", "h5ad", "tables"):
+        blank.export(tmp_path / form, format=form)
+    keywords = {name: open_fcs(tmp_path / f"fcs/{name}.fcs").keywords for name in ("A0", "B0")}
+    assert json.loads(keywords["A0"]["CYTOSCALE_CORRECTED"]) == MARKERS
+    assert json.loads(keywords["B0"]["CYTOSCALE_CORRECTED"]) == ["CD3", "CD4", "CD57"]
+    for table in (
+        pd.read_csv(tmp_path / "csv/corrections.txt"),
+        anndata.read_h5ad(tmp_path / "h5ad/s.h5ad").uns["corrections"],
+    ):
+        expected = table["sample"].str.startswith("B") & (table["marker"] == "CD19")
+        assert len(table) == 15 * 4
+        assert_array_equal(table["unstained"], expected)
+        assert_array_equal(table["corrected"], ~expected)
+    table = pd.read_csv(tmp_path / "tables/registration.csv").query("unstained")
+    assert set(table["batch"] + table["marker"]) == {"BCD19"}
+
+    for form in ("fcs", "csv"):
+        blank.export(tmp_path / form, format=form, values="raw")
+    assert "CYTOSCALE_CORRECTED" not in open_fcs(tmp_path / "fcs/A0.fcs").keywords
+    assert not pd.read_csv(tmp_path / "csv/corrections.txt")["corrected"].any()
+
+
+def test_the_report_names_an_absent_stain(blank, tmp_path):
+    page = cytoscale.open(blank.path).report(tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "CD19 (in B)" in page
+    assert "sampling alone would leave" in page
+
+
+@pytest.mark.parametrize("method", [{}, SWIFTREG])
+@pytest.mark.parametrize("lacking", [["A0"], ["Ax", "Bx", "Cx"], ["C0", "C1", "C2", "C3", "Cx"]])
+def test_a_marker_is_corrected_wherever_it_was_measured(make, method, lacking):
+    def markers(row):
+        return ["CD3", None if row.sample in lacking else "CD4", "CD19", "CD57"]
+
+    cohort = make(design(dict.fromkeys("ABC", "x")), markers=markers)
+    cohort.register(**method)
+    found = errors(cohort)
+    assert set(found.index[found[1].isna()]) == {name for name in lacking if name[1] != "x"}
+    assert (found - found.mean()).abs().max(axis=None) < 0.1
+
+
+def test_each_tube_gets_its_own_correction_of_a_shared_marker(make, tmp_path):
+    sheet = design({"A": "", "B": ""}, 8).assign(tube=list("TTBB") * 4)
+    tubes = {"T": MARKERS, "B": ["CD3", "CD20", "CD27", "IgD"]}
+
+    def stained_apart(row, cells):
+        return cells + 0.6 * (row.tube == row.batch == "B")
+
+    cohort = make(sheet, edit=stained_apart, markers=lambda row: tubes[row.tube])
+    cohort.register(out=tmp_path / "saved.npz")
+    for tube, markers in tubes.items():
+        found = errors(cohort, markers=markers)[cohort.samples["tube"] == tube]
+        assert_allclose(found - found.mean(), 0, atol=0.08)
+
+    one_tube = make(sheet.query("tube == 'B'"), "one", markers=lambda row: tubes["B"])
+    one_tube.register(target=tmp_path / "saved.npz")
+    replayed = one_tube.dataset["registered"].compute()
+    assert_array_equal(
+        replayed,
+        cohort.dataset["registered"].sel(sample=replayed["sample"], marker=replayed["marker"]),
+    )
+
+
+def test_every_control_of_a_batch_is_used(make):
+    def resting(row, cells):
+        cells[:, 2] -= 3 * (cells[:, 2] > 2.5) * (row.subject == "x")
+        cells[:, 2] += 0.5 * (cells[:, 2] > 2.5) * (row.batch == "B")
+        return cells
+
+    cohort = make(design(dict.fromkeys("ABC", "xy")), edit=resting)
+    assert set(cohort.register()["anchor"].values) == {"control x + control y"}
+    assert_aligned(cohort)
+    assert np.ptp(errors(cohort, population=2)[2]) < 0.15
