@@ -37,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with _messages():
             _dispatch(given.pop("model_"), given)
     except CytoscaleError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {error.for_command_line}", file=sys.stderr)
         return 1
     except OSError as error:
         print(f"Error: {error}. Check the path, its permissions and free space.", file=sys.stderr)

@@ -22,9 +22,10 @@ from cytoscale.options import keywords
 from cytoscale.options.base import Computing
 from cytoscale.options.cells import Cells, ToAnnData
 from cytoscale.options.commands import Info
-from cytoscale.options.signatures import with_options
+from cytoscale.python_terms import with_python_errors
 from cytoscale.registry import find_verb
 from cytoscale.runner import run_verb
+from cytoscale.signatures import with_options
 from cytoscale.store import Store
 from cytoscale.store.draft import DIMENSIONS
 from cytoscale.store.records import VARIABLE
@@ -48,6 +49,7 @@ _RETURNED_TABLES = {"compare": "comparisons", "predict": "predictions"}
 class Cohort:
     """A store, opened. Verbs run on the current Dask client if there is one."""
 
+    @with_python_errors
     def __init__(self, store: str | Location, hidden: set[str] | None = None) -> None:
         self.path = Store(store).path
         # What a study's run left out stays out of its cohort, until it is asked for or made again.
@@ -118,6 +120,7 @@ class Cohort:
         """Transformed values (sample, cell, marker), lazy; registered ones if they exist."""
         return self.transformed()
 
+    @with_python_errors
     def transformed(self, values: str | None = None) -> xr.DataArray:
         """Return the lazy cube of "raw" or "registered" values. Padding is NaN."""
         store = self._store()
@@ -134,17 +137,20 @@ class Cohort:
             )
         )
 
+    @with_python_errors
     def histograms(self) -> xr.DataArray:
         """Return each sample's histogram of each modelled marker, from a bounded draw of cells."""
         with connect() as executor:
             return marker_histograms(self._store(), executor)
 
+    @with_python_errors
     def quality(self) -> xr.Dataset:
         """Return each sample's clogs, bursts and drift, and its traces over time."""
         with connect() as executor:
             result = find_verb("quality").load("run").assess(self._store(), executor)
         return _with_summary("quality", result)
 
+    @with_python_errors
     def result(self, verb: str, name: str | None = None) -> Any:
         """Return what a verb returned earlier, provided that it is still current.
 
@@ -156,6 +162,7 @@ class Cohort:
         result = store.load(store.require(verb, name))
         return _as_returned(verb, _with_summary(verb, result))
 
+    @with_python_errors
     def in_gate(self, gate: str, name: str | None = None) -> xr.DataArray:
         """Return (sample, cell), lazy: whether each cell lies in a gate. Padding is False.
 

@@ -15,7 +15,7 @@ from cytoscale.data.layers import RAW, REGISTERED
 from cytoscale.errors import InputError
 from cytoscale.options import keywords
 from cytoscale.options.commands import Demo
-from cytoscale.options.signatures import with_options
+from cytoscale.signatures import with_options
 from cytoscale.simulate import PLANTED, PLANTED_RULE, POPULATIONS, Simulation
 from cytoscale.study import run
 

@@ -1,12 +1,21 @@
 """Errors that users can cure."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 MAX_PROBLEMS_SHOWN = 30
 
 
 class CytoscaleError(Exception):
     """A fault in what the user supplied. The message names the place, the cause and the cure."""
+
+    @property
+    def for_command_line(self) -> str:
+        """The message as it was raised."""
+        return self.__dict__.get("_as_raised", str(self))
+
+    def reword(self, translate: Callable[[str], str]) -> None:
+        self._as_raised = self.for_command_line
+        self.args = (translate(self._as_raised),)
 
 
 class InputError(CytoscaleError):

@@ -18,7 +18,7 @@ from cytoscale.locations import AnyPath, Location, absolute, location, relative,
 from cytoscale.locations.spelling import as_text
 from cytoscale.options import keywords
 from cytoscale.options.commands import Scan
-from cytoscale.options.signatures import with_options
+from cytoscale.signatures import with_options
 from cytoscale.wording import counted, joined, listing
 
 log = logging.getLogger(__name__)

@@ -24,9 +24,9 @@ from cytoscale.options import keywords
 from cytoscale.options.base import PATH, Computing, Options
 from cytoscale.options.cluster import Cluster
 from cytoscale.options.commands import Run
-from cytoscale.options.signatures import with_options
 from cytoscale.registry import find_verb, stage_options
 from cytoscale.runner import run_verb
+from cytoscale.signatures import with_options
 from cytoscale.store import Store
 from cytoscale.verbs.gate.options import Gate, is_gate_file
 from cytoscale.verbs.ingest.options import Ingest, StudyInputs

@@ -8,8 +8,8 @@ from pathlib import Path
 import cytoscale
 from cytoscale.options.cells import Cells, ToAnnData
 from cytoscale.options.cluster import Cluster
-from cytoscale.options.signatures import type_text
 from cytoscale.registry import commands
+from cytoscale.signatures import type_text
 from cytoscale.verbs.variable.options import AddLabels, MapCells
 
 ROOT = Path(__file__).parents[1]

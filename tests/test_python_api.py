@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 
 import cytoscale
+from cytoscale.cli import main
+from cytoscale.python_terms import in_python_terms
 
 ROOT = Path(__file__).parents[1]
 FUNCTIONS = ("ingest", "scan", "run", "cluster")
@@ -84,3 +86,29 @@ def test_mypy_knows_the_options(tmp_path):
     )
     assert re.findall(r"user\.py:(\d): error", checked.stdout) == ["4", "5"]
     assert '"methd"' in checked.stdout
+
+
+@pytest.mark.parametrize(
+    ("raised", "shown"),
+    [
+        ("Run `cytoscale assign --name x` first.", 'Run `cohort.assign(name="x")` first.'),
+        ("`cytoscale register /my data/s --target a b.npz`", '`cohort.register(target="a b.npz")`'),
+        ("with `cytoscale ingest INPUT STORE`", "with `cytoscale.ingest(...)`"),
+        ("Choose more --samples or --cells.", "Choose more `samples` or `cells`."),
+        ("use --values raw if", 'use `values="raw"` if'),
+        ("add --ignore-batch, or", "add `ignore_batch=True`, or"),
+        ("with --ignore 'arm' 'sex'.", 'with `ignore=["arm", "sex"]`.'),
+        ("add --paired mouse. Use --gate instead.", 'add `paired="mouse"`. Use `gate` instead.'),
+        ("day--name.fcs; pip install --upgrade x", "day--name.fcs; pip install --upgrade x"),
+    ],
+)
+def test_errors_are_put_in_python_terms(raised, shown):
+    assert in_python_terms(raised) == shown
+
+
+def test_each_way_in_names_its_own_options(cohort, tmp_path, capsys):
+    with pytest.raises(cytoscale.CytoscaleError, match=r"Run `cohort\.template\(\)` first"):
+        cohort.assign()
+    (tmp_path / "study.toml").write_text(f"store = '{cohort.path}'\n[assign]\n")
+    assert main(["assign", str(cohort.path)]) == main(["run", str(tmp_path / "study.toml")]) == 1
+    assert capsys.readouterr().err.count("Run `cytoscale template` first") == 2

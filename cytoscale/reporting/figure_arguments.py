@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from cytoscale.errors import InputError
+from cytoscale.python_terms import with_python_errors
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -45,7 +46,7 @@ def takes(*kinds: Argument) -> Callable[[Callable[P, T]], Callable[P, T]]:
                         ) from None
                 raise
 
-        return checked
+        return with_python_errors(checked)
 
     return decorate
 

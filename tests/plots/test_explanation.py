@@ -49,7 +49,7 @@ def test_box_plots_show_just_the_confirming_samples(result):
 
 
 def test_a_figure_that_lacks_its_data_says_what_to_run(result):
-    with pytest.raises(InputError, match="--tsne"):
+    with pytest.raises(InputError, match="tsne=True"):
         plots.tsne(result.drop_vars("tsne"))
     with pytest.raises(InputError, match="no confirmation"):
         plots.confirmation(result.assign_attrs(confirmation=""))

@@ -101,7 +101,9 @@ def test_no_reader_takes_a_damaged_chunk_for_data(store, harm, tmp_path):
         lambda: cohort.assign(name="b"),
     ]
     for read in readers:
-        with pytest.raises(CytoscaleError, match=r"sample 'donor002'.*`cytoscale register` again"):
+        with pytest.raises(
+            CytoscaleError, match=r"sample 'donor002'.*`cohort\.register\(\)` again"
+        ):
             read()
     cohort.register()
     assert "stale" not in cohort.info(verify=True)

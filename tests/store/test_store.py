@@ -74,7 +74,7 @@ def test_redoing_a_stage_makes_all_that_follows_stale(cohort):
 
     assert cohort.info().count("stale (`cytoscale register` has been redone)") == 2
     assert "cluster" not in cohort.dataset
-    with pytest.raises(CytoscaleError, match=r"stale.*Run `cytoscale template` again"):
+    with pytest.raises(CytoscaleError, match=r"stale.*Run `cohort\.template\(\)` again"):
         cohort.assign()
     cohort.template(**QUICK)
     cohort.assign()

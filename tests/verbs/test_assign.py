@@ -107,7 +107,7 @@ def test_a_named_template_is_not_read_through_anothers_clusters(cohort):
     cohort.assign()
     assert set(cohort.compare("status", name="x")["population"]) == {"1", "2", "3"}
     cohort.template(method="gmm", components=2, cells=2000, passes=0, name="x")
-    with pytest.raises(CytoscaleError, match="Run `cytoscale assign --name x` first"):
+    with pytest.raises(CytoscaleError, match=r'Run `cohort\.assign\(name="x"\)` first'):
         cohort.compare("status", name="x")
     cohort.assign(name="x")
     assert set(cohort.compare("status", name="x")["population"]) == {"1", "2"}

@@ -196,7 +196,7 @@ def test_a_subject_in_both_groups_must_be_paired(folder, with_sheet, caplog):
     sheet = annotated(folder).assign(subject=lambda rows: rows["couple"])
     sheet.loc[0, "status"] = ""
     cohort = with_sheet(sheet)
-    with pytest.raises(CytoscaleError, match=r"several values of 'status'.*--paired subject"):
+    with pytest.raises(CytoscaleError, match=r"several values of 'status'.*paired.*subject"):
         cohort.compare("status")
     assert planted(cohort, paired="subject")["n"] == 14
     assert "no partner in 'subject': donor003" in caplog.text
@@ -215,7 +215,7 @@ def test_a_subject_in_both_groups_must_be_paired(folder, with_sheet, caplog):
         ({"reference": "helthy"}, "Did you mean 'healthy'"),
         ({"gates": ["CD3+ CD19+"]}, "No cluster meets"),
         ({"gates": ["1: CD3+"]}, "Several populations are called 1"),
-        ({"interaction": "Status"}, "another column than --by"),
+        ({"interaction": "Status"}, "another column than `by`"),
         ({"populations": ["99"]}, "no cluster 99"),
         ({"populations": ["cluster"]}, "Did you mean 'clusters'"),
         ({"markers": ["CD44"]}, "Did you mean 'CD4'"),

@@ -63,7 +63,7 @@ def test_a_donor_column_that_holds_groups_names_no_subject(study, caplog):
 
 def test_numbers_that_occur_in_both_groups_are_not_guessed_at(study):
     cohort = gated(study({"mouse": [1, 2, 3] * 2, "strain": ["wt"] * 3 + ["ko"] * 3}))
-    with pytest.raises(CytoscaleError, match=r"--paired mouse\. If the names start afresh"):
+    with pytest.raises(CytoscaleError, match=r'paired="mouse"`\. If the names start afresh'):
         cohort.compare("strain")
 
 

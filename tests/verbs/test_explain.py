@@ -366,7 +366,7 @@ def test_a_model_with_visits_and_covariates_is_explained_visit_by_visit(tmp_path
 
         assert result.attrs["rule"] == "A+ B-"
         assert np.flatnonzero(result["confirms"]).tolist() == list(range(24 + own, N, 2))
-    with pytest.raises(InputError, match="--visit '7' does not fit"):
+    with pytest.raises(InputError, match='`visit="7"` does not fit'):
         explained(cohort, [network], options={"visit": "7"}, **about)
 
     columns["status"] = np.where(np.arange(N) % 2, "", np.where(IS_CASE, "case", "healthy"))

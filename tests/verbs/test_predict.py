@@ -80,7 +80,7 @@ def test_a_model_of_registered_values_is_not_given_raw_ones(uneven, model):
 
 
 def test_predicting_before_training_names_the_cure(uneven):
-    with pytest.raises(StoreError, match="Run `cytoscale train` first"):
+    with pytest.raises(StoreError, match=r"Run `cohort\.train\(\)` first"):
         uneven.predict()
 
 

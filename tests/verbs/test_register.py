@@ -92,7 +92,7 @@ def test_a_saved_template_brings_another_store_to_its_target(make, tmp_path):
     other.assign(template=file)
     assert_aligned(cohort, other)
 
-    with pytest.raises(InputError, match=r"under 3 samples(?s:.*)--target"):
+    with pytest.raises(InputError, match=r"under 3 samples(?s:.*)target="):
         make(design({"D": ""}, 1), "lone").assign(template=file)
 
 
@@ -106,7 +106,7 @@ def test_a_later_batch_is_checked_against_the_targets_groups(make, tmp_path):
 def test_a_confounded_design_is_refused_with_a_way_through(make, caplog):
     sheet = design({"A": "", "B": ""}).assign(arm=list("ttttpppp"))
     cohort = make(sheet)
-    with pytest.raises(InputError, match=r"--ignore 'arm'(?s:.*)4 of 4 in B, but 0 of 4 in A"):
+    with pytest.raises(InputError, match=r'ignore=\["arm"(?s:.*)4 of 4 in B, but 0 of 4 in A'):
         cohort.register()
     cohort.register(check=True)
     assert "--ignore" in caplog.text

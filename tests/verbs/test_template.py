@@ -32,7 +32,7 @@ def test_markers_can_be_chosen_in_any_spelling(cohort):
 
 
 def test_too_few_cells_are_refused(cohort):
-    with pytest.raises(CytoscaleError, match="--cells"):
+    with pytest.raises(CytoscaleError, match="`cells`"):
         cohort.template(method="gmm", components=500, cells=100)
 
 

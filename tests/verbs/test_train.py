@@ -167,7 +167,7 @@ def test_the_record_of_samples_is_saved_on_request(trained, tmp_path):
 
 
 def test_a_model_that_needs_the_names_of_batches_is_not_saved_unasked(trained, tmp_path):
-    with pytest.raises(InputError, match=r"reads the column batch.*--keep-samples"):
+    with pytest.raises(InputError, match=r"reads the column batch.*keep_samples=True"):
         trained.train("status", covariates="Batch", out=tmp_path / "model.npz")
 
 
@@ -268,7 +268,7 @@ def test_an_outcome_that_follows_cell_count_is_pointed_out(tmp_path):
 def test_an_outcome_that_batch_or_site_all_but_determines_is_refused(columns, message, tmp_path):
     cohort = ingest(tmp_path, sizes=5, **{"status": STATUS} | columns)
 
-    with pytest.raises(InputError, match=f"confounded with .*{message}.*--ignore-batch"):
+    with pytest.raises(InputError, match=f"confounded with .*{message}.*ignore_batch=True"):
         cohort.train("status")
 
 
@@ -385,7 +385,7 @@ def test_visits_show_a_change_that_no_single_one_does(tmp_path):
         tmp_path, shares[:-2], rises=outcome[:-2], subject=subjects[:-2], when=when[:-2]
     )
 
-    with pytest.raises(InputError, match="--visit-order"):
+    with pytest.raises(InputError, match="visit_order"):
         cohort.train("rises", visits="when")
     model = cohort.train("rises", visits="when", visit_order=["pre", "post"], folds=3)
 
@@ -407,7 +407,7 @@ def test_a_pretrained_model_lends_its_cell_layers_but_not_to_its_own_samples(tra
     assert model["estimate"][0, 0] > 0.95
     with pytest.raises(InputError, match="has already seen s00"):
         trained.train("status", pretrained=source)
-    with pytest.raises(InputError, match="Leave out --width"):
+    with pytest.raises(InputError, match="Leave out `width`"):
         trained.train("status", pretrained=source, width=3)
 
 
@@ -445,7 +445,7 @@ def test_figures_show_the_evaluation(trained):
     assert plots.calibration(model).lines[1].get_ydata().mean() == pytest.approx(0.5)
     assert plots.predictor_comparison(model).collections[1].get_offsets()[0, 0] == auroc
     np.testing.assert_array_equal(plots.subject_overlap(model).images[0].get_array(), np.eye(4))
-    with pytest.raises(InputError, match="--curves samples"):
+    with pytest.raises(InputError, match=r'curves=\["samples"\]'):
         plots.sample_curve(model)
 
 
@@ -477,7 +477,7 @@ def test_an_outcome_that_a_consensus_has_flattened_is_refused(tmp_path):
         ({"split": "status"}, "cannot be split by status"),
         ({"test": "status=case"}, "cannot be split by subject"),
         ({"test": "s44"}, "No sample of s44 has an outcome"),
-        ({"fine_tune": True}, "--pretrained"),
+        ({"fine_tune": True}, "`pretrained`"),
     ],
 )
 def test_unusable_options_are_refused_with_the_cure(trained, options, message):

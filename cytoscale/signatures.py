@@ -5,14 +5,14 @@ import textwrap
 from collections.abc import Callable
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import ByteSize
 
 from cytoscale.locations import S3Path
 from cytoscale.options.base import Options, describe_option
+from cytoscale.python_terms import Function, with_python_errors
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 _SPELLINGS = {NoneType: "None", Path: "AnyPath", S3Path: "AnyPath", ByteSize: "str | int"}
 
 
@@ -34,7 +34,7 @@ def with_options(model: type[Options]) -> Callable[[Function], Function]:
         function.__signature__ = inspect.Signature([*own, *named])  # type: ignore[attr-defined]
         summary, _, rest = (inspect.getdoc(function) or "").partition("\n\nReturns\n")
         function.__doc__ = f"{summary}\n\n{_parameters(model)}\n\nReturns\n{rest}"
-        return function
+        return with_python_errors(function)
 
     return decorate
 
