@@ -1,4 +1,4 @@
-"""A Python session on a Dask cluster: the verbs, and a computation of your own on the lazy cube."""
+"""A Python session on a Dask cluster: the verbs, and a computation of your own on every cell."""
 
 import pandas as pd
 from common import data_folder, parser
@@ -7,7 +7,7 @@ import cytoscale
 from cytoscale.simulate import Simulation
 
 
-def main(arguments: list[str] | None = None) -> pd.DataFrame:
+def main(arguments: list[str] | None = None) -> pd.Series:
     options = parser(__doc__)
     options.add_argument("--workers", type=int, default=2, help="processes to start")
     options.add_argument("--scheduler", help="address of a cluster to use instead")
@@ -22,8 +22,9 @@ def main(arguments: list[str] | None = None) -> pd.DataFrame:
         cohort.template(components=given.components)
         cohort.assign()
 
-        # The cube is (sample, cell, marker), and its padding is NaN, which `mean` skips.
-        means = cohort.cube.mean("cell").compute().to_pandas()
+        # The function runs on the workers, and its result is stored like a verb's.
+        cohort.map_cells(lambda cells: cells.mean(axis=1), name="brightness")
+        means = cohort.cells()["values"].mean("cell").compute().to_series()
         cohort.report(given.out / "session.html")
     print(means.round(2))
     return means

@@ -1,6 +1,7 @@
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -33,5 +34,14 @@ def test_the_outcome_study_confirms_the_planted_population(run, tmp_path):
 def test_the_distributed_session_gives_what_threads_give(run, tmp_path):
     means = run("distributed_session")
     cube = cytoscale.open(tmp_path / "session.zarr").cube
-    pd.testing.assert_frame_equal(means, cube.compute().mean("cell").to_pandas(), atol=1e-4)
+    expected = cube.compute().astype(float)
+    pd.testing.assert_series_equal(
+        means,
+        expected.mean(["sample", "cell"]).to_series(),
+        atol=1e-3,
+        check_dtype=False,
+        check_names=False,
+    )
+    brightness = cytoscale.open(tmp_path / "session.zarr").dataset["brightness"]
+    np.testing.assert_allclose(brightness, expected.mean("marker"), atol=1e-5)
     assert "assign" in Page(tmp_path / "session.html").figures

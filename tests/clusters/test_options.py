@@ -7,7 +7,7 @@ import pytest
 import cytoscale
 from cytoscale import CytoscaleError
 from cytoscale.execution.clusters.jobqueue import job_for
-from cytoscale.study import read_study_file
+from cytoscale.study_file import read_study_file
 from tests.clusters.studies import write_study
 
 

@@ -13,7 +13,7 @@ from cytoscale.kernels.transform import Scale
 from cytoscale.runner import run_verb
 from cytoscale.simulate import PLANTED, PLANTED_RULE, POPULATIONS
 from cytoscale.store import Store
-from cytoscale.study import read_study_file
+from cytoscale.study_file import read_study_file
 from cytoscale.verbs.gate.rules import read_rule
 from tests.gating.files import cohort_of, measured, members
 

@@ -1,7 +1,7 @@
 """What keyboards and pasting do to a study's files."""
 
 from cytoscale.inputs.typed_text import plain_numbers
-from cytoscale.study import read_study_file
+from cytoscale.study_file import read_study_file
 
 
 def test_full_width_digits_are_numbers_and_powers_are_not():

@@ -1,0 +1,170 @@
+"""Reading a study file: every stage of a study, with its options, in TOML."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, get_args, get_origin
+
+from cytoscale.data.layers import RAW, REGISTERED
+from cytoscale.errors import InputError, raise_problems
+from cytoscale.inputs.spillover import names_a_table
+from cytoscale.inputs.tables import read_text
+from cytoscale.locations import Location, absolute
+from cytoscale.options.base import PATH, Computing, Options
+from cytoscale.options.cluster import Cluster
+from cytoscale.registry import stage_options
+from cytoscale.verbs.gate.options import Gate, is_gate_file
+from cytoscale.verbs.ingest.options import Ingest, StudyInputs
+from cytoscale.verbs.report.options import Report
+from cytoscale.wording import suggestion
+
+
+class StudyFile(NamedTuple):
+    store: Location
+    cluster: Cluster
+    stages: list[Computing]  # in running order
+
+
+def read_study_file(
+    path: Location, overrides: dict[str, Any], base: Location | None = None
+) -> StudyFile:
+    """Read a study file, and check all of its options."""
+    folder = base or path.parent
+    try:
+        study = _fold_keys(tomllib.loads(_plain_spacing(read_text(path))))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. "
+            "Put text in straight quotes, and write paths with / rather than \\."
+        ) from None
+
+    known = stage_options()
+    top_level = ["store", "seed", "cluster", *known]
+    problems = [
+        f"There is no setting or stage {key!r}.{suggestion(key, top_level)}"
+        for key in study
+        if key not in top_level
+    ]
+    if not isinstance(study.get("store"), str):
+        problems.append('It names no store. Put store = "study.zarr" above the first table.')
+    if not study.keys() & known.keys():
+        problems.append(f"It names no stage. Add a table for some of {', '.join(known)}.")
+    try:
+        where = _cluster_of(study.get("cluster", {}), overrides, folder)
+    except InputError as error:
+        problems.append(str(error).replace("\n", "\n  "))
+    shared = {"seed": study["seed"]} if "seed" in study else {}
+    overrides = {name: value for name, value in overrides.items() if name != "scheduler"}
+
+    stages: list[Computing] = []
+    for verb, model in known.items():
+        # Every study ends with a report.
+        tables = _as_list(study.get(verb, {} if model is Report else []))
+        for table in tables:
+            if not isinstance(table, dict):
+                problems.append(f"{verb} must be a table: write [{verb}] on a line of its own.")
+                continue
+            if model is Report:
+                table = {"out": str(Report().out)} | table  # so that it lies beside the study file
+            if model is Gate:
+                table = _gate_table(table, tables, folder)
+            try:
+                given = shared | _from_folder(model, table, folder) | overrides
+                stages.append(model.parse(_fold_choices(model, given)))
+            except InputError as error:
+                problems.append(str(error).replace("\n", "\n  "))
+    raise_problems(f"{path} needs correcting:", problems)
+    stages = sorted(_with_one_ingest(stages), key=_running_order)
+    return StudyFile(_resolve(study["store"], folder), where, stages)
+
+
+def _as_list(value: Any) -> list:
+    return value if isinstance(value, list) else [value]
+
+
+def _with_one_ingest(stages: list[Computing]) -> list[Computing]:
+    """Join the [ingest] tables, so that the store holds what they list and no more."""
+    inputs = [stage for stage in stages if isinstance(stage, Ingest)]
+    if not inputs:
+        return stages
+    first = inputs[0]
+    replace = first.replace or "replace" not in first.model_fields_set
+    whole = StudyInputs(
+        inputs=inputs, replace=replace, workers=first.workers, scheduler=first.scheduler
+    )
+    return [whole, *(stage for stage in stages if stage.verb != "ingest")]
+
+
+def _gate_table(table: dict[str, Any], tables: list, folder: Location) -> dict[str, Any]:
+    """Find gate files, and let rules read raw values however often the study has been run."""
+    gates = [
+        str(_resolve(text.strip(), folder)) if is_gate_file(str(text)) else text
+        for text in _as_list(table.get("gates", []))
+    ]
+    # The table that runs first starts the tree afresh, so that a deleted gate does not linger.
+    listed = [each for each in tables if isinstance(each, dict)]
+    first = min(listed, key=lambda each: each.get("values") == REGISTERED)
+    lists_all = table == first and bool(gates or table.get("rules"))
+    return {"values": RAW, "replace": lists_all} | table | {"gates": gates}
+
+
+def _running_order(stage: Computing) -> float:
+    """Gates come before registration, unless they read its values."""
+    late = isinstance(stage, Gate) and stage.values == REGISTERED
+    order = list(stage_options())
+    return order.index("register") + 0.5 if late else order.index(stage.verb)
+
+
+def _cluster_of(table: Any, overrides: dict[str, Any], folder: Location) -> Cluster:
+    model = Cluster
+    if not isinstance(table, dict):
+        raise InputError("cluster must be one table: write [cluster] on a line of its own.")
+    if "scheduler" in overrides:
+        table = {name: table[name] for name in table.keys() & model.marked("scheduler")}
+    table = _fold_choices(model, table)
+    if table.get("kind") in model.kinds_taking("folder") and isinstance(folder, Path):
+        table = {"folder": "."} | table
+    given = {name: value for name, value in overrides.items() if name in model.model_fields}
+    return model.parse(_from_folder(model, table, folder) | given)
+
+
+def _plain_spacing(text: str) -> str:
+    """Undo what pasting does to line ends, and to spaces before a line's first quotation mark."""
+    lines = re.sub(r"\r\n?", "\n", text)
+    return re.sub(r"(?m)^[^\"'\n]+", lambda start: start[0].replace("\xa0", " "), lines)
+
+
+def _fold_choices(model: type[Options], table: dict[str, Any]) -> dict[str, Any]:
+    """Let an option's fixed choices be typed in any case."""
+    return table | {
+        name: table[name].lower()
+        for name, field in model.model_fields.items()
+        if isinstance(table.get(name), str)
+        and Literal in map(get_origin, (field.annotation, *get_args(field.annotation)))
+    }
+
+
+def _fold_keys(value: Any) -> Any:
+    """Let keys be typed in any case, and with - as on the command line."""
+    if isinstance(value, dict):
+        folded = {key.strip().lower().replace("-", "_"): v for key, v in value.items()}
+        # The keys under `volumes` and `rules` are the user's names, and not ours.
+        return {
+            key: v if key in ("volumes", "rules") else _fold_keys(v) for key, v in folded.items()
+        }
+    return [_fold_keys(item) for item in value] if isinstance(value, list) else value
+
+
+def _from_folder(model: type[Options], table: dict, folder: Location) -> dict[str, Any]:
+    """Start relative paths from the study file's folder."""
+    return table | {
+        name: str(_resolve(value, folder))
+        for name, value in table.items()
+        if name in model.marked(PATH)
+        and isinstance(value, str)
+        and (name != "compensation" or names_a_table(value.strip()))
+    }
+
+
+def _resolve(path: str, folder: Location) -> Location:
+    return absolute(path.replace("\\", "/"), folder.resolve())
