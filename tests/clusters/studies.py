@@ -29,8 +29,8 @@ def write_study(folder, data, stages=QUICK, cluster="", sheet="samples.csv"):
 def results_of(folder):
     """Return every result, every cell's values and the exported files, in the order of the ids."""
     cohort = cytoscale.open(folder / "study.zarr")
-    verbs = Store(cohort.path).records
-    datasets = {verb: cohort.result(verb) for verb in verbs if verb != "ingest"}
+    store = Store(cohort.path)
+    datasets = {verb: store.load(verb) for verb in store.records if verb != "ingest"}
     datasets["cells"] = cohort.dataset.compute(scheduler="sync")
     samples = {"sample": cohort.samples.index.to_numpy(str)}
     in_order = {
