@@ -23,7 +23,7 @@ from cytoscale.kernels.summaries import label_cells
 from cytoscale.network.delta_y import expected_delta_y
 from cytoscale.network.examples import Examples
 from cytoscale.network.fitting import fit
-from cytoscale.network.inference import Layer, Network, scores, tally
+from cytoscale.network.inference import Layer, Network, pool_cells, scores
 from cytoscale.network.recipe import Recipe, paper_recipe, steps_of
 from speed import peers
 from speed.cohorts import Shape
@@ -83,8 +83,8 @@ def _kernels(cohort: Cohort, cells: np.ndarray, gaussians: mixture.Mixture) -> I
     sizes = list(pairwise(widths))
     layers = [Layer(rng.normal(0, 0.2, size), np.zeros(size[1])) for size in sizes]
     ensemble = [Network(tuple(layers[:-1]), tuple(layers[-1:]))] * MEMBERS
-    flops, pools = MEMBERS * 2 * sum(map(np.prod, sizes)), tally(ensemble, cells).pools
-    yield f"Inference, {MEMBERS} networks", partial(tally, ensemble, cells), flops, 0
+    flops, pools = MEMBERS * 2 * sum(map(np.prod, sizes)), pool_cells(ensemble, cells).pools
+    yield f"Inference, {MEMBERS} networks", partial(pool_cells, ensemble, cells), flops, 0
     yield "ΔY", partial(expected_delta_y, ensemble, cells, pools), flops, 0
 
     transform = transform_of(cohort.panel)
@@ -153,11 +153,11 @@ def _networks(pool: np.ndarray) -> Iterator[tuple]:
     yield name, (more - one) / EPOCHS, rival, theirs
 
     ours = least_seconds(
-        lambda: scores(ensemble, np.stack([tally(ensemble, x).pools for x in cells]))
+        lambda: scores(ensemble, np.stack([pool_cells(ensemble, x).pools for x in cells]))
     )
     yield "Scoring those", ours, rival, least_seconds(partial(model.predict, images, **quietly), 3)
 
-    pools = tally(ensemble, cells[0]).pools
+    pools = pool_cells(ensemble, cells[0]).pools
     ours = least_seconds(partial(expected_delta_y, ensemble, cells[0], pools))
     theirs = least_seconds(lambda: model.predict(peers.replaced(images), **quietly), 2)
     rival = f"Rerunning Keras for each cell, timed on {peers.RERUN_CELLS}"

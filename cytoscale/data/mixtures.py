@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from cytoscale.data.subsampling import draw_cells, draw_from_block, equal_shares
+from cytoscale.data.subsampling import equal_counts, subsample_block, subsample_cells
 from cytoscale.data.values import Values
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor, add
@@ -23,7 +23,7 @@ POOL_CELLS = 2_000_000  # that swift samples from, until its last round samples 
 
 
 @dataclass(frozen=True)
-class Fitter:
+class MixtureFitter:
     store: Store
     values: Values
     samples: list[str]
@@ -68,8 +68,8 @@ class Fitter:
         return swift.fit(start, self.components, transform, resample, self._e_step, rng, each)
 
     def _consensus(self, size: int, fewest: int) -> Weighted:
-        counts = equal_shares(self.values.n_cells(self.store)[self.samples], size)
-        drawn = draw_cells(self.store, self.values, self.executor, counts, self.seed)
+        counts = equal_counts(self.values.n_cells(self.store)[self.samples], size)
+        drawn = subsample_cells(self.store, self.values, self.executor, counts, self.seed)
         if (found := sum(map(len, drawn.values()))) < fewest:
             raise InputError(
                 f"The fit needs {fewest} usable cells and has {found}. "
@@ -103,5 +103,5 @@ def _thin_block(
     block: Block,
 ) -> list[Weighted]:
     rng = stream(seed, "thin", round_, block.sample, block.start)
-    cells = draw_from_block(values, share, int(rng.integers(2**32)), block)
+    cells = subsample_block(values, share, int(rng.integers(2**32)), block)
     return [sampler.thin(cells, weights[block.sample], rng)]

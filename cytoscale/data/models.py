@@ -29,7 +29,7 @@ from cytoscale.data.pseudonyms import alias
 from cytoscale.data.values import Values, samples_with
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor
-from cytoscale.network.inference import Context, Ensemble, Layer, Network, PartialPool, tally
+from cytoscale.network.inference import Context, Ensemble, Layer, Network, PartialPool, pool_cells
 from cytoscale.store import Block, Store, column_input, fingerprint
 from cytoscale.wording import listing
 
@@ -146,7 +146,7 @@ def pool_samples(
     store: Store, values: Values, ensemble: Ensemble, executor: Executor
 ) -> dict[str, NDArray[np.float64]]:
     """Return the pools, (members, filters), of each sample that has usable cells, by sorted id."""
-    work = partial(_tally_block, values, ensemble)
+    work = partial(_pool_block, values, ensemble)
     samples = samples_with(store, values.kind, values.markers)
     found = executor.per_sample("Scoring", work, store.blocks(samples), PartialPool.join)
     pools = {sample: part.pools for sample, part in sorted(found.items()) if part.n_cells}
@@ -190,8 +190,8 @@ def coverage_notes(result: xr.Dataset) -> list[str]:
     return notes
 
 
-def _tally_block(values: Values, ensemble: Ensemble, block: Block) -> PartialPool:
-    return tally(ensemble, values.read(block)[0])
+def _pool_block(values: Values, ensemble: Ensemble, block: Block) -> PartialPool:
+    return pool_cells(ensemble, values.read(block)[0])
 
 
 def context_of(store: Store, model: xr.Dataset, pools: PooledFilters) -> Context:

@@ -25,7 +25,7 @@ class LoadedFit(NamedTuple):
     inputs: list[str]
 
 
-def load_fitted(store: Store, verb: str, file: Location | None, options: Analysis) -> LoadedFit:
+def load_fit(store: Store, verb: str, file: Location | None, options: Analysis) -> LoadedFit:
     """Return the result of `verb`, from a file or the store, with values like those it saw.
 
     Markers are matched by name and transformed as they were for the fit, in the same gate.
@@ -54,7 +54,7 @@ def load_fitted(store: Store, verb: str, file: Location | None, options: Analysi
     return LoadedFit(dataset, values, settings, inputs + values.inputs)
 
 
-def save_fitted(store: Store, dataset: xr.Dataset, file: Location | None) -> None:
+def save_fit(store: Store, dataset: xr.Dataset, file: Location | None) -> None:
     """Save a template or model of this store for use on others, if a file was asked for."""
     if not file:
         return

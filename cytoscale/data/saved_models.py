@@ -4,7 +4,7 @@ import re
 
 import xarray as xr
 
-from cytoscale.data.saved_fits import LoadedFit, load_fitted
+from cytoscale.data.saved_fits import LoadedFit, load_fit
 from cytoscale.data.values import Values
 from cytoscale.errors import InputError
 from cytoscale.locations import Location
@@ -24,7 +24,7 @@ def layer_names(model: xr.Dataset) -> list[str]:
 
 def load_model(store: Store, file: Location | None, options: Analysis) -> LoadedFit:
     """Return the store's model or a saved one. The store that trained it knows its samples."""
-    fitted = load_fitted(store, "train", file, options)
+    fitted = load_fit(store, "train", file, options)
     if fitted.dataset.attrs["values"].get("reads_counts"):
         _check_counts(store, file, fitted.values)
     if "seen" not in fitted.dataset:

@@ -13,7 +13,7 @@ from cytoscale.kernels.transform import Cells
 from cytoscale.store import Block, Store
 
 
-def equal_shares(n_cells: pd.Series, total: int) -> dict[str, int]:
+def equal_counts(n_cells: pd.Series, total: int) -> dict[str, int]:
     """Split `total` cells equally among samples; what a small one cannot give, the rest do."""
     sizes = np.sort(n_cells.to_numpy())
     fair = (total - np.cumsum(sizes) + sizes) / np.arange(len(sizes), 0, -1)
@@ -21,7 +21,7 @@ def equal_shares(n_cells: pd.Series, total: int) -> dict[str, int]:
     return {sample: int(min(count, limit)) for sample, count in n_cells.items()}
 
 
-def draw_cells(
+def subsample_cells(
     store: Store, values: Values, executor: Executor, counts: Mapping[str, int], seed: int
 ) -> dict[str, Cells]:
     """Draw up to `counts[sample]` cells without replacement, evenly over each sample's rows.
@@ -38,10 +38,10 @@ def draw_cells(
 
 
 def _draw_block(values: Values, shares: dict[str, float], seed: int, block: Block) -> list[Cells]:
-    return [draw_from_block(values, shares[block.sample], seed, block)]
+    return [subsample_block(values, shares[block.sample], seed, block)]
 
 
-def draw_from_block(values: Values, share: float, seed: int, block: Block) -> Cells:
+def subsample_block(values: Values, share: float, seed: int, block: Block) -> Cells:
     """Return a random share of a block's usable cells."""
     if share == 1:
         return values.read(block)[0]

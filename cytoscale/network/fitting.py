@@ -10,7 +10,7 @@ from cytoscale.network.adam import Adam
 from cytoscale.network.architecture import Architecture, Units
 from cytoscale.network.examples import Examples
 from cytoscale.network.importance import shuffles
-from cytoscale.network.inference import Context, Kind, Network, outputs, tally
+from cytoscale.network.inference import Context, Kind, Network, outputs, pool_cells
 from cytoscale.network.recipe import Recipe
 
 MOST_VALIDATION_VALUES = 30_000_000
@@ -126,7 +126,7 @@ class _Held(NamedTuple):
         return cls(some, pools)
 
     def loss(self, network: Network) -> float:
-        pools = {sample: tally([network], cells).pools for sample, cells in self.cells.items()}
+        pools = {sample: pool_cells([network], cells).pools for sample, cells in self.cells.items()}
         predicted = outputs_of(network, self.examples, pools)
         return mean_loss(self.examples.kind, self.examples.targets, predicted)
 

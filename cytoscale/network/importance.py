@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytoscale.kernels.transform import Cells
-from cytoscale.network.inference import Context, Ensemble, scores, tally
+from cytoscale.network.inference import Context, Ensemble, pool_cells, scores
 
 
 class ScoredBags(NamedTuple):
@@ -25,7 +25,9 @@ class ScoredBags(NamedTuple):
         pools = np.zeros((*self.judges.shape, self.ensemble[0].n_filters))
         for row, bag in enumerate(cells or self.cells):
             members = np.flatnonzero(self.judges[row]).tolist()
-            pools[row, members] = tally([self.ensemble[member] for member in members], bag).pools
+            pools[row, members] = pool_cells(
+                [self.ensemble[member] for member in members], bag
+            ).pools
         context = Context.of(pools, self.covariates, self.visits)
         each = [
             scores([network], pools[:, [member]], context.member(member))

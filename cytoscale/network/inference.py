@@ -211,8 +211,8 @@ class PartialPool(NamedTuple):
         return self.total if self.is_max else self.total / max(self.n_cells, 1)
 
 
-def tally(ensemble: Ensemble, cells: NDArray[np.float32]) -> PartialPool:
-    """Pool (cells, markers) for each member. `tally(...).pools` serves for a whole sample."""
+def pool_cells(ensemble: Ensemble, cells: NDArray[np.float32]) -> PartialPool:
+    """Pool (cells, markers) for each member. `pool_cells(...).pools` serves for a whole sample."""
     is_max = ensemble[0].pooling == "max"
     gather = np.maximum if is_max else np.add
     total = np.zeros((len(ensemble), ensemble[0].n_filters))

@@ -63,7 +63,7 @@ class Study:
         batches = self.store.batches()
         return batches if batches.nunique() > 1 else None
 
-    def rests_on(self, result: xr.Dataset, verb: str) -> str:
+    def input_id(self, result: xr.Dataset, verb: str) -> str:
         """Return the id of the template or model that a result used; "" if it was a saved one."""
         inputs = self.store.records[result.attrs["id"]].inputs
         return next((name for name in inputs if name.partition(".")[0] == verb), "")
@@ -75,7 +75,7 @@ class Study:
         could_correct = self.batches is not None or self.store.find("register")
         return "uncorrected values" if could_correct else "transformed values"
 
-    def ungated(self, provenance: dict[str, Any]) -> list[Finding]:
+    def gating_cautions(self, provenance: dict[str, Any]) -> list[Finding]:
         """Warn if a stage read every event, though the files have channels to gate on."""
         lineage = provenance["gate"]["lineage"] if provenance["gate"] else []
         if set(lineage) - {STEADY} or not self.store.panel["role"].isin(CLEANING).any():
@@ -94,7 +94,7 @@ def percent(share: float) -> str:
     return "over 99.9%" if 0.999 < share < 1 else f"{share:.1%}"
 
 
-def spread_of(percentages: pd.DataFrame, of: str) -> pd.DataFrame:
+def range_table(percentages: pd.DataFrame, of: str) -> pd.DataFrame:
     """Return each column's lowest, median and highest value, as a row."""
     spread = percentages.quantile([0, 0.5, 1]).T
     return spread.set_axis([f"{end} % {of}" for end in ("lowest", "median", "highest")], axis=1)

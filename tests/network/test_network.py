@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cytoscale.network.delta_y import exact_delta_y, expected_delta_y, probability_change
-from cytoscale.network.inference import Context, Layer, outputs, scores, tally
+from cytoscale.network.inference import Context, Layer, outputs, pool_cells, scores
 from tests.network.networks import naive_score, random_network
 
 seeds = st.integers(0, 2**32 - 1)
@@ -23,7 +23,7 @@ def test_scores_from_block_sums_match_a_naive_pass(seed, n_cells, where, depth, 
     ensemble, cells = drawn(seed, n_cells, cell_widths=[5] * depth, head_widths=[4] * head_depth)
     blocks = np.split(cells, [int(where * n_cells)])
 
-    pools = tally(ensemble, blocks[0]).join(tally(ensemble, blocks[1])).pools
+    pools = pool_cells(ensemble, blocks[0]).join(pool_cells(ensemble, blocks[1])).pools
 
     assert scores(ensemble, pools[None]) == pytest.approx(naive_score(ensemble, cells), abs=1e-5)
 
@@ -37,7 +37,7 @@ def test_exact_delta_y_matches_brute_force_replacement(seed, n_cells, share):
         for cell in cells
     ] - naive_score(ensemble, cells)
 
-    pools, kept = tally(ensemble, cells).pools, tally(ensemble, cells[n_replaced:]).pools
+    pools, kept = pool_cells(ensemble, cells).pools, pool_cells(ensemble, cells[n_replaced:]).pools
     found = exact_delta_y(ensemble, cells, pools, kept, n_replaced / n_cells)
 
     np.testing.assert_allclose(found, brute_force, atol=1e-5)
@@ -48,7 +48,7 @@ def test_expected_delta_y_is_the_effect_of_a_twentieth_of_copies():
     rows = [0, 5119, 5120, len(cells) - 1]
     diluted = [naive_score(ensemble, np.vstack([cells, [cells[row]] * 300])) for row in rows]
 
-    found = expected_delta_y(ensemble, cells, tally(ensemble, cells).pools)
+    found = expected_delta_y(ensemble, cells, pool_cells(ensemble, cells).pools)
 
     assert np.abs(found[rows]).max() > 1e-4
     np.testing.assert_allclose(found[rows], diluted - naive_score(ensemble, cells), atol=1e-7)
@@ -72,13 +72,13 @@ def test_delta_y_of_a_visit_matches_scoring_the_changed_sample(pooling, kind):
     before, host, after, strangers = np.split(cells, 4)
 
     def context_and_score(own):
-        pools = np.stack([tally(ensemble, sample).pools for sample in (before, own, after)])
+        pools = np.stack([pool_cells(ensemble, sample).pools for sample in (before, own, after)])
         context = Context.of(pools, np.full((3, 1), 0.7), np.array([[0, -1, 1, 2]] * 3))
         return context, scores(ensemble, pools, context)
 
     context, unchanged = context_and_score(host)
     changed = [context_and_score(np.vstack([[cell] * 6, host[6:]]))[1][1] for cell in strangers]
-    whole, kept = tally(ensemble, host).pools, tally(ensemble, host[6:]).pools
+    whole, kept = pool_cells(ensemble, host).pools, pool_cells(ensemble, host[6:]).pools
     found = exact_delta_y(ensemble, strangers, whole, kept, 6 / 30, context.take(1))
 
     assert np.ptp(unchanged) < 1e-12
@@ -90,7 +90,7 @@ def test_the_highest_activation_is_found_across_blocks():
     ensemble, cells = drawn(3, 5000)
     ensemble = [replace(network, pooling="max") for network in ensemble]
 
-    pools = tally(ensemble, cells[:2500]).join(tally(ensemble, cells[2500:])).pools
+    pools = pool_cells(ensemble, cells[:2500]).join(pool_cells(ensemble, cells[2500:])).pools
 
     expected = [network.cell_values(cells)[-1].after.max(axis=1) for network in ensemble]
     np.testing.assert_allclose(pools, expected, rtol=1e-5)

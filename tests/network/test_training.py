@@ -8,7 +8,7 @@ from cytoscale.network import bags
 from cytoscale.network.adam import Adam
 from cytoscale.network.architecture import Architecture, Units
 from cytoscale.network.fitting import fit, marker_losses, mean_loss, outputs_of
-from cytoscale.network.inference import activations, scores, tally
+from cytoscale.network.inference import activations, pool_cells, scores
 from cytoscale.network.recipe import Recipe, paper_recipe
 from tests.network.networks import examples_of
 
@@ -152,7 +152,7 @@ def test_the_folded_network_computes_what_was_trained(kind, pooling, visits):
     loss, _, statistics = one_step(shape, vector, cells, examples, 3, 2, *scaled)
     network = shape.folded(vector, statistics, Units(*units))
 
-    pools = {sample: tally([network], cells[sample]).pools for sample in examples.present}
+    pools = {sample: pool_cells([network], cells[sample]).pools for sample in examples.present}
     found = mean_loss(kind, examples.targets, outputs_of(network, examples, pools))
     assert found == pytest.approx(loss * scale**2, rel=1e-3)
 
@@ -170,7 +170,7 @@ def network(examples):
 def test_a_few_uneven_samples_teach_what_no_single_marker_shows(network):
     cells, outcomes = samples(2, [500] * 20)
 
-    found = scores([network], np.stack([tally([network], each).pools for each in cells]))
+    found = scores([network], np.stack([pool_cells([network], each).pools for each in cells]))
 
     np.testing.assert_array_equal(found > 0.5, outcomes)
 
@@ -187,7 +187,7 @@ def test_the_weights_kept_are_the_best_on_validation_data(examples):
 
     found = fit(examples, replace(BRIEF, anneal=False), np.random.default_rng(0), contrary)
 
-    pools = {i: tally([found.network], each).pools for i, each in enumerate(cells)}
+    pools = {i: pool_cells([found.network], each).pools for i, each in enumerate(cells)}
     loss = mean_loss("binary", contrary.targets, outputs_of(found.network, contrary, pools))
     assert loss == pytest.approx(found.validation_losses.min(), rel=1e-4)
     assert loss < found.validation_losses[-1] - 0.1
@@ -205,7 +205,7 @@ def test_pretrained_cell_layers_change_only_if_fine_tuned(network):
     before = next(activations([network], cells[0]))
     np.testing.assert_allclose(next(activations([frozen], cells[0])), before, atol=1e-3)
     assert np.abs(next(activations([tuned], cells[0])) - before).max() > 0.05
-    found = scores([frozen], np.stack([tally([frozen], each).pools for each in cells]))
+    found = scores([frozen], np.stack([pool_cells([frozen], each).pools for each in cells]))
     np.testing.assert_array_equal(found < 0.5, outcomes)
 
 

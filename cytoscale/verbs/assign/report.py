@@ -18,7 +18,7 @@ from cytoscale.reporting.sections import (
     Table,
     caution,
     percent,
-    spread_of,
+    range_table,
 )
 from cytoscale.reporting.shares import cluster_shares
 from cytoscale.reporting.style import in_order
@@ -33,9 +33,9 @@ def section(study: Study, clusters: xr.Dataset, settings: dict[str, Any]) -> Sec
     counts = clusters["count"].to_pandas()
     shares = 100 * counts.div(counts.sum(axis=1), axis=0)
     rows = pd.DataFrame({"name": clusters["name"].to_series(), "cells": counts.sum()})
-    rows = rows.join(spread_of(shares, "of a sample"))
+    rows = rows.join(range_table(shares, "of a sample"))
     values = clusters.attrs["values"]
-    saved = "" if study.rests_on(clusters, "template") else " of a saved template"
+    saved = "" if study.input_id(clusters, "template") else " of a saved template"
     return Section(
         "Cluster sizes",
         _findings(study, clusters),
@@ -61,12 +61,12 @@ def _findings(study: Study, clusters: xr.Dataset) -> Iterator[Finding]:
     if len(high := misfit[misfit > HIGH_MISFIT].sort_values(ascending=False, kind="stable")):
         listed = joined(f"{sample} ({share:.0%})" for sample, share in high.items())
         yield caution(f"The clusters describe these samples poorly: {listed}.")
-    yield from study.ungated(values)
+    yield from study.gating_cautions(values)
 
 
 def _charts(study: Study, clusters: xr.Dataset) -> Iterator[Chart]:
     counts = clusters["count"].sum("sample").to_series()
-    if not study.rests_on(clusters, "template"):
+    if not study.input_id(clusters, "template"):
         yield phenotype_chart(clusters, counts)  # a saved template has no section of its own
     shown, note = largest_clusters(clusters, counts)
     several = clusters.sizes["sample"] > 1

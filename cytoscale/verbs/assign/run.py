@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cytoscale.data.marker_classes import modelled_markers
 from cytoscale.data.populations import MarkerReader, stacked
-from cytoscale.data.saved_fits import load_fitted
+from cytoscale.data.saved_fits import load_fit
 from cytoscale.data.values import samples_with
 from cytoscale.execution import Executor
 from cytoscale.kernels.medians import (
@@ -36,7 +36,7 @@ ClusterSums = tuple[NDArray[np.float64], int, list[Sorted]]
 
 
 def run(store: Store, options: Assign, executor: Executor) -> xr.Dataset:
-    template, values, settings, inputs = load_fitted(store, "template", options.template, options)
+    template, values, settings, inputs = load_fit(store, "template", options.template, options)
     reader = MarkerReader.of(store, values, modelled_markers(store))
     usable = samples_with(store, values.kind, values.markers)
     if len(left_out := store.sheet.index.drop(usable)):

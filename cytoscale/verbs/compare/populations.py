@@ -23,7 +23,7 @@ from cytoscale.data.marker_classes import state_markers
 from cytoscale.data.metadata.selection import choose_samples
 from cytoscale.data.populations import MarkerReader, PopulationCounter, labelled
 from cytoscale.data.rules import looks_like_rule
-from cytoscale.data.saved_fits import load_fitted
+from cytoscale.data.saved_fits import load_fit
 from cytoscale.data.values import (
     Values,
     common_markers,
@@ -203,7 +203,7 @@ def _values_of_clusters(store: Store, clusters: xr.Dataset, options: Compare) ->
             f"The clusters were assigned on {kind} values. Run `cytoscale assign --values "
             f"{options.values} --name NAME`, and compare with the same --name."
         )
-    return load_fitted(store, "assign", None, options.model_copy(update={"values": kind})).values
+    return load_fit(store, "assign", None, options.model_copy(update={"values": kind})).values
 
 
 def _values_of_gates(store: Store, options: Compare, samples: list[str]) -> Values:

@@ -11,7 +11,7 @@ from cytoscale.data.gates import Mask, read_masks
 from cytoscale.data.values import Values
 from cytoscale.kernels.random_streams import stream
 from cytoscale.network.delta_y import REPLACED_SHARE, exact_delta_y
-from cytoscale.network.inference import Context, Ensemble, PartialPool, tally
+from cytoscale.network.inference import Context, Ensemble, PartialPool, pool_cells
 from cytoscale.network.rules import population
 from cytoscale.network.tree import Rule
 from cytoscale.store import Block, CellArray, Draft
@@ -124,7 +124,7 @@ def _tally_kept(
 ) -> tuple[PartialPool, int]:
     cells = values.read(block)[0]
     order = stream(seed, "replaced", block.sample, block.start).permutation(len(cells))
-    return tally(ensemble, cells[order >= REPLACED_SHARE * len(cells)]), len(cells)
+    return pool_cells(ensemble, cells[order >= REPLACED_SHARE * len(cells)]), len(cells)
 
 
 def _join(

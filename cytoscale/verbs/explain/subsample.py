@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cytoscale.data.subsampling import draw_cells, equal_shares
+from cytoscale.data.subsampling import equal_counts, subsample_cells
 from cytoscale.kernels.cutoffs import silhouette_cutoff
 from cytoscale.kernels.gains import FITTED_CELLS, GainCorrection, match_batches
 from cytoscale.kernels.random_streams import stream
@@ -44,8 +44,8 @@ class Subsample(NamedTuple):
 
 def draw(setting: ExplainInputs, shuffled: list[str], options: Explain) -> Subsample:
     samples, n_cells = setting.samples, setting.values.n_cells(setting.store)
-    shares = equal_shares(n_cells[samples.index], DRAWN_CELLS)
-    parts = _in_random_order(setting, shares | equal_shares(n_cells[shuffled], DRAWN_CELLS))
+    shares = equal_counts(n_cells[samples.index], DRAWN_CELLS)
+    parts = _in_random_order(setting, shares | equal_counts(n_cells[shuffled], DRAWN_CELLS))
     pooled = [parts[name][:share] for name, share in shares.items()]
     cells, owner = np.concatenate(pooled), np.repeat(range(len(pooled)), list(map(len, pooled)))
 
@@ -74,7 +74,9 @@ def draw(setting: ExplainInputs, shuffled: list[str], options: Explain) -> Subsa
 
 
 def _in_random_order(setting: ExplainInputs, counts: dict[str, int]) -> dict[str, Cells]:
-    take = partial(draw_cells, setting.store, setting.values, setting.executor, seed=setting.seed)
+    take = partial(
+        subsample_cells, setting.store, setting.values, setting.executor, seed=setting.seed
+    )
     parts = take(counts)
     # A draw can miss every usable cell of a sample that has very few.
     parts |= take({name: setting.store.n_cells[name] for name in counts if name not in parts})

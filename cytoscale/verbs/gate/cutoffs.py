@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cytoscale.data.phenotypes import cell_cutoff
-from cytoscale.data.subsampling import equal_shares
+from cytoscale.data.subsampling import equal_counts
 from cytoscale.data.values import Values, common_markers, samples_with, transform_of, values_of
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor
@@ -64,7 +64,7 @@ class Cutoffs:
         groups = by_sample(self.store.blocks(samples))
         blocks = [b for own in groups.values() for b in own[:: -(-len(own) // MOST_BLOCKS)]]
         sizes = pd.Series([block.n_cells for block in blocks], dtype=int)
-        most = max(equal_shares(sizes, CELLS_PER_PARENT).values(), default=0)
+        most = max(equal_counts(sizes, CELLS_PER_PARENT).values(), default=0)
         work = partial(_draw_block, values, parent, steps if parent else {}, most)
         drawn = self.executor.per_sample("Seeking cutoffs", work, blocks)
         batches: dict[str, list[Cells]] = {}

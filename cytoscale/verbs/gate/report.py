@@ -19,7 +19,7 @@ from cytoscale.reporting.sections import (
     Table,
     caution,
     percent,
-    spread_of,
+    range_table,
 )
 from cytoscale.store import Store
 from cytoscale.verbs.gate.figures import flowjo_counts, gate_shares, gates_before_after
@@ -38,7 +38,7 @@ def section(study: Study, result: xr.Dataset, settings: dict[str, Any]) -> Secti
         rows["samples counted"] = result["drawn"].sum("sample")
     if result["saved_count"].notnull().any():
         rows["FlowJo's count"] = result["saved_count"].sum("sample", min_count=1)
-    rows = rows.join(spread_of(shares, "of parent"))
+    rows = rows.join(range_table(shares, "of parent"))
     # The quality gate has a section of its own, where a sample that was not checked does not pass.
     more = (result["kind"] != "quality").any()
     found = [Table("Gates", rows.reset_index())]

@@ -26,7 +26,7 @@ def section(study: Study, scores: xr.Dataset, settings: dict[str, Any]) -> Secti
         called = joined(f"{n:,} {call}" for call, n in calls.items())
         text += f" Of the {len(unseen):,} that it never saw, it calls {called}."
     findings = [Finding(text)]
-    model = study.rests_on(scores, "train")
+    model = study.input_id(scores, "train")
     if model and not beats_chance(study.store.load(model)):
         findings.append(caution("These come from a model that is not clearly better than chance."))
     if len(scored) < len(rows):

@@ -20,7 +20,7 @@ def register_for(store: Store, file: Location, options: Analysis, executor: Exec
     if current or options.values == RAW:
         return store
     about = load_bundle(file).attrs
-    # A bare registration has no "values", and `load_fitted` refuses it.
+    # A bare registration has no "values", and `load_fit` refuses it.
     if "values" not in about or about["values"]["kind"] == RAW:
         return store
     from cytoscale.verbs.register.run import run  # slow, as it loads numba

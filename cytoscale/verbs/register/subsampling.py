@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytoscale.data.registration.anchors import FEWEST_CELLS
-from cytoscale.data.subsampling import draw_cells, equal_shares
+from cytoscale.data.subsampling import equal_counts, subsample_cells
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor
 from cytoscale.kernels.random_streams import stream
@@ -35,7 +35,7 @@ def draw_anchors(request: Request, design: PanelDesign, executor: Executor) -> A
     pools, n_cells = design.pools, request.values.n_cells(request.store)
     size = int(np.clip(ALL_CELLS // max(1, sum(map(len, pools.values()))), *POOL_CELLS))
     wanted = {
-        (material, batch): equal_shares(n_cells[samples], size)
+        (material, batch): equal_counts(n_cells[samples], size)
         for material, pool in pools.items()
         for batch, samples in pool.items()
     }
@@ -46,7 +46,7 @@ def draw_anchors(request: Request, design: PanelDesign, executor: Executor) -> A
         own |= {sample: max(count, own.get(sample, 0)) for sample, count in shares.items()}
     values, seed = request.values.only(design.earlier.markers), request.options.seed
     drawn = {
-        markers: draw_cells(request.store, values.only(np.array(markers)), executor, own, seed)
+        markers: subsample_cells(request.store, values.only(np.array(markers)), executor, own, seed)
         for markers, own in counts.items()
     }
 

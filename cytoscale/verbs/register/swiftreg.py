@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cytoscale.data.mixtures import Fitter
+from cytoscale.data.mixtures import MixtureFitter
 from cytoscale.data.registration.anchors import SHARED
 from cytoscale.data.registration.corrections import Correction, Flags, SwiftTemplate
 from cytoscale.data.values import Values
@@ -91,7 +91,7 @@ class SwiftReg:
         markers = self._markers_of(reference)
         samples = sorted(s for m in materials for s in self.design.pools[m][reference])
         store, values = self.request.store, self._values(markers)
-        fitter = Fitter(
+        fitter = MixtureFitter(
             store, values, samples, self.executor, settings.components, TEMPLATE_CELLS, seed
         )
         fit = fitter.swift_style()

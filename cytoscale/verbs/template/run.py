@@ -6,9 +6,9 @@ import xarray as xr
 from cytoscale.data.gates import Mask, choose_gate, find_mask
 from cytoscale.data.marker_classes import has_classes, type_markers
 from cytoscale.data.metadata.selection import choose_samples, choosing_columns
-from cytoscale.data.mixtures import Fitter
+from cytoscale.data.mixtures import MixtureFitter
 from cytoscale.data.phenotypes import describe_clusters
-from cytoscale.data.saved_fits import save_fitted
+from cytoscale.data.saved_fits import save_fit
 from cytoscale.data.values import choose_values
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor
@@ -25,7 +25,7 @@ def run(store: Store, options: Template, executor: Executor) -> xr.Dataset:
 
     def compute(draft: Draft) -> xr.Dataset:
         resumable = executor.resuming(draft)
-        fitter = Fitter(
+        fitter = MixtureFitter(
             store, values, samples, resumable, options.components, options.cells, options.seed
         )
         fit = fitter.swift_style() if options.method == "swift" else fitter.gmm(options.passes)
@@ -46,7 +46,7 @@ def run(store: Store, options: Template, executor: Executor) -> xr.Dataset:
     settings = options.settings() | {"values": values.kind, "markers": markers}
     inputs = [*values.inputs, *choosing_columns(store, options.samples)]
     result = store.produce(result_id("template", options.name), settings, inputs, compute)
-    save_fitted(store, result, options.out)
+    save_fit(store, result, options.out)
     return result
 
 

@@ -11,7 +11,7 @@ from cytoscale.execution import Executor
 from cytoscale.kernels.random_streams import stream
 from cytoscale.network.examples import Examples
 from cytoscale.network.fitting import TrainedNetwork, fit, outputs_of
-from cytoscale.network.inference import Network, tally
+from cytoscale.network.inference import Network, pool_cells
 from cytoscale.network.recipe import Recipe
 from cytoscale.stats.splits import Grouping, Split
 
@@ -49,7 +49,7 @@ def _train(examples: Examples, seed: int, job: Job) -> Trained:
     unseen, pools = examples.take(np.r_[split.validation, split.test]), {}
     for sample in unseen.present:
         cells = examples.read(sample, SCORED_CELLS, stream(seed, "scored", sample))
-        pools[sample] = tally([found.network], cells).pools
+        pools[sample] = pool_cells([found.network], cells).pools
     return Trained(found, spread_out(examples, split, outputs_of(found.network, unseen, pools)))
 
 

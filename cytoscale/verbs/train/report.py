@@ -40,7 +40,7 @@ def section(study: Study, model: xr.Dataset, settings: dict[str, Any]) -> Sectio
     rows = rows.rename(columns={"p_value": "p against the network"})
     return Section(
         f"Predicting {model.attrs['outcome']}",
-        [*_findings(model), *study.ungated(model.attrs["values"])],
+        [*_findings(model), *study.gating_cautions(model.attrs["values"])],
         _charts(model),
         [Table("Every measure on unseen samples, with 95% intervals", rows)],
         _methods(study, model, settings),

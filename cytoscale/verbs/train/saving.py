@@ -5,7 +5,7 @@ import xarray as xr
 
 from cytoscale.data.metadata.batches import handling_columns
 from cytoscale.data.models import samples_behind, subject_aliases
-from cytoscale.data.saved_fits import save_fitted
+from cytoscale.data.saved_fits import save_fit
 from cytoscale.data.saved_models import layer_names
 from cytoscale.errors import InputError
 from cytoscale.store import Store
@@ -31,7 +31,7 @@ def check_shareable(store: Store, options: Train) -> None:
 
 def save_model(store: Store, model: xr.Dataset, options: Train) -> None:
     saved = model if options.keep_samples else _without_samples(model, bool(options.test))
-    save_fitted(store, saved, options.out)
+    save_fit(store, saved, options.out)
 
 
 def _without_samples(model: xr.Dataset, test_was_named: bool) -> xr.Dataset:

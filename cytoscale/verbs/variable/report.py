@@ -5,7 +5,7 @@ from typing import Any
 
 import xarray as xr
 
-from cytoscale.reporting.sections import Chart, Section, Study, Table, spread_of
+from cytoscale.reporting.sections import Chart, Section, Study, Table, range_table
 from cytoscale.reporting.shares import cluster_shares
 
 
@@ -23,7 +23,7 @@ def section(study: Study, variable: xr.Dataset, settings: dict[str, Any]) -> Sec
         return Section("Your variable", [], [], [Table("By sample", means.reset_index())], methods)
     counts = known["count"].to_pandas()
     shares = 100 * counts.div(counts.sum(axis=1), axis=0)
-    rows = counts.sum().to_frame("cells").join(spread_of(shares, "of a sample"))
+    rows = counts.sum().to_frame("cells").join(range_table(shares, "of a sample"))
     chart = Chart(
         "Labels by sample",
         "Each sample's share of its labelled cells, against that of the median sample.",
