@@ -34,6 +34,8 @@ def own_scores(study: Study, folder: Path, methods: list[str]) -> Scores:
                     print(f"{folder.name} by {anchor} was refused: {error}")
                 else:
                     found[anchor, method] = scores(study, cells_of(cohort, "registered"))
+    if study.undistorted:
+        found["none", "undistorted"] = scores(study, study.undistorted)
     return found
 
 

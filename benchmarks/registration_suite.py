@@ -69,6 +69,7 @@ class Study(NamedTuple):
     gates: dict[str, np.ndarray]
     planted: tuple[int, int] | None = None  # the gate and marker in which cases are brighter
     blank: tuple[int, float] | None = None  # the marker that batch1 lacks, and its threshold
+    undistorted: dict[str, np.ndarray] | None = None  # the same cells without their batch effect
 
     @property
     def blank_samples(self) -> list[str]:
@@ -139,7 +140,7 @@ def generate(source: Source, effects: Effects, batches: int, size: int, key: str
     background = background[background < min(threshold, np.quantile(background, 0.99))]
 
     designs = [DONORS] * batches + [{"late1": "case", "late2": "case"}] * effects.late_cases
-    rows, cells, gates = [], {}, {}
+    rows, cells, gates, undistorted = [], {}, {}, {}
     for index, donors in enumerate(designs):
         batch = f"batch{index + 1}"
         rng = stream(0, key, batch)
@@ -150,15 +151,16 @@ def generate(source: Source, effects: Effects, batches: int, size: int, key: str
                 counts[types == planted_type, marker] *= PLANTED_GAIN
             if effects.blank and index == 0:
                 counts[:, blank] = COFACTOR * np.sinh(rng.choice(background, size))
-            counts = _measure(counts, types, source, effects, index, stream(1, key, batch), rng)
             sample = f"{subject}_{batch}"
+            undistorted[sample] = np.arcsinh(counts / COFACTOR).astype("f4")
+            counts = _measure(counts, types, source, effects, index, stream(1, key, batch), rng)
             cells[sample] = np.arcsinh(counts / COFACTOR).astype("f4")
             gates[sample] = types + 1
             rows.append((sample, subject, batch, subject == "standard", status))
     sheet = pd.DataFrame(rows, columns=["sample", "subject", "batch", "control", "status"])
     lacking = (int(blank), float(threshold)) if effects.blank else None
     planted = int(planted_type) + 1, int(marker)
-    return Study(sheet.set_index("sample"), cells, gates, planted, lacking)
+    return Study(sheet.set_index("sample"), cells, gates, planted, lacking, undistorted)
 
 
 def _draw(

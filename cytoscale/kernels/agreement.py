@@ -8,14 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytoscale.kernels import em
-from cytoscale.kernels.curves import LEVELS, quantiles_of, valleys_of
+from cytoscale.kernels.curves import EVEN, LEVELS, quantiles_of, valleys_of
 from cytoscale.kernels.mixture import Mixture, posteriors, prepare
 from cytoscale.kernels.quantile import populations
 from cytoscale.kernels.shifts import Each
 from cytoscale.kernels.transform import Cells
 
 COMPONENTS = 8
-EVEN = slice(2, -2)  # the evenly spaced levels of a quantile curve
 PEAK_DEPTH = 0.8  # shallower than the valleys that a fit relies on, to see a peak begin to split
 
 

@@ -1,4 +1,4 @@
-"""Quantile curves: measuring them, and the shifts that bring one onto another."""
+"""Quantile curves: measuring them, and laying their peaks on each other."""
 
 from collections.abc import Sequence
 
@@ -10,17 +10,9 @@ from cytoscale.kernels.middle import middle
 from cytoscale.kernels.transform import Cells
 
 LEVELS = np.array([0.005, 0.02, *np.linspace(0.05, 0.95, 19), 0.98, 0.995])
-# Lengths from here on are in units of a marker's standard deviation.
-SMOOTH_OVER = 1.5
-ROUGHNESS = 0.05
-STRENGTHS = np.array([1e-4, *np.geomspace(0.01, 2, 9)])  # typical sizes that a true shift may have
-# Soft memberships average over more cells than they add up to, and shrinking too much costs more
-# than shrinking too little.
-CELL_WORTH = 4
-# The outermost slopes are measured from one side only, and their shifts go to all cells beyond.
-TAIL_STEEPNESS = 4
 CURVE_CELLS = 10_000  # of an anchor, for the rough first alignment
 LEAST_SHARE = 1e-4  # that an absent population is given, to keep its logarithm finite
+EVEN = slice(2, -2)  # the evenly spaced levels
 BINS = 48
 VALLEY_DEPTH = 0.7  # of the root of the density, which is half of the density itself
 
@@ -69,45 +61,6 @@ def _quantiles(
                     quantiles[k, marker, level[k]] = cells[cell, marker]
                     level[k] += 1
                     goal[k] = goals[k, level[k]]
-
-
-def denoise(shifts: NDArray, target: NDArray, sizes: NDArray) -> NDArray[np.float64]:
-    """Return what is left of measured shifts once sampling noise is discounted.
-
-    `shifts` is (anchors, components, markers, levels), `target` the quantiles that they lead to,
-    and `sizes` (anchors, components) the cells behind them. A true shift is taken for a smooth
-    random function of the value, whose strength is learnt from the data. Quantiles are least
-    certain in tails and valleys, so there the shift follows the neighbouring peaks.
-    """
-    slopes = np.gradient(target, LEVELS, axis=-1)
-    slopes[..., [0, -1]] *= TAIL_STEEPNESS
-    bridge = np.minimum.outer(LEVELS, LEVELS) - np.outer(LEVELS, LEVELS)
-    diagonal = np.eye(len(LEVELS))
-    noise = slopes[..., None] * slopes[..., None, :] * bridge * (1 + 0.1 * diagonal)
-    gaps = np.abs(target[..., None] - target[..., None, :]) / SMOOTH_OVER
-    signal = 0.5 + 0.5 * np.exp(-0.5 * gaps**2) + ROUGHNESS * np.exp(-gaps) + 1e-3 * diagonal
-
-    # In this basis the noise is white and the signal's coefficients are independent.
-    factor = np.linalg.cholesky(noise + 0.01 * diagonal)
-    whitener = np.linalg.inv(factor)
-    powers, basis = np.linalg.eigh(whitener @ signal @ whitener.mT)
-    coefficients = (basis.mT @ whitener @ shifts[..., None])[..., 0]
-
-    kept = [_kept_shares(powers, *pair) for pair in zip(coefficients, sizes, strict=True)]
-    return (factor @ basis @ (kept * coefficients)[..., None])[..., 0]
-
-
-def _kept_shares(powers: NDArray, coefficients: NDArray, sizes: NDArray) -> NDArray[np.float64]:
-    """Return how much of each of one anchor's coefficients is signal."""
-    cells = CELL_WORTH * sizes[:, None, None]
-    ratios = np.multiply.outer(STRENGTHS**2, powers * cells)
-    fits = -0.5 * (np.log1p(ratios) + coefficients**2 * cells / (1 + ratios)).sum(axis=-1)
-    likelihoods = np.exp(fits - fits.max(axis=0))
-    chances = np.ones_like(likelihoods)
-    for _ in range(10):
-        chances = likelihoods * (chances.mean(axis=(1, 2), keepdims=True) + 1e-3)
-        chances /= chances.sum(axis=0)
-    return (chances[..., None] * ratios / (1 + ratios)).sum(axis=0)
 
 
 def valleys_of(values: NDArray, depth: float = VALLEY_DEPTH) -> NDArray[np.float64]:

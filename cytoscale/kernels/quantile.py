@@ -7,21 +7,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytoscale.kernels import affine, curves, em
+from cytoscale.kernels.curves import EVEN
+from cytoscale.kernels.denoising import gain_part, smooth_part
 from cytoscale.kernels.imputation import completed, present
 from cytoscale.kernels.middle import middle, weighted_quantile
 from cytoscale.kernels.mixture import Mixture, log_densities, posteriors, prepare
 from cytoscale.kernels.shifts import Each, Step, replay
 from cytoscale.kernels.transform import Cells
 
+VERSION = 2
 COMPONENTS = 24
 RIDGE = 0.08  # of each marker's variance; broad components reach the same cells in every batch
 MIXTURE_CELLS = 30_000
 ITERATIONS = 15
 CHANNEL_ROUNDS = 3
-OUTSKIRTS_POWER = 0.7
+OUTSKIRTS_POWER = 0.7  # gives the worst-fitted tenth of cells 40% of the last mixture's sample
 # Exact zeros cannot be parted, so they can be matched only to a batch that has more of them.
 # This level picks the dimmer of two batches, but never the poorest of three.
 LEVEL_WITH_ZEROS = 0.4
+LEAST_WIDTH = 0.02  # in sd, so that a population without any width is not stretched
 
 
 def fit(
@@ -30,11 +34,12 @@ def fit(
     floors: NDArray[np.float32],
     rng: np.random.Generator,
     each: Each,
-    refine_start: bool = True,
+    version: int = VERSION,
 ) -> list[list[Step]]:
     """Return each anchor's steps towards a target in the middle of the anchors, by `weights`.
 
     An anchor's cells must be in random order. Its steps cover the markers that are not NaN in it.
+    A saved target gives its own `version`, so that later batches are treated as earlier ones were.
     """
     has_marker = np.array([present(cells) for cells in anchors])
     anchors = completed(anchors)
@@ -42,7 +47,7 @@ def fit(
     # If only anchors without weight have a marker, they meet in their own middle.
     votes = np.where(votes.any(axis=0), votes, has_marker + 1e-9)
     units = np.average([em.spread(cells) for cells in anchors], axis=0, weights=weights)
-    match_channels = partial(_match_channels, votes=votes, weights=weights, units=units)
+    match_channels = partial(_match_channels, votes=votes, units=units, expect_gains=version > 1)
 
     def take(steps: list[Step], cells: Sequence[Cells]) -> list[Cells]:
         jobs = [([step], some) for step, some in zip(steps, cells, strict=True)]
@@ -50,7 +55,7 @@ def fit(
 
     lines = zip(anchors, *curves.match_peaks(anchors, units, weights), strict=True)
     moved = [np.where(x == 0, 0, offset + gain * x).astype("f4") for x, offset, gain in lines]
-    if refine_start:
+    if version > 1:
         # Whatever difference the start leaves, the populations would take for one in abundance.
         quantiles = curves.quantiles_between_valleys(anchors, moved)
         moved = take(match_channels(quantiles, np.array(list(map(len, anchors)))), anchors)
@@ -67,7 +72,7 @@ def fit(
     moved = take(linear, moved)
 
     finer = _favouring_outskirts(moved, mixture, rng)
-    curved = _match_populations(moved, finer, weights, units, each)
+    curved = _match_populations(anchors, moved, finer, votes, units, each)
     return [
         [step.restricted(kept) for step in steps]
         for kept, *steps in zip(has_marker, channel_wide, linear, curved, strict=True)
@@ -128,36 +133,67 @@ def _weighted_quantiles(job: tuple[Cells, NDArray, NDArray, NDArray]) -> tuple[N
 
 
 def _match_channels(
-    quantiles: NDArray, sizes: NDArray, votes: NDArray, weights: NDArray, units: NDArray
+    quantiles: NDArray, sizes: NDArray, votes: NDArray, units: NDArray, expect_gains: bool
 ) -> list[Step]:
     """Return steps for all cells alike, given quantiles (anchors, markers, levels)."""
     n_markers = len(units)
     whole = Mixture(np.ones(1), np.zeros((1, n_markers)), np.eye(n_markers)[None])
     knots = quantiles[:, None]
-    shifts = _shifts(knots, votes[:, None], affine.support_of(sizes[:, None], weights), units)
+    scaled = knots / units[:, None]
+    target = _target(scaled, votes[:, None])
+    support = affine.support_of(sizes[:, None], votes.max(axis=1))
+    gaps = target - scaled
+    gains = gain_part(gaps, target, support, units) if expect_gains else 0
+    shifts = (gains + smooth_part(gaps - gains, target, support)) * units[:, None]
     return [Step(whole, x, y, fades=True) for x, y in zip(knots, shifts, strict=True)]
 
 
 def _match_populations(
-    anchors: Sequence[Cells], mixture: Mixture, weights: NDArray, units: NDArray, each: Each
+    anchors: Sequence[Cells],
+    moved: Sequence[Cells],
+    mixture: Mixture,
+    votes: NDArray,
+    units: NDArray,
+    each: Each,
 ) -> list[Step]:
-    found = each(partial(_population_quantiles, mixture), anchors)
-    knots, sizes = map(np.array, zip(*found, strict=True))
-    votes = affine.votes_of(sizes, weights)[..., None]
-    shifts = _shifts(knots, votes, affine.support_of(sizes, weights), units)
-    shifts *= affine.trust_of(sizes, weights)[..., None, None]
+    """Return steps for the `moved` cells, which began as `anchors`."""
+    found = each(partial(_population_quantiles, mixture), list(zip(anchors, moved, strict=True)))
+    raw, knots, sizes = map(np.array, zip(*found, strict=True))
+    weights = votes.max(axis=1)
+    votes = np.stack([affine.votes_of(sizes, own) for own in votes.T], axis=-1)
+    scaled = knots / units[:, None]
+    target = _target(scaled, votes)
+    shifts = smooth_part(target - scaled, target, affine.support_of(sizes, weights))
+    shifts += _to_former_width(raw / units[:, None], scaled + shifts, votes)
+    shifts *= affine.trust_of(sizes, weights)[..., None, None] * units[:, None]
     return [Step(mixture, x, y, fades=True) for x, y in zip(knots, shifts, strict=True)]
 
 
-def _population_quantiles(mixture: Mixture, cells: Cells) -> tuple[NDArray, NDArray]:
-    return curves.quantiles_of(cells, posteriors(prepare(mixture), cells))
+def _population_quantiles(mixture: Mixture, job: tuple[Cells, Cells]) -> tuple[NDArray, ...]:
+    raw, moved = job
+    memberships = posteriors(prepare(mixture), moved)
+    return curves.quantiles_of(raw, memberships)[0], *curves.quantiles_of(moved, memberships)
 
 
-def _shifts(quantiles: NDArray, votes: NDArray, support: NDArray, units: NDArray) -> NDArray:
-    """Return what takes quantiles (anchors, components, markers, levels) to their target."""
-    scaled = quantiles / units[:, None]
-    target = middle(scaled, votes[..., None])
-    lower = weighted_quantile(scaled, votes[..., None], LEVEL_WITH_ZEROS)
+def _target(quantiles: NDArray, votes: NDArray) -> NDArray[np.float64]:
+    """Return where quantiles (anchors, components, markers, levels) are to meet."""
+    target = middle(quantiles, votes[..., None])
+    lower = weighted_quantile(quantiles, votes[..., None], LEVEL_WITH_ZEROS)
     has_more_zeros = ((lower == 0) & (target > 0)).any(axis=-1, keepdims=True)
-    target = np.where(has_more_zeros, lower, target)
-    return curves.denoise(target - scaled, target, support) * units[:, None]
+    return np.where(has_more_zeros, lower, target)
+
+
+def _to_former_width(raw: NDArray, registered: NDArray, votes: NDArray) -> NDArray[np.float64]:
+    """Return shifts that make each population as wide as it was in the middle batch.
+
+    Where populations moved against each other, the channel-wide step squeezes some of them in most
+    batches, and with them any difference between groups.
+    """
+    was, now = (
+        middle(own[..., EVEN].std(axis=-1), votes) + LEAST_WIDTH for own in (raw, registered)
+    )
+    centres = middle(registered[..., EVEN].mean(axis=-1), votes)
+    # Exact zeros stay put, so a population that has them cannot be stretched about its centre.
+    has_zeros = (raw[..., EVEN] == 0).any(axis=(0, -1))
+    stretch = np.where(has_zeros, 0, was / now - 1)
+    return stretch[..., None] * (registered - centres[..., None])

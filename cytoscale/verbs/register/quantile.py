@@ -29,7 +29,7 @@ def fit_rounds(
 ) -> dict[str, Correction]:
     """Return the corrections of the `known` batches and of those in the rounds."""
     seed, floors = request.options.seed, request.floors()[design.earlier.markers]
-    fit = partial(quantile.fit, refine_start=request.settings["version"] > 1)
+    fit = partial(quantile.fit, version=request.settings["version"])
     corrections, targets = dict(known), dict(saved)
     for materials, batches, founding in design.rounds:
         parts = [[anchors[material][batch].fitting for material in materials] for batch in batches]

@@ -15,12 +15,11 @@ from cytoscale.data.registration.saved import load_target, recognised
 from cytoscale.data.values import Values, choose_values, unmeasured, values_like
 from cytoscale.errors import InputError
 from cytoscale.inputs.channel_names import folded
+from cytoscale.kernels.quantile import VERSION
 from cytoscale.kernels.transform import Scale, Transform
 from cytoscale.store import Store, column_input, fingerprint
 from cytoscale.verbs.register.options import Register
 
-# Of the methods. A saved target keeps its own, so that later batches are treated as earlier ones.
-VERSION = 2
 ABSENT = -1  # the column of a saved target's marker that this store lacks
 
 
