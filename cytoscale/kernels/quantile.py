@@ -160,12 +160,13 @@ def _match_populations(
     found = each(partial(_population_quantiles, mixture), list(zip(anchors, moved, strict=True)))
     raw, knots, sizes = map(np.array, zip(*found, strict=True))
     weights = votes.max(axis=1)
-    votes = np.stack([affine.votes_of(sizes, own) for own in votes.T], axis=-1)
+    trust = affine.trust_of(sizes, weights)
+    votes = votes[:, None] * (trust[..., None] + 1e-12)
     scaled = knots / units[:, None]
     target = _target(scaled, votes)
     shifts = smooth_part(target - scaled, target, affine.support_of(sizes, weights))
-    shifts += _to_former_width(raw / units[:, None], scaled + shifts, votes)
-    shifts *= affine.trust_of(sizes, weights)[..., None, None] * units[:, None]
+    shifts += _to_former_place(raw / units[:, None], scaled + shifts, votes)
+    shifts *= trust[..., None, None] * units[:, None]
     return [Step(mixture, x, y, fades=True) for x, y in zip(knots, shifts, strict=True)]
 
 
@@ -183,17 +184,20 @@ def _target(quantiles: NDArray, votes: NDArray) -> NDArray[np.float64]:
     return np.where(has_more_zeros, lower, target)
 
 
-def _to_former_width(raw: NDArray, registered: NDArray, votes: NDArray) -> NDArray[np.float64]:
-    """Return shifts that make each population as wide as it was in the middle batch.
+def _to_former_place(raw: NDArray, registered: NDArray, votes: NDArray) -> NDArray[np.float64]:
+    """Return shifts that give each population the centre and width that it had in the middle batch.
 
     Where populations moved against each other, the channel-wide step squeezes some of them in most
     batches, and with them any difference between groups.
     """
-    was, now = (
-        middle(own[..., EVEN].std(axis=-1), votes) + LEAST_WIDTH for own in (raw, registered)
-    )
-    centres = middle(registered[..., EVEN].mean(axis=-1), votes)
-    # Exact zeros stay put, so a population that has them cannot be stretched about its centre.
+
+    def centre_and_width(quantiles: NDArray) -> tuple[NDArray, NDArray]:
+        centres, widths = quantiles[..., EVEN].mean(axis=-1), quantiles[..., EVEN].std(axis=-1)
+        return middle(centres, votes)[..., None], middle(widths, votes)[..., None] + LEAST_WIDTH
+
+    former_centre, former_width = centre_and_width(raw)
+    centre, width = centre_and_width(registered)
+    restored = former_centre + (registered - centre) * former_width / width
+    # Exact zeros stay put, so a population that has them cannot be moved as a whole.
     has_zeros = (raw[..., EVEN] == 0).any(axis=(0, -1))
-    stretch = np.where(has_zeros, 0, was / now - 1)
-    return stretch[..., None] * (registered - centres[..., None])
+    return np.where(has_zeros[..., None], 0, restored - registered)

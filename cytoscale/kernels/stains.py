@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cytoscale.kernels.curves import valleys_of
 from cytoscale.kernels.transform import Cells, Transform
 
 CELLS = 8_000
@@ -13,6 +14,8 @@ CELLS = 8_000
 TOP, BRIGHT = 0.999, 0.98
 # Gains and sensitivities differ severalfold between batches, but not by this much.
 FAINT = 1 / 15
+# A channel that is this much dimmer is blank if its positive peak has gone too.
+WEAK = 1 / 6
 # A channel that is this much dimmer is blank if it has also ceased to follow the other markers.
 DIM = 1 / 2
 FOLLOWS, UNRELATED = 0.15, 1 / 10  # a share of variance, and what is left of it
@@ -26,6 +29,7 @@ class Signal(NamedTuple):
     bright: NDArray
     width: NDArray  # sd of the transformed values
     explained: NDArray  # the share of its variance that the other markers explain
+    valleys: NDArray  # how many part its peaks
 
     @classmethod
     def of(cls, cells: Cells, transform: Transform) -> "Signal":
@@ -34,7 +38,10 @@ class Signal(NamedTuple):
         rows = [int(level * (len(cells) - 1)) for level in (TOP, BRIGHT)]
         top, bright = transform.inverse(np.ascontiguousarray(ranked[rows]))
         width = cells.std(axis=0)
-        return cls(top, bright, width, np.where(np.isnan(width), np.nan, _explained(cells)))
+        valleys = [len(valleys_of(column)) for column in np.nan_to_num(cells).T]
+        return cls(
+            top, bright, width, *np.where(np.isnan(width), np.nan, [_explained(cells), valleys])
+        )
 
 
 def gain_of(own: Signal, usual: Signal) -> float:
@@ -48,7 +55,9 @@ def is_blank(own: Signal, usual: Signal, gain: float) -> NDArray[np.bool_]:
     """Return the markers in which some cells show no signal, where others usually do."""
     ratios = own.top / np.where(usual.bright > 0, gain * usual.bright, np.nan)
     is_unrelated = (usual.explained > FOLLOWS) & (own.explained < UNRELATED * usual.explained)
-    return (ratios < FAINT) | ((ratios < DIM) & is_unrelated) | (own.width < DEAD * usual.width)
+    has_lost_peak = (usual.valleys > 0) & (own.valleys == 0)
+    least = np.select([is_unrelated, has_lost_peak], [DIM, WEAK], FAINT)
+    return (ratios < least) | (own.width < DEAD * usual.width)
 
 
 def _explained(cells: Cells) -> NDArray[np.float64]:

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.spatial import KDTree
-from scipy.stats import mstats, wasserstein_distance
+from scipy.stats import wasserstein_distance
 
-from cytoscale.kernels import agreement, curves, quantile, swiftreg
+from cytoscale.kernels import agreement, curves, denoising, quantile, swiftreg
 from cytoscale.kernels.middle import middle
 from cytoscale.kernels.mixture import prepare
 from cytoscale.kernels.shifts import replay
@@ -182,11 +182,33 @@ def meet(anchors, weights):
     [lambda x: 1.4 * x, lambda x: 0.5 * x, lambda x: x + sample(7)[0][::-1] % 0.9],
     ids=["bright", "dim", "noisy"],
 )
-@pytest.mark.parametrize("weights", [[5, 5, 5], [9, 9, 2]])
+@pytest.mark.parametrize("weights", [[5, 5, 5], [12, 12, 13], [9, 9, 2]])
 def test_one_odd_batch_does_not_move_the_others(odd, weights):
     anchors = [sample(1)[0], sample(2)[0], odd(sample(3)[0])]
     for before, after in zip(anchors[:2], meet(anchors, weights), strict=False):
         assert np.abs(after - before).mean() < 0.06
+
+
+def test_populations_that_moved_against_each_other_keep_their_widths():
+    anchors, widths = [], []
+    for seed, gap in enumerate([0.2, 1.2, 1.4]):
+        centres = CENTRES.copy()
+        centres[1:, 0] += [gap / 2, -gap / 2, 0]
+        anchors.append(sample(seed, centres=centres))
+    for moved, (_, labels) in zip(meet([x for x, _ in anchors], [1, 1, 1]), anchors, strict=True):
+        widths.append([moved[labels == label, 0].std() for label in (1, 2, 3)])
+    assert_allclose(np.mean(widths, axis=0), 0.4, rtol=0.04)
+
+
+def test_a_gain_is_recovered_from_few_cells_and_noise_is_not_taken_for_one():
+    def curve(seed, gain):
+        cells = np.arcsinh(gain * np.sinh(sample(seed, size=400)[0]))
+        return np.quantile(cells, curves.LEVELS, axis=0).T[None]
+
+    target, own = curve(0, 1), np.array([curve(1, 2), curve(1, 1)])
+    found = denoising.gain_part(target - own, target, np.full((2, 1), 400), np.ones(4))
+    assert np.abs(own[0] + found[0] - own[1]).mean() < 0.2 * np.abs(own[0] - own[1]).mean()
+    assert np.abs(found[1]).mean() < 0.5 * np.abs(target - own[1]).mean()
 
 
 def test_a_less_sensitive_run_is_met_with_every_zero_kept():
@@ -210,9 +232,10 @@ def test_a_less_sensitive_run_is_met_with_every_zero_kept():
 @given(st.lists(st.tuples(st.integers(-9, 9), st.integers(1, 5)), min_size=1, max_size=6))
 def test_the_middle_is_a_winsorised_mean_of_repeated_values(pairs):
     values, weights = np.array(pairs, float).T
-    repeated = np.repeat(values, 3 * weights.astype(int))
-    expected = mstats.winsorize(repeated, [1 / 3 + 1e-9] * 2).mean()
-    assert middle(values, weights) == pytest.approx(expected)
+    ranked = np.sort(np.repeat(values, 60 * weights.astype(int)))
+    band = slice(len(ranked) // 3, len(ranked) * 9 // 20)
+    expected = ranked.clip(ranked[band].mean(), ranked[::-1][band].mean()).mean()
+    assert middle(values, weights) == pytest.approx(expected, abs=1e-9)
 
 
 def test_a_synopsis_gives_back_the_populations_and_zeros_but_no_cell():

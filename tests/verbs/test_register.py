@@ -326,6 +326,7 @@ def test_a_late_batch_of_cases_takes_nothing_from_the_groups_difference(make, tm
     assert_allclose(differences[["before", "after"]], 0.8, atol=0.1)
     page = cohort.report(tmp_path / "report.html").read_text(encoding="utf-8")
     assert "the clear differences by status are still there" in page
+    assert "average of all groups: C (status case)." in page
 
 
 def test_a_difference_that_correction_removed_is_named(make, caplog):

@@ -29,6 +29,11 @@ class Correction(NamedTuple):
     unstained: Flags
     floors: NDArray[np.float32]
 
+    @classmethod
+    def none(cls, markers: Flags, floors: NDArray[np.float32]) -> "Correction":
+        """Return a correction without steps, as for a reference."""
+        return cls([], markers, markers, np.zeros_like(markers), floors)
+
     def prepared(self, kept: Flags) -> Callable[[Cells], Cells]:
         """Return the function that corrects transformed cells of some of the fitted markers."""
         moves = [Move.of(step.restricted(kept[self.fitted])) for step in self.steps]

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from cytoscale.data.registration.anchors import CONSENSUS, materials_of
 from cytoscale.data.registration.biological_columns import group_columns
 from cytoscale.store import Store
 from cytoscale.wording import listing
@@ -42,6 +43,26 @@ def shrunken(differences: pd.DataFrame) -> str:
     if not names:
         return ""
     return f"Correction shrank a difference between groups within batches: {listing(names)}."
+
+
+def one_group_batches(store: Store, result: xr.Dataset) -> str:
+    """Name the batches whose consensus is of one group, and so takes from its difference."""
+    materials = materials_of(result)
+    batches = store.batches()[~store.sheet["control"]]
+    is_averaged = batches.isin(materials.index[materials == CONSENSUS])
+    names = []
+    for labels, is_continuous in group_columns(store, list(batches.index)):
+        if is_continuous or labels.nunique() < 2:
+            continue
+        for batch, own in labels[is_averaged].groupby(batches):
+            if len(own) > 1 and own.nunique() == 1:
+                names.append(f"{batch} ({labels.name} {own.iloc[0]})")
+    if not names:
+        return ""
+    return (
+        "These batches hold one group only, whose own levels cannot be told from a batch effect "
+        f"and were moved to the average of all groups: {listing(names)}. Compare within batches."
+    )
 
 
 def _differences(labels: pd.Series, store: Store, result: xr.Dataset) -> list[tuple]:

@@ -10,7 +10,6 @@ import xarray as xr
 from cytoscale.data.registration.anchors import REFERENCE, SHARED
 from cytoscale.data.registration.corrections import Correction, Flags, PanelRegistration
 from cytoscale.execution import Executor
-from cytoscale.kernels.imputation import present
 from cytoscale.kernels.random_streams import stream
 from cytoscale.kernels.synopsis import Synopsis
 from cytoscale.kernels.transform import Cells
@@ -18,7 +17,7 @@ from cytoscale.verbs.register import evidence, quantile
 from cytoscale.verbs.register.design import PanelDesign, plan_panel
 from cytoscale.verbs.register.request import Request
 from cytoscale.verbs.register.stains import Stains
-from cytoscale.verbs.register.subsampling import Anchors, draw_anchors
+from cytoscale.verbs.register.subsampling import Anchors, draw_anchors, markers_of
 from cytoscale.verbs.register.swiftreg import SwiftReg
 from cytoscale.wording import listing
 
@@ -46,20 +45,14 @@ def fit_panel(request: Request, design: PanelDesign, executor: Executor) -> Pane
 
     known = dict(earlier.corrections)
     if request.reference in unstained:
-        own = next(
-            present(p[request.reference].fitting)
-            for p in anchors.values()
-            if request.reference in p
-        )
-        floors = request.floors()[earlier.markers]
-        known[request.reference] = Correction([], own, own, np.zeros_like(own), floors)
+        markers = markers_of(anchors, request.reference)
+        known[request.reference] = Correction.none(markers, request.floors()[earlier.markers])
     if request.settings["method"] == "quantile":
         corrections = quantile.fit_rounds(request, design, anchors, known, saved, each)
         template = None
     else:
-        corrections, template = SwiftReg(request, design, anchors, executor).fit_rounds(
-            known, saved
-        )
+        swiftreg = SwiftReg(request, design, anchors, executor)
+        corrections, template = swiftreg.fit_rounds(known, saved)
     new = [batch for batch in corrections if batch not in earlier.corrections]
     corrections |= {b: corrections[b]._replace(unstained=unstained[b]) for b in new}
 

@@ -14,7 +14,7 @@ from cytoscale.reporting.distributions import batch_distributions
 from cytoscale.reporting.references import cite
 from cytoscale.reporting.sections import Chart, Finding, Section, Study, Table, caution
 from cytoscale.verbs.register.consensus import FEWEST_SAMPLES
-from cytoscale.verbs.register.differences import group_differences, shrunken
+from cytoscale.verbs.register.differences import group_differences, one_group_batches, shrunken
 from cytoscale.verbs.register.evidence import beside_floor, concerns
 from cytoscale.verbs.register.figures import evidence_heatmap, marker_distances
 from cytoscale.wording import counted, joined
@@ -29,7 +29,7 @@ def section(study: Study, result: xr.Dataset, settings: dict[str, Any]) -> Secti
     differences = group_differences(study.store, result)
     return Section(
         "Batch correction",
-        [*_findings(result, unit), *_kept(differences), *_thin_consensus(study, result, unit)],
+        [*_findings(result, unit), *_kept(differences), *_weak_consensus(study, result, unit)],
         _charts(study, result),
         [*_tables(study, result, unit), *_differences_table(differences)],
         _methods(result, settings, unit),
@@ -91,8 +91,10 @@ def _differences_table(differences: pd.DataFrame) -> Iterator[Table]:
         yield Table("Each marker's clearest difference between groups, within batches", rows)
 
 
-def _thin_consensus(study: Study, result: xr.Dataset, unit: str) -> Iterator[Finding]:
-    store, anchors = study.store, result["anchor"].to_series()
+def _weak_consensus(study: Study, result: xr.Dataset, unit: str) -> Iterator[Finding]:
+    store, anchors = study.store, materials_of(result)
+    if problem := one_group_batches(store, result):
+        yield caution(problem)
     sizes = store.batches()[~store.sheet["control"]].value_counts()
     sizes = sizes.reindex(anchors.index[anchors == CONSENSUS], fill_value=0)
     few = [batch or "all" for batch in sizes.index[sizes < FEWEST_SAMPLES]]

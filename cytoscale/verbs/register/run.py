@@ -12,7 +12,7 @@ from cytoscale.store import Draft, Store, fingerprint, save_bundle
 from cytoscale.verbs.register import evidence
 from cytoscale.verbs.register.applying import correct_cells
 from cytoscale.verbs.register.design import PanelDesign, plan, warn_of_unused
-from cytoscale.verbs.register.differences import group_differences, shrunken
+from cytoscale.verbs.register.differences import group_differences, one_group_batches, shrunken
 from cytoscale.verbs.register.options import Register
 from cytoscale.verbs.register.panel_fit import fit_panel
 from cytoscale.verbs.register.request import Request
@@ -40,7 +40,8 @@ def run(store: Store, options: Register, executor: Executor, unasked: bool = Fal
         result = _fit(request, designs, executor)
     else:
         result = store.produce("register", request.settings, request.inputs, compute)
-    if problem := shrunken(group_differences(store, result)):
+    problems = shrunken(group_differences(store, result)), one_group_batches(store, result)
+    for problem in filter(None, problems):
         log.warning("%s", problem)
     if options.out:
         save_bundle(portable(store, result), options.out)

@@ -9,6 +9,7 @@ from cytoscale.data.registration.anchors import FEWEST_CELLS
 from cytoscale.data.subsampling import equal_counts, subsample_cells
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor
+from cytoscale.kernels.imputation import present
 from cytoscale.kernels.random_streams import stream
 from cytoscale.kernels.transform import Cells
 from cytoscale.verbs.register.design import PanelDesign
@@ -69,6 +70,11 @@ def draw_anchors(request: Request, design: PanelDesign, executor: Executor) -> A
         samples = np.array(list(parts))[np.searchsorted(np.cumsum(sizes), order[:cut], "right")]
         anchors[material][batch] = Anchor(cells[cut:], cells[:cut], samples)
     return anchors
+
+
+def markers_of(anchors: Anchors, batch: str) -> NDArray[np.bool_]:
+    """Return which markers a batch's anchors have."""
+    return next(present(pool[batch].fitting) for pool in anchors.values() if batch in pool)
 
 
 def _widened(cells: Cells, measured: NDArray[np.bool_]) -> Cells:

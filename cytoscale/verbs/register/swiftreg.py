@@ -24,7 +24,7 @@ from cytoscale.kernels.transform import Cells
 from cytoscale.store import Block
 from cytoscale.verbs.register.design import PanelDesign
 from cytoscale.verbs.register.request import Request
-from cytoscale.verbs.register.subsampling import Anchors
+from cytoscale.verbs.register.subsampling import Anchors, markers_of
 
 TEMPLATE_CELLS = 100_000  # that EM works on at a time, as in `template`
 
@@ -54,22 +54,21 @@ class SwiftReg:
             return corrections, template
         if not (known or saved):
             founder = self._founder()
-            corrections[founder] = self._unmoved(self._markers_of(founder))
+            corrections[founder] = self._unmoved(markers_of(self.anchors, founder))
         template = template or self._fit_template(corrections, saved)
         for materials, batches, _ in self.design.rounds:
             template = self._with_references(template, materials, corrections)
             waiting = [batch for batch in batches if batch not in corrections]
             corrections |= self._register(template, materials, waiting)
         # For later batches, whichever material they will share.
-        return corrections, self._with_references(
-            template, sorted(set(self.anchors) - {SHARED}), corrections
-        )
+        every_material = sorted(set(self.anchors) - {SHARED})
+        return corrections, self._with_references(template, every_material, corrections)
 
     def _founder(self) -> str:
         """Return the most typical batch of the first round, among those with the most markers."""
         (material, *_), batches, _ = self.design.rounds[0]
-        most = max(self._markers_of(batch).sum() for batch in batches)
-        batches = [batch for batch in batches if self._markers_of(batch).sum() == most]
+        most = max(markers_of(self.anchors, batch).sum() for batch in batches)
+        batches = [batch for batch in batches if markers_of(self.anchors, batch).sum() == most]
         cells = [np.nan_to_num(self.anchors[material][batch].fitting) for batch in batches]
         curves = np.array([np.quantile(own, LEVELS, axis=0) for own in cells]) / spread(cells[0])
         return batches[most_typical(curves, np.array([self.design.weights[b] for b in batches]))]
@@ -88,7 +87,7 @@ class SwiftReg:
             references = {material: Clusters.of(scorer, own) for material, own in saved.items()}
             return SwiftTemplate(present(cells), fit.mixture, fit.cluster_of, references)
         (reference,) = corrections
-        markers = self._markers_of(reference)
+        markers = markers_of(self.anchors, reference)
         samples = sorted(s for m in materials for s in self.design.pools[m][reference])
         store, values = self.request.store, self._values(markers)
         fitter = MixtureFitter(
@@ -123,7 +122,9 @@ class SwiftReg:
         in_reference = template.markers.copy()
         in_reference[template.markers] = ~np.isnan(reference.centroids).any(axis=0)
 
-        corrections = {b: self._unmoved(self._markers_of(b) & in_reference) for b in batches}
+        corrections = {
+            b: self._unmoved(markers_of(self.anchors, b) & in_reference) for b in batches
+        }
         for iteration in range(len(settings.schedule)):
             for batch, own in self._measure(template, materials, corrections).items():
                 kept = corrections[batch].fitted[template.markers]
@@ -166,12 +167,8 @@ class SwiftReg:
     def _values(self, markers: Flags) -> Values:
         return self.request.values.only(self.design.earlier.markers).only(markers)
 
-    def _markers_of(self, batch: str) -> Flags:
-        return next(present(pool[batch].fitting) for pool in self.anchors.values() if batch in pool)
-
     def _unmoved(self, markers: Flags) -> Correction:
-        floors = self.request.floors()[self.design.earlier.markers]
-        return Correction([], markers, markers, np.zeros_like(markers), floors)
+        return Correction.none(markers, self.request.floors()[self.design.earlier.markers])
 
 
 def _block_sums(jobs: dict[str, _Job], block: Block) -> NDArray[np.float64]:
