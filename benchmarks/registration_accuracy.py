@@ -85,9 +85,8 @@ def show(found: dict[str, Scores]) -> None:
         table = pd.DataFrame(rows).T.dropna(how="all")
         if measure == "residual":
             if ("controls", "cytonorm1") in table:
-                table["controls", "best cytonorm"] = table["controls"][PEERS["controls"]].min(
-                    axis=1
-                )
+                cytonorm = table["controls"][PEERS["controls"]]
+                table["controls", "best cytonorm"] = cytonorm.min(axis=1)
             table.loc["geometric mean"] = np.exp(np.log(table).mean())
         heading(measure)
         print(table.sort_index(axis=1).round(3).to_string())

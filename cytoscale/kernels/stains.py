@@ -20,6 +20,7 @@ WEAK = 1 / 6
 DIM = 1 / 2
 FOLLOWS, UNRELATED = 0.15, 1 / 10  # a share of variance, and what is left of it
 DEAD = 1 / 20  # of the usual sd
+WIDEST = 10  # arcsinh units that a detector spans; larger values are channel numbers or counts
 
 
 class Signal(NamedTuple):
@@ -36,12 +37,13 @@ class Signal(NamedTuple):
         cells = cells[:CELLS]
         ranked = np.sort(cells.T).T
         rows = [int(level * (len(cells) - 1)) for level in (TOP, BRIGHT)]
-        top, bright = transform.inverse(np.ascontiguousarray(ranked[rows]))
+        top, bright = _on_linear_scale(np.ascontiguousarray(ranked[rows]), transform)
         width = cells.std(axis=0)
         valleys = [len(valleys_of(column)) for column in np.nan_to_num(cells).T]
-        return cls(
-            top, bright, width, *np.where(np.isnan(width), np.nan, [_explained(cells), valleys])
+        explained, n_valleys = (
+            np.where(np.isnan(width), np.nan, own) for own in (_explained(cells), np.array(valleys))
         )
+        return cls(top, bright, width, explained, n_valleys)
 
 
 def gain_of(own: Signal, usual: Signal) -> float:
@@ -58,6 +60,13 @@ def is_blank(own: Signal, usual: Signal, gain: float) -> NDArray[np.bool_]:
     has_lost_peak = (usual.valleys > 0) & (own.valleys == 0)
     least = np.select([is_unrelated, has_lost_peak], [DIM, WEAK], FAINT)
     return (ratios < least) | (own.width < DEAD * usual.width)
+
+
+def _on_linear_scale(values: Cells, transform: Transform) -> NDArray:
+    """Undo the transforms. Small values that came already transformed count as arcsinh units."""
+    is_unknown = [scale.kind == "none" for scale in transform.scales]
+    guessed = np.sinh(values.clip(-WIDEST, WIDEST)) * np.maximum(values / WIDEST, 1)
+    return np.where(is_unknown, guessed, transform.inverse(values))
 
 
 def _explained(cells: Cells) -> NDArray[np.float64]:
