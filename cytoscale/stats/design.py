@@ -64,6 +64,9 @@ class Design:
     covariates: tuple[pd.Series, ...] = ()
     pairs: pd.Series | None = None
     interaction: Factor | None = None
+    # Further columns like the batch. Their effects add to its own: to divide each batch by site
+    # would leave a trial of many sites with nobody to compare.
+    sites: tuple[pd.Series, ...] = ()
 
     @cached_property
     def unit_of(self) -> NDArray[np.int64]:
@@ -108,7 +111,7 @@ class Design:
         if lost := [question for question in self._attempts if question not in self.contrasts]:
             log.warning("Too few subjects can be compared for %s: %s.", name, listing(lost))
         if self.pairs is None and self.batches is not None:
-            self._warn_of_lone_batches()
+            self._warn_of_lone_batches(str(self.batches.name))
 
     @property
     def _owners(self) -> pd.Series:
@@ -144,7 +147,8 @@ class Design:
         tested = coded.prod(axis=1)
         others = _indicators(np.where(is_own, "", self.by.column.astype(str))[samples])[:, 1:]
         columns = [coded if self.interaction else others]
-        columns += [_as_terms(column.to_numpy()[samples]) for column in self.covariates]
+        for column in (*self.sites, *self.covariates):
+            columns.append(_as_terms(column.to_numpy()[samples]))
         nuisance = np.hstack(columns)
         batches = _indicators(self._batch_labels[samples])
         adjusted = np.hstack([nuisance, batches])
@@ -205,18 +209,19 @@ class Design:
     def _check_confounding(self) -> None:
         if not self._confounded():
             return
-        bare = replace(self, batches=None, covariates=())
-        cure = "Leave it out of --adjust, or add subjects who break the pattern."
-        suspects = [(repr(c.name), replace(bare, covariates=(c,)), cure) for c in self.covariates]
-        if self.batches is not None:
-            mixing = (
-                "Measure the groups together in some batches. If you know that the batches do not "
-                "differ, add --ignore-batch."
-            )
-            in_batches = replace(bare, batches=self.batches)
-            suspects.insert(0, (repr(self.batches.name), in_batches, mixing))
+        bare = replace(self, batches=None, sites=(), covariates=())
+        adjust_less = "Leave it out of --adjust, or add subjects who break the pattern."
+        mix = (
+            "Measure the groups together in some batches. If you know that the batches do not "
+            "differ, add --ignore-batch."
+        )
+        handling = [] if self.batches is None else [self.batches, *self.sites]
+        suspects = [(repr(c.name), replace(bare, batches=c), mix) for c in handling]
+        for column in self.covariates:
+            suspects.append((repr(column.name), replace(bare, covariates=(column,)), adjust_less))
         names = listing(name for name, _, _ in suspects)
-        suspects.append((f"the combination of {names}", self, cure))
+        last_cure = adjust_less if self.covariates else mix
+        suspects.append((f"the combination of {names}", self, last_cure))
         for name, design, cure in suspects:
             # What is lost without any adjustment is lost for want of subjects.
             if lost := [q for q in design._confounded() if q not in bare._confounded()]:
@@ -232,14 +237,15 @@ class Design:
             if contrast and not contrast.plain_fit.influence.any()
         ]
 
-    def _warn_of_lone_batches(self) -> None:
+    def _warn_of_lone_batches(self, name: str) -> None:
         units = self.units
         is_alone = units.groupby("batch")["by"].transform("nunique") == 1
         # Subjects who span batches link them.
         if is_alone.any() and set(units["batch"]) <= set(self._batch_labels):
             log.warning(
-                "%d subjects cannot be compared, because their batch holds one group only: %s.",
+                "%d subjects cannot be compared, because their %s holds one group only: %s.",
                 is_alone.sum(),
+                name,
                 listing(units["batch"][is_alone].unique()),
             )
 

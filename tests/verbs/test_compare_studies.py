@@ -6,6 +6,7 @@ from itertools import pairwise, product
 import numpy as np
 import pandas as pd
 import pytest
+from statsmodels.formula.api import ols
 
 import cytoscale
 from cytoscale import CytoscaleError, plots
@@ -83,6 +84,56 @@ def test_a_stray_word_among_numbers_is_named_wherever_the_column_is_used(study):
     for options in ({"by": "age"}, {"adjust": ["age"]}, {"interaction": "age"}):
         with pytest.raises(CytoscaleError, match=r"'age' holds numbers.*'unknown' for tube11"):
             cohort.compare(**{"by": "status"} | options)
+
+
+def by_site(row, rng):
+    """Site 2 finds three times the T cells, and no subject differs otherwise."""
+    return blood(rng, 2000, rng.lognormal(-2.3, 0.1) * (3 if row.site == 2 else 1))
+
+
+@pytest.mark.parametrize("batches", [{}, {"batch": list("xy" * 12)}])
+@pytest.mark.parametrize("adjust", [None, ["site"]])
+def test_a_difference_between_sites_is_not_credited_to_the_groups(study, batches, adjust, caplog):
+    sheet = {"site": np.repeat([1, 2, 3], 8), "status": list("aaaaaaababbbbbbbaaaabbbb")}
+    sheet = pd.DataFrame(sheet | batches)
+    log_shares = []
+
+    def cells_of(row, rng):
+        cells = by_site(row, rng)
+        log_shares.append(np.log2((cells["CD3"] > 2).mean()))
+        return cells
+
+    cohort = gated(study(sheet, cells_of))
+    with caplog.at_level(logging.INFO, "cytoscale"):
+        (row,) = cohort.compare("status", adjust=adjust, measure="abundance").itertuples()
+
+    formula = " + ".join(["y ~ status", "C(site)", *batches])
+    expected = ols(formula, sheet.assign(y=log_shares)).fit().params["status[T.b]"]
+    assert row.effect == pytest.approx(expected, abs=0.03)
+    assert f"allowing for {' and '.join([*batches, 'site'])}." in caplog.text
+    assert cohort.compare("status", measure="abundance", ignore_batch=True)["fold"].item() > 1.5
+
+
+@pytest.mark.parametrize("batches", [{}, {"batch": list("xy" * 4)}])
+def test_groups_from_different_sites_are_refused_but_the_sites_can_be_compared(study, batches):
+    sheet = {"site": np.repeat([1, 2], 4), "status": list("aaaabbbb")}
+    cohort = gated(study(sheet | batches, by_site))
+    with pytest.raises(CytoscaleError, match=r"confounded with 'site'.*ignore_batch"):
+        cohort.compare("status")
+    for options in ({"by": "status", "ignore_batch": True}, {"by": "site"}):
+        table = cohort.compare(**options, measure="abundance")
+        assert table["fold"].item() == pytest.approx(3, rel=0.2)
+
+
+def test_batches_that_each_hold_one_subject_of_every_site_lose_nobody(study):
+    sheet = pd.DataFrame(product("wxyz", [1, 2, 3, 4]), columns=["batch", "site"])
+    cohort = gated(study(sheet.assign(status=list("ababbaba" * 2)), by_site))
+    assert set(cohort.compare("status")["n"]) == {16}
+
+
+def test_a_specimens_lab_id_is_no_site(study):
+    cohort = gated(study({"lab_id": range(100, 108), "status": list("aaaabbbb")}))
+    assert set(cohort.compare("status")["n"]) == {8}
 
 
 def test_a_response_in_one_arm_is_an_interaction_even_with_missed_visits(study, tmp_path):

@@ -14,15 +14,20 @@ OTHER_COLUMNS = re.compile(
 )
 
 
-def handling_columns(store: Store, outcome: str = "") -> list[str]:
-    """Return the sheet's batch, study and site columns, unless one is the very outcome."""
+def handling_headers(store: Store) -> list[str]:
+    """Return the sheet's columns that are named like a batch, study or site, the batch first."""
     usual = [name for name in USUAL_COLUMNS if name in store.sheet]
-    others = sorted(name for name in store.sheet if OTHER_COLUMNS.fullmatch(name))
-    return [name for name in usual + others if name != outcome]
+    return usual + sorted(name for name in store.sheet if OTHER_COLUMNS.fullmatch(name))
+
+
+def handling_columns(store: Store, *tested: str) -> list[str]:
+    """Return the batch, study and site columns to allow for when the `tested` ones are studied."""
+    names = [name for name in handling_headers(store) if name not in tested]
+    return [name for name in names if name in USUAL_COLUMNS or not _is_identifier(store, name)]
 
 
 def handling_inputs(store: Store) -> list[str]:
-    return [column_input(name) for name in {*USUAL_COLUMNS, *handling_columns(store)}]
+    return [column_input(name) for name in {*USUAL_COLUMNS, *handling_headers(store)}]
 
 
 def handled_together(store: Store, samples: pd.Index, outcome: str) -> pd.Series:
@@ -33,3 +38,11 @@ def handled_together(store: Store, samples: pd.Index, outcome: str) -> pd.Series
         if column.where(column != "").groupby(batches).nunique().max() > 1:
             batches = (column + " " + batches).str.strip()
     return batches
+
+
+def _is_identifier(store: Store, name: str) -> bool:
+    """Tell whether no two subjects share a value, as when "lab id" is a specimen's number."""
+    column = store.column(name)
+    subjects = store.column_or_blank("subject")
+    subjects = subjects.where(subjects != "", store.column("sample"))
+    return bool(subjects[column != ""].groupby(column).nunique().max() == 1)

@@ -5,6 +5,7 @@ import re
 
 import pandas as pd
 
+from cytoscale.data.metadata.batches import handling_columns
 from cytoscale.data.metadata.numbers import as_numbers, holds_numbers
 from cytoscale.data.metadata.outcomes import NEGATIVE_WORDS
 from cytoscale.data.metadata.selection import find_value
@@ -41,10 +42,11 @@ def read_design(store: Store, options: Compare, samples: list[str]) -> Design:
     tested = [by.name] if crossed is None else [by.name, crossed.name]
     _check_roles(tested, list(covariates))
 
-    # The batch is a stratum rather than a covariate, unless it is the very thing compared.
-    is_asked = covariates.pop("batch", None) is not None
-    by_batch = "batch" in store.sheet and "batch" not in tested
-    by_batch = by_batch and (is_asked or not options.ignore_batch)
+    handling = handling_columns(store, *tested)
+    # Whoever compares the batches themselves asks how the samples were handled.
+    if options.ignore_batch or "batch" in tested:
+        handling = [name for name in handling if name in covariates]
+    covariates = {name: column for name, column in covariates.items() if name not in handling}
     pairs = store.column(options.paired) if options.paired else None
     for column in (crossed, *covariates.values(), pairs):
         if column is not None:
@@ -68,10 +70,12 @@ def read_design(store: Store, options: Compare, samples: list[str]) -> Design:
         is_number = column.name not in labels and holds_numbers(text, cure) and text.nunique() > 2
         return text.astype(float) if is_number else text
 
+    handled = [store.column(name)[by.index] for name in handling]
     design = Design(
         by=_factor(typed(by), options.reference, all_pairs=not options.reference),
         subjects=subjects[by.index],
-        batches=store.batches()[by.index] if by_batch else None,
+        batches=handled[0] if handled else None,
+        sites=tuple(handled[1:]),
         covariates=tuple(map(typed, covariates.values())),
         pairs=None if pairs is None else pairs[by.index],
         interaction=None if crossed is None else _factor(typed(crossed), None, all_pairs=False),

@@ -11,7 +11,7 @@ class Compare(Analysis):
     verb = "compare"
 
     by: str = option(..., "Sheet column that holds the groups, or a number.")
-    adjust: list[str] | None = option(None, "Sheet columns to adjust for, besides the batch.")
+    adjust: list[str] | None = option(None, "Sheet columns to adjust for, besides batch and site.")
     paired: str | None = option(None, "Sheet column that pairs the samples, such as subject.")
     reference: str | None = option(
         None,
@@ -42,4 +42,4 @@ class Compare(Analysis):
     measure: Literal["both", "abundance", "medians"] = option("both", "What to test.")
     fdr: float = option(0.05, "False discovery rate, over all of the tests together.", gt=0, lt=1)
     min_cells: int = option(10, "Fewest cells whose median is trusted.", ge=1)
-    ignore_batch: bool = option(False, "Neither stratify by batch nor adjust for it.")
+    ignore_batch: bool = option(False, "Do not allow for batch, study or site.")

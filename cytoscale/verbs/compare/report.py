@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from cytoscale.data.metadata.batches import handling_columns
 from cytoscale.data.values import in_gate
 from cytoscale.reporting.references import cite
 from cytoscale.reporting.sections import Chart, Finding, Section, Study, Table, caution
@@ -66,7 +67,7 @@ def _findings(
         for measure in MEASURES:
             if len(tested := tests[tests["measure"] == measure]):
                 yield _differences(tested, measure)
-    if settings.get("ignore_batch") and study.batches is not None:
+    if settings.get("ignore_batch") and handling_columns(study.store, about["by"]):
         yield caution("Batch was ignored, so a batch effect would count as a difference.")
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from cytoscale.data.metadata.batches import handling_inputs
 from cytoscale.data.metadata.selection import choosing_columns
 from cytoscale.data.registration.consensus import check_balance
 from cytoscale.execution import Executor
@@ -14,9 +15,7 @@ from cytoscale.stats.design import Design, Question
 from cytoscale.stats.family import Family, compare_family
 from cytoscale.store import Draft, Store, column_input, result_id
 from cytoscale.verbs.compare.design import read_design
-from cytoscale.verbs.compare.findings import (
-    priorities,
-)
+from cytoscale.verbs.compare.findings import priorities
 from cytoscale.verbs.compare.options import Compare
 from cytoscale.verbs.compare.populations import ComparedPopulations
 
@@ -44,10 +43,11 @@ def run(store: Store, options: Compare, executor: Executor) -> xr.Dataset:
 
     tested = [name for name in (options.by, options.interaction) if name]
     named = [*tested, options.paired, *(options.adjust or [])]
-    columns = {"subject", "batch", "control", *(store.column(name).name for name in named if name)}
+    columns = {"subject", "control", *(store.column(name).name for name in named if name)}
     inputs = [
         *compared.inputs,
         *map(column_input, columns),
+        *handling_inputs(store),
         *choosing_columns(store, options.samples),
         *check_balance(store, compared.inputs, tested),
     ]
@@ -89,7 +89,7 @@ def _as_variables(tests: pd.DataFrame, design: Design) -> dict[str, tuple[str, n
 
 
 def _about(design: Design, options: Compare) -> dict[str, Any]:
-    adjusted = [column for column in (design.batches, *design.covariates) if column is not None]
+    adjusted = [c for c in (design.batches, *design.sites, *design.covariates) if c is not None]
     crossed = design.interaction
     return {
         "by": design.by.column.name,

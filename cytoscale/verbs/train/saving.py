@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from cytoscale.data.metadata.batches import handling_columns
+from cytoscale.data.metadata.batches import handling_headers
 from cytoscale.data.models import samples_behind, subject_aliases
 from cytoscale.data.saved_fits import save_fit
 from cytoscale.data.saved_models import layer_names
@@ -20,7 +20,7 @@ def check_shareable(store: Store, options: Train) -> None:
     if not options.out or options.keep_samples:
         return
     read = [options.outcome, options.visits, *(options.covariates or [])]
-    naming = {"sample", "file", store.column_or_blank("subject").name, *handling_columns(store)}
+    naming = {"sample", "file", store.column_or_blank("subject").name, *handling_headers(store)}
     if exposed := sorted(naming & {store.column(name).name for name in read if name}):
         raise InputError(
             f"The model reads the column {listing(exposed)}, so {options.out} would hold its "
