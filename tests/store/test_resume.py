@@ -22,8 +22,8 @@ from tests.faults import STEPS, contents
 COUNTING = """
 import json, os, sys
 from cytoscale.cli import main
-from cytoscale.stages.export import resuming
-from cytoscale.stages.ingest import cube
+from cytoscale.verbs.export import resuming
+from cytoscale.verbs.ingest import cube
 from cytoscale.store import checkpoints
 
 done, remember = [], checkpoints.remember
@@ -82,6 +82,8 @@ def test_bad_files_are_named_and_the_others_are_not_read_twice(study, tmp_path, 
     bad, read, real = set(sheet.file[[2, 9]]), [], FcsFile.read
 
     def failing_disk(self, start, stop):
+        if stop < self.n_events:  # the look at a file's first events, to tell their scale
+            return real(self, start, stop)
         read.append(self.path)
         if self.path in bad:
             self = FcsFile(**vars(self) | {"path": self.path + ".unplugged"})
