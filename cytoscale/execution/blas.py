@@ -28,9 +28,11 @@ class _BlasLimit:
     def release(self) -> None:
         with self._lock:
             self._holders -= 1
-            while not self._holders and self._before:
-                _, (library, n_threads) = self._before.popitem()
+            if self._holders:
+                return
+            for library, n_threads in reversed(self._before.values()):
                 library.set_num_threads(n_threads)
+            self._before.clear()
 
 
 _BLAS = _BlasLimit()

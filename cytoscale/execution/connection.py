@@ -24,8 +24,8 @@ log = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 10
 POD_SECONDS = 600  # a DaskJob's runner may start before its scheduler's image is pulled
-WAIT_SECONDS = 120
-NOTE_SECONDS = 15
+WAIT_SECONDS = 120  # for a first worker on someone else's scheduler
+NOTE_SECONDS = 15  # before the user is told of a wait
 LARGE_GRAPH = "distributed.admin.large-graph-warning-threshold"
 
 
@@ -40,7 +40,7 @@ class Place:
     failure: str = ""  # why the cluster will do no more work
 
 
-CHOSEN: ContextVar[Place | None] = ContextVar("place", default=None)
+CHOSEN_PLACE: ContextVar[Place | None] = ContextVar("place", default=None)
 
 
 @contextmanager
@@ -49,19 +49,19 @@ def connect(workers: int | None = None, scheduler: str | None = None) -> Iterato
     with ExitStack() as stack:
         stack.enter_context(one_thread())
         if scheduler:
-            place = stack.enter_context(existing(scheduler))
+            place = stack.enter_context(existing_cluster(scheduler))
         else:
-            place = CHOSEN.get() or Place(current_client())
+            place = CHOSEN_PLACE.get() or Place(current_client())
         if place.client:
             # Users cannot act on Dask's advice against large graphs, and ours are bounded.
             stack.enter_context(dask.config.set({LARGE_GRAPH: "100GB"}))
-            stack.enter_context(_explained(place))
+            stack.enter_context(_plain_errors(place))
             stack.enter_context(_watched(place))
         yield Executor(workers or place.threads or CPU_COUNT, place.client)
 
 
 @contextmanager
-def existing(
+def existing_cluster(
     address: str, wait: float | None = None, cure: str = "", **options: Any
 ) -> Iterator[Place]:
     """Connect to a scheduler that is someone else's to stop."""
@@ -69,10 +69,10 @@ def existing(
 
     in_pod = address == os.environ.get("DASK_SCHEDULER_ADDRESS")
     seconds = (wait or POD_SECONDS) if in_pod else CONNECT_SECONDS
-    slow = threading.Timer(NOTE_SECONDS, log.warning, ["Waiting for the scheduler %s.", address])
+    note = threading.Timer(NOTE_SECONDS, log.warning, ["Waiting for the scheduler %s.", address])
     with quiet_dask():
         try:
-            slow.start()
+            note.start()
             client = Client(address, timeout=seconds, **{"set_as_default": False} | options)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             if address.startswith("tls://"):
@@ -82,11 +82,14 @@ def existing(
                 f"Cannot reach a Dask scheduler at {address}: {str(error).rstrip('.')}. {cure}"
             ) from None
         finally:
-            slow.cancel()
+            note.cancel()
         with client:
-            hint = "Start some, or allow more seconds with `wait` under [cluster]."
-            hint = "See why with `kubectl get pods,events`, if they are Pods." if in_pod else hint
-            yield Place(client, wait=wait or (None if in_pod else WAIT_SECONDS), hint=hint)
+            if in_pod:
+                hint = "See why with `kubectl get pods,events`, if they are Pods."
+                yield Place(client, wait=wait or None, hint=hint)
+            else:
+                hint = "Start some, or allow more seconds with `wait` under [cluster]."
+                yield Place(client, wait=wait or WAIT_SECONDS, hint=hint)
 
 
 def current_client() -> Any:
@@ -121,7 +124,7 @@ def workers_of(client: Any) -> dict[str, dict[str, Any]]:
 
 
 @contextmanager
-def _explained(place: Place) -> Iterator[None]:
+def _plain_errors(place: Place) -> Iterator[None]:
     from distributed import KilledWorker
 
     address = place.client.scheduler and place.client.scheduler.address
@@ -138,7 +141,7 @@ def _explained(place: Place) -> Iterator[None]:
     except Exception as error:
         if place.failure:
             raise ClusterError(place.failure) from None
-        if place.client.status == "running" and not _is_loss(error):
+        if place.client.status == "running" and not _is_lost_connection(error):
             raise
         raise ClusterError(
             f"Lost the Dask scheduler at {address}. Start it again, or check the network, "
@@ -146,7 +149,7 @@ def _explained(place: Place) -> Iterator[None]:
         ) from None
 
 
-def _is_loss(error: Exception) -> bool:
+def _is_lost_connection(error: Exception) -> bool:
     from distributed.comm import CommClosedError
 
     return isinstance(error, CancelledError | CommClosedError)
@@ -163,10 +166,12 @@ def _watched(place: Place) -> Iterator[None]:
 
 
 def _watch(place: Place, done: threading.Event) -> None:
-    """Speak up while work waits with no worker, and end the wait if none will come."""
+    """Warn while work waits with no worker, and end the wait if none will come."""
     from distributed import Future
 
-    client, since, note_after = place.client, time.monotonic(), NOTE_SECONDS
+    client = place.client
+    since = time.monotonic()
+    note_after = NOTE_SECONDS
     while not done.wait(1):
         # The thread that runs the work hears of a lost scheduler too, and reports it.
         with suppress(Exception):
@@ -175,12 +180,13 @@ def _watch(place: Place, done: threading.Event) -> None:
                 continue
             states = {worker["status"] for worker in workers_of(client).values()}
             if "running" in states or not client.futures:
-                since, note_after = time.monotonic(), NOTE_SECONDS
+                since = time.monotonic()
+                note_after = NOTE_SECONDS
             waited = time.monotonic() - since
             hint = "They are paused for want of memory." if "paused" in states else place.hint
-            news = f"No worker has been available for {waited:.0f} s. {hint}"
+            problem = f"No worker has been available for {waited:.0f} s. {hint}"
             if place.wait and waited > place.wait:
-                place.failure = news
+                place.failure = problem
             elif waited > note_after:
-                log.warning("%s Still waiting.", news)
+                log.warning("%s Still waiting.", problem)
                 note_after *= 3

@@ -66,9 +66,11 @@ class Executor:
     def map(self, label: str, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         """Return `work` of each item, one task each. Items may come from `keep`."""
         graph = self._graph(label, work, items)
-        shared = graph.data(work)
-        quoted = [item if isinstance(item, TaskRef) else DataNode(None, item) for item in items]
-        return self._run(label, graph, [graph.work(1, _call, shared, item) for item in quoted])
+        shared_work = graph.data(work)
+        # In a DataNode, Dask does not search an item for keys and tasks.
+        nodes = [item if isinstance(item, TaskRef) else DataNode(None, item) for item in items]
+        outputs = [graph.work(1, _call, shared_work, node) for node in nodes]
+        return self._run(label, graph, outputs)
 
     def keep(self, items: Sequence[Any]) -> list[Any]:
         """Place items on the workers once, for many calls of `map`."""
@@ -78,7 +80,8 @@ class Executor:
         return [self.client.submit(partial(_unchanged, "", item), pure=False) for item in items]
 
     def _graph(self, label: str, *work: Any) -> Graph:
-        return Graph(label, self.checkpoints.next_folder(*work) if self.checkpoints else None)
+        folder = self.checkpoints.next_folder(*work) if self.checkpoints else None
+        return Graph(label, folder)
 
     def _run(self, label: str, graph: Graph, outputs: Sequence[TaskRef]) -> list[Any]:
         if not outputs:
@@ -94,6 +97,7 @@ class Executor:
     def _on_threads(self, graph: Graph, keys: list, finished: Callable[[Any], None]) -> Sequence:
         # Leaving the pool waits for running tasks, so that none writes after a failure.
         with ThreadPoolExecutor(self.workers) as pool:
+            # Of Dask's five hooks, the fourth is called after each task.
             callbacks = [(None, None, None, lambda key, *_: finished(key), None)]
             return dask.threaded.get(graph.tasks, keys, pool=pool, callbacks=callbacks)
 
@@ -104,7 +108,7 @@ class Executor:
         try:
             for future in as_completed(futures, loop=self.client.loop):
                 if future.status != "finished":
-                    future.result()
+                    future.result()  # raises the task's error
                 finished(future.key)
             return self.client.gather(futures)
         finally:

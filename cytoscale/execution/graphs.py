@@ -17,9 +17,11 @@ from cytoscale.store.checkpoints import once
 Key = tuple[str, int]
 Combine = Callable[[Any, Any], Any]
 
-FAN_IN = 4
+FAN_IN = 4  # results that one task combines
 # A large cohort's tasks take about a second each; a small one still spreads over the cores.
-FEWEST_TASK_CELLS, MOST_TASK_CELLS, WANTED_TASKS = BLOCK_CELLS // 4, BLOCK_CELLS * 8, 32
+FEWEST_TASK_CELLS = BLOCK_CELLS // 4
+MOST_TASK_CELLS = BLOCK_CELLS * 8
+WANTED_TASKS = 32
 MOST_TASKS = 5_000  # roughly; beyond that, tasks grow instead, to spare the scheduler
 
 
@@ -28,18 +30,20 @@ def add(first: Any, second: Any) -> Any:
     if first is None:
         return second
     if isinstance(first, tuple):
-        return getattr(type(first), "_make", tuple)(map(add, first, second))
+        make = getattr(type(first), "_make", tuple)  # a NamedTuple keeps its type
+        return make(map(add, first, second))
     return first + second
 
 
 class Graph:
     """A Dask graph under construction."""
 
-    def __init__(self, name: str, progress: Location | None = None) -> None:
-        self.name, self.token = name.lower().replace(" ", "_"), uuid.uuid4().hex
+    def __init__(self, name: str, checkpoints: Location | None = None) -> None:
+        self.name = name.lower().replace(" ", "_")
+        self.token = uuid.uuid4().hex
         self.tasks: dict[Key, Any] = {}
         self.ticks: dict[Key, int] = {}  # tasks that finish with a piece of work, and its size
-        self.progress = progress and self.data(progress)  # where finished work is kept
+        self.checkpoints = checkpoints and self.data(checkpoints)  # where finished work is kept
 
     def data(self, value: Any) -> TaskRef:
         """Add a value that tasks share, which therefore travels to each worker once."""
@@ -54,10 +58,13 @@ class Graph:
 
     def work(self, size: int, function: Callable[..., Any], *arguments: Any) -> TaskRef:
         """Add a task that does numerical work, and that counts `size` towards progress."""
-        kept = (_once, self.progress, len(self.ticks)) if self.progress else ()
-        done = self.task(_on_one_thread, *kept, function, *arguments, kind=self.name)
-        self.ticks[self.task(_forget, done, kind="tick").key] = size  # type: ignore[index]
-        return done
+        if self.checkpoints:
+            arguments = (self.checkpoints, len(self.ticks), function, *arguments)
+            function = _once
+        result = self.task(_on_one_thread, function, *arguments, kind=self.name)
+        tick = self.task(_forget, result, kind="tick")
+        self.ticks[tick.key] = size  # type: ignore[index]
+        return result
 
     def reduction(self, combine: Combine, parts: Sequence[TaskRef]) -> TaskRef:
         """Combine results as a tree, so that few of them are in memory at once."""
@@ -72,9 +79,9 @@ class Graph:
 
 def plan_total(graph: Graph, work: Callable[[Block], Any], blocks: Sequence[Block]) -> TaskRef:
     """Plan the sum of `work` over all blocks."""
-    shared = graph.data(work)
+    shared_work = graph.data(work)
     packs = pack([[block] for block in blocks], _task_cells(blocks))
-    parts = [_plan_blocks(graph, shared, add, group) for group in packs]
+    parts = [_plan_blocks(graph, shared_work, add, group) for group in packs]
     return graph.reduction(add, parts)
 
 
@@ -89,30 +96,35 @@ def plan_per_sample(
 
     Small samples share a task, and large ones are spread over several.
     """
-    shared, shared_finish, limit = graph.data(work), graph.data(finish), _task_cells(blocks)
+    shared_work = graph.data(work)
+    shared_finish = graph.data(finish)
+    limit = _task_cells(blocks)
     outputs = []
     for group in pack(by_sample(blocks).values(), limit):
-        if _cells(group) <= limit:
-            size = _cells(group)
-            outputs.append(graph.work(size, _whole_samples, shared, combine, shared_finish, group))
+        size = _count_cells(group)
+        if size <= limit:
+            outputs.append(
+                graph.work(size, _whole_samples, shared_work, combine, shared_finish, group)
+            )
             continue
         pieces = pack([[block] for block in group], limit)
-        whole = graph.reduction(combine, [_plan_blocks(graph, shared, combine, p) for p in pieces])
+        parts = [_plan_blocks(graph, shared_work, combine, piece) for piece in pieces]
+        whole = graph.reduction(combine, parts)
         outputs.append(graph.task(_finished, shared_finish, group[0].sample, whole))
     return outputs
 
 
 def _plan_blocks(graph: Graph, work: TaskRef, combine: Combine, blocks: list[Block]) -> TaskRef:
-    return graph.work(_cells(blocks), _over_blocks, work, combine, blocks)
+    return graph.work(_count_cells(blocks), _over_blocks, work, combine, blocks)
 
 
-def _cells(blocks: Iterable[Block]) -> int:
+def _count_cells(blocks: Iterable[Block]) -> int:
     return sum(block.n_cells for block in blocks)
 
 
 def _task_cells(blocks: Sequence[Block]) -> int:
-    usual = min(max(_cells(blocks) // WANTED_TASKS, FEWEST_TASK_CELLS), MOST_TASK_CELLS)
-    return max(usual, _cells(blocks) // MOST_TASKS)
+    usual = min(max(_count_cells(blocks) // WANTED_TASKS, FEWEST_TASK_CELLS), MOST_TASK_CELLS)
+    return max(usual, _count_cells(blocks) // MOST_TASKS)
 
 
 def pack(groups: Iterable[list[Block]], limit: int) -> list[list[Block]]:
@@ -120,10 +132,10 @@ def pack(groups: Iterable[list[Block]], limit: int) -> list[list[Block]]:
     packs: list[list[Block]] = []
     filled = limit
     for group in groups:
-        filled += _cells(group)
+        filled += _count_cells(group)
         if filled > limit:
             packs.append([])
-            filled = _cells(group)
+            filled = _count_cells(group)
         packs[-1] += group
     return packs
 
@@ -134,12 +146,12 @@ def _on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments)
 
 
-def _once(progress: Location, number: int, function: Callable[..., Any], *arguments: Any) -> Any:
-    return once(progress / str(number), partial(function, *arguments))
+def _once(checkpoints: Location, number: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    return once(checkpoints / str(number), partial(function, *arguments))
 
 
 def _forget(_: Any) -> None:
-    """Stand for a finished task without holding its result."""
+    """Mark a task as finished without holding its result."""
 
 
 def _fold(combine: Combine, *parts: Any) -> Any:

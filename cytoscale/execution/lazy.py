@@ -23,7 +23,7 @@ CHUNK_CELLS = 4 * BLOCK_CELLS  # 40 MB of 40 markers
 def lazy_array(store: Store, array: CellArray) -> dask.array.Array:
     """Unlike Zarr's, this array fails on a lost chunk, and its graph holds no credentials."""
     shape = tuple(store.root.arrays[array.path.name]["shape"])
-    read = partial(_read_unless_redone, _stamps(store, [array.result]), array.read)
+    read = partial(_read_unless_rewritten, _stamps(store, [array.result]), array.read)
     return dask.array.map_blocks(
         partial(_padded, array, read, tuple(store.n_cells.items()), shape[1]),
         name=f"{array.path.name}-{store.records[array.result].key}",
@@ -51,8 +51,9 @@ class LazyCells:
         row_shape: tuple[int, ...] = (),
     ) -> dask.array.Array:
         """Return what `read` gives for each block, from the arrays of these results."""
-        stamps, name = _stamps(self._store, results), f"{name}-{self._token}"
-        read_pack = partial(_read_unless_redone, stamps, partial(_joined, read))
+        stamps = _stamps(self._store, results)
+        name = f"{name}-{self._token}"
+        read_pack = partial(_read_unless_rewritten, stamps, partial(_joined, read))
         keys = [(name, number, *[0] * len(row_shape)) for number in range(len(self._packs))]
         tasks = {
             key: Task(key, read_pack, blocks) for key, blocks in zip(keys, self._packs, strict=True)
@@ -70,7 +71,7 @@ def _stamps(store: Store, results: Iterable[str]) -> dict[Location, list[int]]:
     return {bundle: stamp_of(bundle) for bundle in bundles}
 
 
-def _read_unless_redone(
+def _read_unless_rewritten(
     stamps: dict[Location, list[int]], read: Callable[[Any], NDArray], where: Any
 ) -> NDArray:
     # Samples may have changed places since the lazy array was made.
@@ -89,7 +90,8 @@ def _padded(
     longest: int,
     block_id: tuple[int, ...],
 ) -> NDArray:
-    (sample, n_cells), start = samples[block_id[0]], block_id[1] * BLOCK_CELLS
+    sample, n_cells = samples[block_id[0]]
+    start = block_id[1] * BLOCK_CELLS
     shape = (1, min(BLOCK_CELLS, longest - start), *array.chunk[1:])
     padded = np.full(shape, fill_of(array.dtype), array.dtype)
     if start < n_cells:

@@ -1,4 +1,4 @@
-"""A worker's memory."""
+"""How much memory a verb needs of a worker, and how a worker reuses what it frees."""
 
 import ctypes
 import os
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from cytoscale.errors import ClusterError
 from cytoscale.registry import Verb
 
-USABLE = 0.8  # Dask pauses a worker beyond this share of its limit
+USABLE = 0.8  # Dask pauses a worker beyond this fraction of its limit
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
@@ -25,8 +25,9 @@ UNKNOWN = Size()
 
 
 def bytes_needed(verb: Verb, threads: int, size: Size) -> float:
-    need = verb.memory
-    held = min(need.task_holds, 4e-6 * size.channels * size.cells)
+    need = verb.memory  # in MB
+    cohort_size = 4e-6 * size.channels * size.cells  # as float32
+    held = min(need.task_holds, cohort_size)
     task = need.task + need.task_per_channel * size.channels + held
     return 1e6 * (need.process + threads * task)
 
@@ -34,11 +35,14 @@ def bytes_needed(verb: Verb, threads: int, size: Size) -> float:
 def check_memory(limit: int, threads: int, verbs: Iterable[Verb], size: Size = UNKNOWN) -> None:
     """Refuse a worker's limit, in bytes, if it is too low for a task on each of its threads."""
     needs = {verb.name: bytes_needed(verb, threads, size) / USABLE for verb in verbs}
-    if limit and limit < (most := max(needs.values(), default=0)):
+    if not limit or not needs:
+        return
+    neediest = max(needs, key=needs.__getitem__)
+    if limit < needs[neediest]:
         fewer = f", or fewer than {threads} threads" if threads > 1 else ""
         raise ClusterError(
-            f"A worker has {limit / 1e9:.2f} GB of memory, and {max(needs, key=needs.__getitem__)} "
-            f"needs at least {most / 1e9:.2f} GB. Give each worker more memory{fewer}."
+            f"A worker has {limit / 1e9:.2f} GB of memory, and {neediest} needs at least "
+            f"{needs[neediest] / 1e9:.2f} GB. Give each worker more memory{fewer}."
         )
 
 

@@ -22,9 +22,9 @@ from cytoscale.store import Store
 from cytoscale.store.layout import METADATA, PRIVATE
 from cytoscale.wording import listing
 
-MOST_FOLDERS = 16
-GLANCE_BYTES = 1 << 16
-SHARE = "Use S3, or a file system that every machine mounts at the same path."
+MOST_FOLDERS = 16  # of input files, that the workers are asked to read from
+CHECKED_BYTES = 1 << 16  # at the start of a file
+USE_SHARED_STORAGE = "Use S3, or a file system that every machine mounts at the same path."
 GET_TENSORFLOW = (
     "Install it with: pip install tensorflow. Intel Macs have no such package: there, train on "
     "another machine, and give its saved model to predict and explain."
@@ -46,7 +46,8 @@ def check_stage(executor: Executor, store: Store, verb: Verb) -> None:
 def check_workers(executor: Executor, verbs: Sequence[Verb], size: Size = UNKNOWN) -> None:
     """Wait for a worker. Refuse any that has not the software, or the memory, for the verbs."""
     needs_tensorflow = any(verb.needs_tensorflow for verb in verbs)
-    if (client := executor.client) is None:
+    client = executor.client
+    if client is None:
         if needs_tensorflow and not _has_tensorflow():
             raise InputError(f"train needs TensorFlow, which is not installed. {GET_TENSORFLOW}")
         return
@@ -72,10 +73,10 @@ def _has_tensorflow() -> bool:
 def _check_python(client: Any) -> None:
     """Tasks may hold bytecode, which can crash a Python of another minor version."""
     ours = platform.python_version_tuple()[:2]
-    found = _ask_all(client, platform.python_version_tuple)
+    answers = _ask_all(client, platform.python_version_tuple)
     others = [
         f"{'.'.join(theirs[:2])} on {where}"
-        for where, theirs in found.items()
+        for where, theirs in answers.items()
         if not isinstance(theirs, Exception) and tuple(theirs[:2]) != ours
     ]
     if others:
@@ -87,23 +88,23 @@ def _check_python(client: Any) -> None:
 
 def _check_cytoscale(client: Any) -> None:
     ours = version("cytoscale")
-    found = _ask_all(client, version, "cytoscale")
+    answers = _ask_all(client, version, "cytoscale")
     cure = f"Install cytoscale {ours} in the Python environment or image that they run."
-    if lacking := [where for where, theirs in found.items() if isinstance(theirs, ImportError)]:
+    if lacking := [where for where, theirs in answers.items() if isinstance(theirs, ImportError)]:
         raise ClusterError(f"cytoscale is not installed on {listing(lacking, 3)}. {cure}")
-    versions = {where: theirs for where, theirs in found.items() if isinstance(theirs, str)}
+    versions = {where: theirs for where, theirs in answers.items() if isinstance(theirs, str)}
     if others := [f"{theirs} on {where}" for where, theirs in versions.items() if theirs != ours]:
         raise ClusterError(f"This is cytoscale {ours}, but it is {listing(others, 3)}. {cure}")
 
 
 def _ask_all(client: Any, question: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
     """Return the answer, or the error, of each worker and of the scheduler."""
-    found = client.run(question, *arguments, on_error="return")
+    answers = client.run(question, *arguments, on_error="return")
     try:
-        found["the scheduler"] = client.run_on_scheduler(question, *arguments)
+        answers["the scheduler"] = client.run_on_scheduler(question, *arguments)
     except ImportError as error:
-        found["the scheduler"] = error
-    return found
+        answers["the scheduler"] = error
+    return answers
 
 
 def check_shared(executor: Executor, folder: Location, what: str) -> bool:
@@ -116,6 +117,7 @@ def check_shared(executor: Executor, folder: Location, what: str) -> bool:
         return True
     token = folder / f".cytoscale-check-{uuid.uuid4().hex}"
     with ExitStack() as tidy:
+        # S3 has no folders to make.
         lineage = [*reversed(folder.parents), folder] if isinstance(folder, Path) else []
         try:
             for new in [path for path in lineage if not path.exists()]:
@@ -125,24 +127,32 @@ def check_shared(executor: Executor, folder: Location, what: str) -> bool:
         except (OSError, StoreError):
             return False
         tidy.callback(remove, token)
-        _ask(executor, f"cannot use {what}", _try_writing, token)
-        for left in folder.glob(".cytoscale-check-*"):  # by a run that was killed just here
-            remove(left)
+        _probe_workers(executor, f"cannot use {what}", _try_writing, token)
+        for leftover in folder.glob(".cytoscale-check-*"):  # by a run that was killed just here
+            remove(leftover)
     return True
 
 
 def check_files(executor: Executor, files: Iterable[Any], what: str = "the input files") -> None:
-    """Refuse files that the workers do not see as they are here. One stands for each folder."""
+    """Refuse files that the workers do not see as they are here. One of each folder is tried."""
     if executor.client is None:
         return
-    chosen = [*{path.parent: path for path in map(location, files)}.values()][:MOST_FOLDERS]
-    _ask(executor, f"cannot read {what}", _try_reading, {path: _glance(path) for path in chosen})
+    by_folder = {path.parent: path for path in map(location, files)}
+    chosen = list(by_folder.values())[:MOST_FOLDERS]
+    signatures = {path: _signature(path) for path in chosen}
+    _probe_workers(executor, f"cannot read {what}", _try_reading, signatures)
 
 
-def _ask(executor: Executor, failing: str, probe: Callable[[Any], str], subject: Any) -> None:
+def _probe_workers(
+    executor: Executor, failing: str, probe: Callable[[Any], str], subject: Any
+) -> None:
     answers = executor.client.run(_in_thread, probe, subject, on_error="return")
     # A worker that has just left is no reason to stop.
-    problems = {at: why for at, why in answers.items() if why and not isinstance(why, OSError)}
+    problems = {
+        worker: answer
+        for worker, answer in answers.items()
+        if answer and not isinstance(answer, OSError)
+    }
     if problems:
         first = next(iter(problems.values()))
         raise ClusterError(f"The workers on {listing(problems, 3)} {failing}. {first}")
@@ -159,30 +169,35 @@ async def _in_thread(probe: Callable[[Any], str], subject: Any) -> str:
 
 
 def _try_writing(token: Location) -> str:
-    _look_afresh(token)
+    _refresh_nfs_cache(token)
     if not token.is_file():
-        return f"They do not see a file just written to {token.parent}. {SHARE}"
+        return f"They do not see a file just written to {token.parent}. {USE_SHARED_STORAGE}"
     token.write_bytes(b"")
     return ""
 
 
-def _try_reading(glances: dict[Location, list[int]]) -> str:
-    unlike = [path for path, glance in glances.items() if _glance(path) != glance]
-    return f"They have no {unlike[0]}, or another file by that name. {SHARE}" if unlike else ""
+def _try_reading(signatures: dict[Location, list[int]]) -> str:
+    unlike = [path for path, signature in signatures.items() if _signature(path) != signature]
+    if not unlike:
+        return ""
+    return f"They have no {unlike[0]}, or another file by that name. {USE_SHARED_STORAGE}"
 
 
-def _glance(path: Location) -> list[int]:
+def _signature(path: Location) -> list[int]:
     """Return a file's size and a checksum of its start."""
-    _look_afresh(path)
-    if not (stamp := stamp_of(path)):
+    _refresh_nfs_cache(path)
+    stamp = stamp_of(path)
+    if not stamp:
         return []
     with path.open("rb") as file:
-        return [stamp[0], zlib.crc32(file.read(GLANCE_BYTES))]
+        return [stamp[0], zlib.crc32(file.read(CHECKED_BYTES))]
 
 
-def _look_afresh(path: Location) -> None:
+def _refresh_nfs_cache(path: Location) -> None:
     """NFS answers from what it saw up to a minute ago, until a folder or a file is opened."""
-    for step in [*reversed(path.parents), path] if isinstance(path, Path) else []:
+    if not isinstance(path, Path):
+        return
+    for step in [*reversed(path.parents), path]:
         with suppress(OSError):
             os.close(os.open(step, os.O_RDONLY))
 

@@ -8,7 +8,13 @@ from importlib import import_module
 from typing import Any
 
 from cytoscale.errors import ClusterError
-from cytoscale.execution.connection import CHOSEN, Place, current_client, existing, quiet_dask
+from cytoscale.execution.connection import (
+    CHOSEN_PLACE,
+    Place,
+    current_client,
+    existing_cluster,
+    quiet_dask,
+)
 from cytoscale.options.cluster import Cluster
 
 
@@ -19,16 +25,17 @@ def open_cluster(options: Cluster) -> Iterator[Any]:
         if options.address:
             stack.enter_context(_signals_as_interrupts())
             place = stack.enter_context(
-                existing(options.address, options.wait, set_as_default=True)
+                existing_cluster(options.address, options.wait, set_as_default=True)
             )
         elif options.kind == "threads":
             place = Place(threads=options.workers)
         elif options.kind is None:
-            outer = CHOSEN.get() or Place(current_client())
+            outer = CHOSEN_PLACE.get() or Place(current_client())
             place = outer if outer.client else Place(threads=options.workers or outer.threads)
         else:
             place = _start(options, stack)
-        stack.callback(CHOSEN.reset, CHOSEN.set(place))
+        token = CHOSEN_PLACE.set(place)
+        stack.callback(CHOSEN_PLACE.reset, token)
         yield place.client
 
 
@@ -56,9 +63,12 @@ def _start(options: Cluster, stack: ExitStack) -> Place:
 @contextmanager
 def _signals_as_interrupts() -> Iterator[None]:
     """Left to themselves, these end the process untidily; a Pod's first process ignores them."""
+    if threading.current_thread() is not threading.main_thread():
+        yield  # only the main thread may handle signals
+        return
     wanted = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
     with ExitStack() as stack:
-        for number in wanted if threading.current_thread() is threading.main_thread() else []:
+        for number in wanted:
             if signal.getsignal(number) == signal.SIG_DFL:
                 signal.signal(number, signal.default_int_handler)
                 stack.callback(signal.signal, number, signal.SIG_DFL)

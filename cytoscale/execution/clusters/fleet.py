@@ -25,7 +25,8 @@ WORKER_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
-LOG_LINES = 6
+LOG_LINES = 6  # from the end of a failed worker's log, in a message
+DEFAULT_WORKERS = 4  # on a queue or on Kubernetes
 
 
 class Fleet(Protocol):
@@ -47,14 +48,16 @@ class Fleet(Protocol):
 
 def bounds(options: Cluster) -> tuple[int, int]:
     """Return the fewest and the most workers."""
-    usual = max(1, CPU_COUNT // options.cores) if options.kind == "processes" else 4
-    most = options.workers or usual
-    return most if options.min_workers is None else options.min_workers, most
+    default = max(1, CPU_COUNT // options.cores) if options.kind == "processes" else DEFAULT_WORKERS
+    most = options.workers or default
+    fewest = most if options.min_workers is None else options.min_workers
+    return fewest, most
 
 
 def tls_arguments(folder: Any) -> list[str]:
     """The one certificate is its own authority, and serves every role."""
-    certificate, key = f"{folder}/tls.crt", f"{folder}/tls.key"
+    certificate = f"{folder}/tls.crt"
+    key = f"{folder}/tls.key"
     return ["--tls-ca-file", certificate, "--tls-cert", certificate, "--tls-key", key]
 
 
@@ -99,23 +102,24 @@ def local_scheduler(options: Cluster, security: Security, **address: Any) -> Ite
 def run_folder(parent: Path | None, security: Security) -> Iterator[Path]:
     """Yield a private folder with the TLS files, for logs. Those outlast a cluster's failure."""
     folder = Path(tempfile.mkdtemp(prefix="cytoscale-workers-", dir=parent)).absolute()
-    keep = False
+    keep_logs = False
     try:
         for name, text in tls_files(security).items():
             (folder / name).touch(mode=0o600)
             (folder / name).write_text(text)
         yield folder
     except ClusterError:
-        if keep := any(folder.glob("*.log")):
+        keep_logs = any(folder.glob("*.log"))
+        if keep_logs:
             log.warning("The workers' logs are in %s.", folder)
         raise
     finally:
         for name in tls_files(security):
             (folder / name).unlink(missing_ok=True)
-        if not keep:
+        if not keep_logs:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def last_words(path: Path) -> str:
+def log_ending(path: Path) -> str:
     lines = path.read_text(errors="replace").strip().splitlines()[-LOG_LINES:]
     return "\n    ".join(["Its log ends:", *lines])

@@ -120,12 +120,14 @@ def _request(options: Cluster) -> dict[str, Any]:
     """Return the header's arguments, for every queue but HTCondor."""
     given = [*(site.setting(options, "job-extra-directives") or []), *(options.directives or [])]
     skipped = site.setting(options, "job-directives-skip") or []
-    own = [line for line in _directives(options, given) if not any(s in line for s in skipped)]
+    needed = _directives(options, given)
+    ours = [line for line in needed if not any(pattern in line for pattern in skipped)]
+    account_key = "account" if options.kind in ("slurm", "pbs", "moab") else "project"
     request = {
-        "account" if options.kind in ("slurm", "pbs", "moab") else "project": options.account,
+        account_key: options.account,
         "queue": options.queue,
         "walltime": _walltime(options),
-        "job_extra_directives": [*own, *given],
+        "job_extra_directives": [*ours, *given],
     }
     if options.kind == "moab" and not site.setting(options, "resource-spec"):
         # Left alone it would get `select=`, which is PBS Pro's way to ask.
@@ -152,13 +154,13 @@ def _directives(options: Cluster, given: list[str]) -> list[str]:
 
 def _htcondor_request(options: Cluster) -> dict[str, Any]:
     running = "(JobStatus == 2)"
-    own = {
+    ours = {
         "getenv": "True",
         "transfer_executable": "False",
         "periodic_remove": f"{running} && (time() - EnteredCurrentStatus > {options.seconds})",
     }
     skipped = site.setting(options, "job-directives-skip") or []
-    directives = {key: value for key, value in own.items() if key not in skipped}
+    directives = {key: value for key, value in ours.items() if key not in skipped}
     directives |= site.setting(options, "job-extra-directives") or {}
     if options.account:
         directives["accounting_group"] = options.account
@@ -168,14 +170,15 @@ def _htcondor_request(options: Cluster) -> dict[str, Any]:
             directives[key.strip()] = value.strip()
     return {
         "job_extra_directives": directives,
-        "job_directives_skip": [key for key in skipped if key not in own],  # it fails on ours
+        "job_directives_skip": [key for key in skipped if key not in ours],  # it fails on ours
         "disk": site.setting(options, "disk") or "1GB",
     }
 
 
 def _walltime(options: Cluster) -> str:
-    if "walltime" not in options.model_fields_set and (limit := site.setting(options, "walltime")):
-        return limit
+    site_walltime = site.setting(options, "walltime")
+    if site_walltime and "walltime" not in options.model_fields_set:
+        return site_walltime
     if options.kind == "lsf":
         hours, minutes = divmod(math.ceil(options.seconds / 60), 60)
         return f"{hours:02}:{minutes:02}"

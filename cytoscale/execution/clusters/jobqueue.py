@@ -36,7 +36,7 @@ def start(options: Cluster, security: Security) -> Iterator["Jobs"]:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, hard // 2), hard))
     address = site.scheduler_address(options) or {"host": socket.gethostname()}
-    if fixed := site.overruling(options):
+    if fixed := site.overruling_settings(options):
         log.warning(
             "Jobs ask for the %s in jobqueue.yaml. Check that it covers the cores and memory "
             "under [cluster].",
@@ -55,10 +55,14 @@ def start(options: Cluster, security: Security) -> Iterator["Jobs"]:
 
 class Jobs:
     def __init__(self, client: Client, options: Cluster, folder: Path) -> None:
-        self.client, self.options, self.folder = client, options, folder
+        self.client = client
+        self.options = options
+        self.folder = folder
         self.hint = f"The jobs are waiting in the {options.kind} queue, or starting."
         self.jobs: dict[str, Job] = {}
-        self.numbers, self.changed_at, self.asked_at = itertools.count(1), 0.0, 0.0
+        self.numbers = itertools.count(1)
+        self.submitted_at = 0.0  # the last job
+        self.asked_at = 0.0  # SLURM, about its queue
 
     def members(self) -> set[str]:
         return set(self.jobs)
@@ -83,17 +87,21 @@ class Jobs:
             raise ClusterError(
                 f"`{command}` refused the job: {answer}\nCheck the options under [cluster]."
             ) from None
-        self.jobs[name], self.changed_at = job, time.monotonic()
+        self.jobs[name] = job
+        self.submitted_at = time.monotonic()
 
     def ended(self, absent: Collection[str]) -> dict[str, str]:
-        gone, reasons = self._left_slurm(absent), {}
+        gone = self._left_slurm(absent)
+        reasons = {}
         # Listed, as NFS goes on denying a file for a while after it was asked for in vain.
         logs = set(self.folder.iterdir()) if absent else set()
         for name in absent:
-            if (path := self.folder / f"{name}.log") in logs:
-                silent = time.time() - path.stat().st_mtime > SILENT_SECONDS
-                if (words := fleet.last_words(path)).endswith(ENDED) or silent or name in gone:
-                    reasons[name] = words + self._advice(path)
+            path = self.folder / f"{name}.log"
+            if path in logs:
+                is_silent = time.time() - path.stat().st_mtime > SILENT_SECONDS
+                ending = fleet.log_ending(path)
+                if ending.endswith(ENDED) or is_silent or name in gone:
+                    reasons[name] = ending + self._advice(path)
             elif name in gone:
                 reasons[name] = (
                     f"It left no log. It was cancelled, or its node cannot write to "
@@ -102,11 +110,13 @@ class Jobs:
         return reasons
 
     def drop(self, names: Collection[str]) -> None:
+        jobs = [self.jobs.pop(name) for name in names]
+        if not jobs:
+            return
         # One command, which outlives a second Ctrl-C, and a queue's short grace after SIGTERM.
-        if jobs := [self.jobs.pop(name) for name in names]:
-            command = [*shlex.split(jobs[0].cancel_command), *(job.job_id for job in jobs)]
-            quiet = subprocess.DEVNULL
-            subprocess.Popen(command, stdout=quiet, stderr=quiet, start_new_session=True).wait()
+        command = [*shlex.split(jobs[0].cancel_command), *(job.job_id for job in jobs)]
+        quiet = subprocess.DEVNULL
+        subprocess.Popen(command, stdout=quiet, stderr=quiet, start_new_session=True).wait()
 
     def _advice(self, path: Path) -> str:
         if b"timed out" not in path.read_bytes().lower():
@@ -120,14 +130,20 @@ class Jobs:
 
     def _left_slurm(self, names: Collection[str]) -> set[str]:
         """Only the queue knows of a job that never ran. It is asked less often as time goes by."""
-        now, (least, most) = time.monotonic(), ASK_SECONDS
-        due = now - self.asked_at > min(max(least, (now - self.changed_at) / 10), most)
-        if self.options.kind != "slurm" or not names or not due:
+        now = time.monotonic()
+        least, most = ASK_SECONDS
+        interval = min(max(least, (now - self.submitted_at) / 10), most)
+        is_due = now - self.asked_at > interval
+        if self.options.kind != "slurm" or not names or not is_due:
             return set()
         self.asked_at = now
         command = ["squeue", "--noheader", "--me", "--all", "--format=%i"]
-        unfiltered = {key: v for key, v in os.environ.items() if not key.startswith("SQUEUE_")}
+        # The user's SQUEUE_ variables could hide our jobs.
+        unfiltered = {
+            key: value for key, value in os.environ.items() if not key.startswith("SQUEUE_")
+        }
         answer = subprocess.run(command, capture_output=True, text=True, timeout=60, env=unfiltered)
+        if answer.returncode:
+            return set()
         queued = re.findall(r"\d+", answer.stdout)
-        gone = {name for name in names if self.jobs[name].job_id not in queued}
-        return set() if answer.returncode else gone
+        return {name for name in names if self.jobs[name].job_id not in queued}

@@ -17,13 +17,13 @@ from kr8s.objects import APIObject, Pod, Secret, new_class
 from cytoscale.errors import ClusterError
 from cytoscale.execution.clusters import fleet, manifests
 from cytoscale.execution.clusters.manifests import CLUSTER, COMPONENT, DASK_API, PORT, Manifest
-from cytoscale.execution.connection import NOTE_SECONDS, existing
+from cytoscale.execution.connection import NOTE_SECONDS, existing_cluster
 from cytoscale.options.cluster import Cluster
 
 log = logging.getLogger(__name__)
 
-OPERATOR_SECONDS = 60
-HOPELESS = (
+OPERATOR_SECONDS = 60  # allowed for Dask's operator to create the scheduler's Pod
+FATAL_REASONS = (
     "CrashLoopBackOff",
     "ImagePullBackOff",
     "InvalidImageName",
@@ -38,7 +38,7 @@ KINDS["Secret"] = Secret
 @contextmanager
 def start(options: Cluster, security: Security) -> Iterator["Pods"]:
     with ExitStack() as stack:
-        with _explained():
+        with _plain_errors():
             pods = Pods(options)
             stack.callback(pods.remove)
             pods.create(security)
@@ -46,17 +46,18 @@ def start(options: Cluster, security: Security) -> Iterator["Pods"]:
         if "KUBERNETES_SERVICE_HOST" in os.environ:  # this runs in a Pod too
             address = f"tls://{scheduler.status.podIP}:{PORT}"
         else:
-            address = f"tls://127.0.0.1:{stack.enter_context(scheduler.portforward(PORT, 'auto'))}"
+            local_port = stack.enter_context(scheduler.portforward(PORT, "auto"))
+            address = f"tls://127.0.0.1:{local_port}"
         cure = "Check your right to forward ports or, from a Pod, the network policies."
         place = stack.enter_context(
-            existing(address, cure=cure, security=security, set_as_default=True)
+            existing_cluster(address, cure=cure, security=security, set_as_default=True)
         )
         pods.client = place.client
         yield pods
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _plain_errors() -> Iterator[None]:
     try:
         yield
     except kr8s.ServerError as error:
@@ -74,7 +75,8 @@ class Pods:
     client: Client
 
     def __init__(self, options: Cluster) -> None:
-        self.options, self.name = options, f"cytoscale-{uuid.uuid4().hex[:8]}"
+        self.options = options
+        self.name = f"cytoscale-{uuid.uuid4().hex[:8]}"
         self.api = kr8s.api()
         self.namespace = options.namespace or self.api.namespace
         self.hint = f"See `kubectl describe pods -n {self.namespace} -l {CLUSTER}={self.name}`."
@@ -91,24 +93,26 @@ class Pods:
         self.grow(fleet.bounds(self.options)[0])
 
     def await_scheduler(self) -> Pod:
-        began, note_after = time.monotonic(), NOTE_SECONDS
+        began = time.monotonic()
+        note_after = NOTE_SECONDS
         while True:
-            pods, waited = self._pods("scheduler"), time.monotonic() - began
+            pods = self._pods("scheduler")
+            waited = time.monotonic() - began
             for pod in pods:
                 if pod.ready():
                     return pod
-                if reason := _trouble(pod):
+                if reason := _why_not_starting(pod):
                     raise ClusterError(f"The scheduler's Pod cannot start. {reason}")
             if not pods and waited > OPERATOR_SECONDS:
                 raise ClusterError(
                     f"No Pod has appeared in the namespace {self.namespace}. Check that Dask's "
                     "operator is running and watches it, and see `kubectl get events`."
                 )
-            news = f"The scheduler's Pod has not started in {waited:.0f} s."
+            problem = f"The scheduler's Pod has not started in {waited:.0f} s."
             if self.options.wait and waited > self.options.wait:
-                raise ClusterError(f"{news} See `kubectl get events -n {self.namespace}`.")
+                raise ClusterError(f"{problem} See `kubectl get events -n {self.namespace}`.")
             if waited > note_after:
-                log.warning("%s %s Still waiting.", news, self.hint)
+                log.warning("%s %s Still waiting.", problem, self.hint)
                 note_after *= 3
             time.sleep(0.5)
 
@@ -116,7 +120,7 @@ class Pods:
         return {name for kind, name in self.objects if kind == "DaskWorkerGroup"}
 
     def grow(self, count: int) -> None:
-        with _explained():
+        with _plain_errors():
             for number in itertools.islice(self.numbers, count):
                 name = f"{self.name}-{number}"
                 self._create(manifests.worker_group(self.options, self.name, name))
@@ -124,8 +128,8 @@ class Pods:
     def ended(self, absent: Collection[str]) -> dict[str, str]:
         """Kubernetes itself replaces a lost Pod, so these are only those that cannot start."""
         pods = self._pods("worker") if absent else []
-        troubles = {pod.labels["dask.org/workergroup-name"]: _trouble(pod) for pod in pods}
-        return {name: troubles[name] for name in absent if troubles.get(name)}
+        reasons = {pod.labels["dask.org/workergroup-name"]: _why_not_starting(pod) for pod in pods}
+        return {name: reasons[name] for name in absent if reasons.get(name)}
 
     def drop(self, names: Collection[str]) -> None:
         for name in names:
@@ -133,7 +137,7 @@ class Pods:
 
     def remove(self) -> None:
         try:
-            with _explained():
+            with _plain_errors():
                 for key in list(self.objects):
                     self._delete(key)
         except ClusterError:
@@ -142,15 +146,15 @@ class Pods:
 
     def _create(self, manifest: Manifest) -> APIObject:
         manifest["metadata"] |= {"namespace": self.namespace, "ownerReferences": self.owners}
-        made = KINDS[manifest["kind"]](manifest, api=self.api)
+        resource = KINDS[manifest["kind"]](manifest, api=self.api)
         # Noted first, in case Ctrl-C comes between the request and its answer.
-        self.objects[made.kind, made.name] = made
+        self.objects[resource.kind, resource.name] = resource
         try:
-            made.create()
+            resource.create()
         except kr8s.ServerError:
-            del self.objects[made.kind, made.name]
+            del self.objects[resource.kind, resource.name]
             raise
-        return made
+        return resource
 
     def _delete(self, key: tuple[str, str]) -> None:
         with suppress(kr8s.NotFoundError):
@@ -162,12 +166,12 @@ class Pods:
         return list(self.api.get("pods", namespace=self.namespace, label_selector=labels))
 
 
-def _trouble(pod: Pod) -> str:
+def _why_not_starting(pod: Pod) -> str:
     for container in pod.raw.get("status", {}).get("containerStatuses", []):
         waiting = container["state"].get("waiting", {})
-        if waiting.get("reason") in HOPELESS:
+        if waiting.get("reason") in FATAL_REASONS:
             last = container.get("lastState", {}).get("terminated", {})
-            words = last.get("message") or last.get("reason") or waiting.get("message", "")
-            ending = "\n    ".join(words.strip().splitlines()[-fleet.LOG_LINES :])
+            message = last.get("message") or last.get("reason") or waiting.get("message", "")
+            ending = "\n    ".join(message.strip().splitlines()[-fleet.LOG_LINES :])
             return f"{waiting['reason']}: {ending}\nCheck image, secret and memory under [cluster]."
     return ""

@@ -8,7 +8,8 @@ from cytoscale.execution.clusters import fleet
 from cytoscale.options.cluster import Cluster
 
 DASK_API = "kubernetes.dask.org/v1"
-CLUSTER, COMPONENT = "dask.org/cluster-name", "dask.org/component"
+CLUSTER = "dask.org/cluster-name"
+COMPONENT = "dask.org/component"
 PORT = 8786
 KEYS = "/etc/cytoscale/tls"
 Manifest = dict[str, Any]

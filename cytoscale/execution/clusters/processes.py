@@ -33,9 +33,11 @@ class Processes:
     hint = "The processes are starting."
 
     def __init__(self, client: Client, options: Cluster, folder: Path) -> None:
-        self.client, self.folder, self.numbers = client, folder, itertools.count(1)
+        self.client = client
+        self.folder = folder
+        self.numbers = itertools.count(1)
         self.command = [sys.executable, "-m", fleet.WORKER, client.scheduler.address]
-        self.command += [*fleet.worker_arguments(options, "127.0.0.1", folder)]
+        self.command += fleet.worker_arguments(options, "127.0.0.1", folder)
         self.command += ["--death-timeout", "60", "--local-directory", str(folder)]
         self.running: dict[str, subprocess.Popen] = {}
 
@@ -56,8 +58,8 @@ class Processes:
                 )
 
     def ended(self, absent: Collection[str]) -> dict[str, str]:
-        over = [name for name in absent if self.running[name].poll() is not None]
-        return {name: fleet.last_words(self.folder / f"{name}.log") for name in over}
+        exited = [name for name in absent if self.running[name].poll() is not None]
+        return {name: fleet.log_ending(self.folder / f"{name}.log") for name in exited}
 
     def drop(self, names: Collection[str]) -> None:
         for process in map(self.running.pop, names):

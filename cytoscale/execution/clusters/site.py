@@ -35,7 +35,8 @@ def with_site_sizes(options: Cluster) -> Cluster:
     """Take the site's cores and memory where the study names none."""
     sizes = {}
     for name, read in SIZES.items():
-        if name not in options.model_fields_set and (given := setting(options, name)):
+        given = setting(options, name)
+        if given and name not in options.model_fields_set:
             try:
                 sizes[name] = read(given)
             except ValueError:
@@ -59,11 +60,12 @@ def scheduler_address(options: Cluster) -> dict[str, str]:
     return next(({key: value} for key, value in choices if value), {})
 
 
-def overruling(options: Cluster) -> list[str]:
-    """Return the site's settings that fix a request which the study's cores or memory vary."""
-    fixing = {
+def overruling_settings(options: Cluster) -> list[str]:
+    """Return the site's settings that take the place of the study's own cores or memory."""
+    settings_of = {
         "cores": ["resource-spec", "job-cpu", "ncpus"],
         "memory": ["resource-spec", "job-mem", "mem"],
     }
-    names = {name for size in fixing.keys() & options.model_fields_set for name in fixing[size]}
+    chosen_sizes = settings_of.keys() & options.model_fields_set
+    names = {name for size in chosen_sizes for name in settings_of[size]}
     return sorted(name for name in names if setting(options, name))
