@@ -15,8 +15,8 @@ from cytoscale.network.examples import Examples
 from cytoscale.network.inference import Kind
 
 CELLS_PER_SAMPLE = 10_000
-POOLED_CELLS = 100_000
-NO_PENALTY = 1e-6
+COMBINED_CELLS = 100_000
+NO_PENALTY = 1e-6  # next to none, as the penalty is a divisor
 
 # An unpenalised fit to separable classes never converges, and ranks them all the same.
 warnings.filterwarnings("ignore", category=ConvergenceWarning, module="sklearn.linear_model")
@@ -26,20 +26,24 @@ def cells_of(examples: Examples, sample: int, rng: np.random.Generator) -> Cells
     return examples.read(sample, CELLS_PER_SAMPLE, rng)
 
 
-def pooled(
+def combined_cells(
     examples: Examples, rng: np.random.Generator, change: Callable[[Cells], Cells] = np.asarray
 ) -> tuple[Cells, NDArray[np.float64]]:
-    """Return cells drawn equally from the samples, each changed as a whole, and their targets."""
-    each = max(1, POOLED_CELLS // len(examples))
-    draws = [change(cells_of(examples, sample, rng))[:each].copy() for sample in examples.last]
-    return np.concatenate(draws), examples.targets.repeat([len(draw) for draw in draws])
+    """Return equally many cells of each sample, and their targets.
+
+    `change` is applied to a sample's cells before they are cut down to that number.
+    """
+    n_each = max(1, COMBINED_CELLS // len(examples))
+    parts = [change(cells_of(examples, sample, rng))[:n_each].copy() for sample in examples.last]
+    return np.concatenate(parts), examples.targets.repeat([len(part) for part in parts])
 
 
 def outputs_of(estimator: Any, kind: Kind, features: NDArray) -> NDArray[np.float64]:
     """Return a scikit-learn estimator's predictions as (examples, outputs)."""
     if kind == "continuous":
         return estimator.predict(features)[:, None]
-    return estimator.predict_proba(features)[:, int(kind == "binary") :]
+    probabilities = estimator.predict_proba(features)
+    return probabilities[:, 1:] if kind == "binary" else probabilities
 
 
 def linear_model(
@@ -49,6 +53,7 @@ def linear_model(
     scaler = StandardScaler().fit(features)
     model = Ridge(penalty) if kind == "continuous" else LogisticRegression(C=1 / penalty)
     model.fit(scaler.transform(features), targets)
+    # With the scaling folded into the model, new cells need no copy.
     model.coef_ = model.coef_ / scaler.scale_.astype(model.coef_.dtype)
     model.intercept_ = model.intercept_ - model.coef_ @ scaler.mean_
     return lambda new: outputs_of(model, kind, new)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
-from cytoscale.baselines.common import NO_PENALTY, cells_of, linear_model, pooled
+from cytoscale.baselines.common import NO_PENALTY, cells_of, combined_cells, linear_model
 from cytoscale.kernels.transform import Cells
 from cytoscale.network.examples import Examples
 from cytoscale.stats.performance import main_measure
@@ -16,12 +16,13 @@ def predict(
     train: Examples, is_validation: NDArray[np.bool_], wanted: Examples, rng: np.random.Generator
 ) -> NDArray[np.float64]:
     """Use the values themselves, or their ranks and products, whichever validates better."""
-    inner, validation = train.take(~is_validation), train.take(is_validation)
-    merits = [
+    inner = train.take(~is_validation)
+    validation = train.take(is_validation)
+    by_values, by_ranks = (
         main_measure(train.kind, validation.targets, _two_stages(inner, validation, ranked, rng))
         for ranked in (False, True)
-    ]
-    return _two_stages(train, wanted, not merits[0] > merits[1], rng)
+    )
+    return _two_stages(train, wanted, ranked=not by_values > by_ranks, rng=rng)
 
 
 def ranks(cells: Cells) -> Cells:
@@ -41,11 +42,12 @@ def _two_stages(
 ) -> NDArray[np.float64]:
     change: Callable[[Cells], Cells] = ranks if ranked else np.asarray
     expand: Callable[[Cells], Cells] = with_products if ranked else np.asarray
-    cells, targets = pooled(train, rng, change)
-    of_cells = linear_model(train.kind, expand(cells), targets, NO_PENALTY)
+    cells, targets = combined_cells(train, rng, change)
+    cell_model = linear_model(train.kind, expand(cells), targets, NO_PENALTY)
 
     def means(examples: Examples) -> NDArray[np.float64]:
         samples = (expand(change(cells_of(examples, sample, rng))) for sample in examples.last)
-        return np.array([of_cells(sample).mean(axis=0) for sample in samples], float)
+        return np.array([cell_model(sample).mean(axis=0) for sample in samples], float)
 
-    return linear_model(train.kind, means(train), train.targets, NO_PENALTY)(means(wanted))
+    sample_model = linear_model(train.kind, means(train), train.targets, NO_PENALTY)
+    return sample_model(means(wanted))

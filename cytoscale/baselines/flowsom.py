@@ -11,10 +11,11 @@ from sklearn.metrics import pairwise_distances_argmin
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from cytoscale.baselines.common import cells_of, outputs_of, pooled
+from cytoscale.baselines.common import cells_of, combined_cells, outputs_of
 from cytoscale.network.examples import Examples
 
-METACLUSTERS, TREES = 20, 100
+METACLUSTERS = 20
+TREES = 100
 # The package seeds NumPy's global generator and draws from it.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -22,14 +23,15 @@ _ONE_AT_A_TIME = threading.Lock()
 def predict(
     train: Examples, is_validation: NDArray[np.bool_], wanted: Examples, rng: np.random.Generator
 ) -> NDArray[np.float64]:
-    cells, _ = pooled(train, rng)
-    scaler, seed = StandardScaler().fit(cells), int(rng.integers(2**31))
+    cells, _ = combined_cells(train, rng)
+    scaler = StandardScaler().fit(cells)
+    seed = int(rng.integers(2**31))
     with _ONE_AT_A_TIME:
         som = FlowSOMEstimator(n_clusters=METACLUSTERS, seed=seed).fit(scaler.transform(cells))
         membership = np.eye(METACLUSTERS, dtype=np.float32)[som.predict(som.codes)]
 
     def features(sample: int) -> NDArray[np.float64]:
-        """Return each metacluster's share and marker means."""
+        """Return each metacluster's proportion and marker means."""
         cells = scaler.transform(cells_of(train, sample, rng))
         inside = membership[pairwise_distances_argmin(cells, som.codes.astype(cells.dtype))]
         sizes = inside.sum(axis=0)

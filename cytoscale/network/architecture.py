@@ -12,8 +12,8 @@ from cytoscale.network.examples import Examples
 from cytoscale.network.inference import Kind, Layer, Network, Pooling
 from cytoscale.network.recipe import Recipe
 
-NORM_EPSILON = 1e-3
-MEMORY_UNITS = 16
+NORM_EPSILON = 1e-3  # Keras's default for batch normalisation
+MEMORY_UNITS = 16  # of the LSTM over visits
 
 
 class Weights(NamedTuple):
@@ -68,24 +68,27 @@ class Architecture:
     @property
     def layers(self) -> list[tuple[int, int, bool]]:
         """Inputs, outputs and whether normalised: for the cell layers, any LSTM, and the head."""
-        lstm = (2 * self.cell_widths[-1] + MEMORY_UNITS, 4 * MEMORY_UNITS, False)
-        return [
-            *((*widths, not self.pretrained) for widths in pairwise(self.cell_widths)),
-            *[lstm] * (self.visits > 1),
-            *((*widths, True) for widths in pairwise(self.head_widths)),
-        ]
+        layers = [(*widths, not self.pretrained) for widths in pairwise(self.cell_widths)]
+        if self.visits > 1:
+            # It reads a pool, that pool's change and its own state, and has four gates.
+            layers.append((2 * self.cell_widths[-1] + MEMORY_UNITS, 4 * MEMORY_UNITS, False))
+        return layers + [(*widths, True) for widths in pairwise(self.head_widths)]
 
     @property
     def size(self) -> int:
         """The number of weights."""
-        return sum(outputs * (inputs + 1 + 2 * norm) for inputs, outputs, norm in self.layers)
+        return sum(
+            outputs * sum(_part_columns(inputs, normalised))
+            for inputs, outputs, normalised in self.layers
+        )
 
     def unpack(self, vector: Any, reshape: Callable = np.reshape) -> list[Weights]:
         """Return the vector's parts, as views if it is an array."""
-        layers, start = [], 0
+        layers = []
+        start = 0
         for inputs, outputs, normalised in self.layers:
             parts = []
-            for columns in inputs, 1, int(normalised), int(normalised):
+            for columns in _part_columns(inputs, normalised):
                 parts.append(reshape(vector[start : start + outputs * columns], (outputs, columns)))
                 start += outputs * columns
             layers.append(Weights(*parts))
@@ -97,7 +100,8 @@ class Architecture:
         layers = self.unpack(vector)
         for kernel, _, gamma, _ in layers:
             limit = np.sqrt(6 / sum(kernel.shape))
-            kernel[:], gamma[:] = rng.uniform(-limit, limit, kernel.shape), 1
+            kernel[:] = rng.uniform(-limit, limit, kernel.shape)
+            gamma[:] = 1
         layers[self.depth - 1].beta[:] = -selectivity
         return vector
 
@@ -105,23 +109,25 @@ class Architecture:
         """Set the cell layers to those of a trained network."""
         centre, scale = units.markers
         first = source[0].after_scaling(-centre / scale, 1 / scale)
-        for own, layer in zip(self.unpack(vector), (first, *source[1:]), strict=False):
-            own.kernel[:], own.bias[:, 0] = layer.weights.T, layer.bias
+        for target, layer in zip(self.unpack(vector), (first, *source[1:]), strict=False):
+            target.kernel[:] = layer.weights.T
+            target.bias[:, 0] = layer.bias
 
     def folded(self, vector: NDArray, statistics: Sequence[NDArray], units: Units) -> Network:
         """Return the network, given each normalisation's (mean, variance) in the order of use."""
-        layers, moments = [], iter(statistics)
+        layers = []
+        moments = iter(statistics)
         for index, (kernel, bias, gamma, beta) in enumerate(self.unpack(vector.astype(float))):
             layer = Layer(kernel.T, bias[:, 0])
             if gamma.size:
                 mean, variance = next(moments)
                 stretch = gamma[:, 0] / np.sqrt(variance + NORM_EPSILON)
                 layer = Layer(kernel.T * stretch, beta[:, 0] + (layer.bias - mean) * stretch)
-            elif index == self.depth:
+            elif index == self.depth:  # the LSTM, whose inputs are normalised instead
                 mean, variance = next(moments)
                 layer = _after_scaling_some(layer, 0, mean, np.sqrt(variance + NORM_EPSILON))
             layers.append(layer)
-        head = self.depth + (self.visits > 1)
+        head = self.depth + 1 if self.visits > 1 else self.depth
         layers[0] = layers[0].after_scaling(*units.markers)
         first_covariate = self.head_widths[0] - len(units.covariates[0])
         layers[head] = _after_scaling_some(layers[head], first_covariate, *units.covariates)
@@ -136,6 +142,12 @@ class Architecture:
         )
 
 
+def _part_columns(inputs: int, normalised: bool) -> tuple[int, int, int, int]:
+    """Return how many columns each field of a layer's `Weights` has."""
+    return (inputs, 1, 1, 1) if normalised else (inputs, 1, 0, 0)
+
+
 def _after_scaling_some(layer: Layer, start: int, centre: NDArray, scale: NDArray) -> Layer:
-    others = start, len(layer.weights) - start - len(centre)
-    return layer.after_scaling(np.pad(centre, others), np.pad(scale, others, constant_values=1))
+    """Like `Layer.after_scaling`, for only the inputs from `start` that `centre` covers."""
+    padding = start, len(layer.weights) - start - len(centre)
+    return layer.after_scaling(np.pad(centre, padding), np.pad(scale, padding, constant_values=1))

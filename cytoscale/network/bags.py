@@ -1,5 +1,6 @@
 """Mini-batches of bags of cells, in bounded memory, and the scales measured on them."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,11 +12,14 @@ from cytoscale.kernels.random_streams import stream
 from cytoscale.network.examples import Examples
 from cytoscale.network.recipe import Recipe
 
-# One fit holds at most this many float32 values, 240 MB. A larger cohort takes turns.
+# One fit holds at most this many float32 values, 240 MB. A larger cohort's examples take turns.
 MOST_HELD_VALUES = 60_000_000
 MOST_CELLS_PER_SAMPLE = 50_000
 STEPS_PER_TURN = 100
-MEASURED_SAMPLES, MEASURED_CELLS = 200, 2000
+# Enough to measure the markers' scales.
+MEASURED_SAMPLES = 200
+MEASURED_CELLS = 2000  # of each
+MAD_TO_SD = 1.4826  # for a normal distribution
 # In standard deviations of the marker. More would drown differences in intensity.
 STRONGEST_GAIN = 1.0
 ALIGNMENT = 64  # bytes; TensorFlow can then read a batch where it lies
@@ -35,40 +39,44 @@ class Scales(NamedTuple):
 def measure(examples: Examples, recipe: Recipe, rng: np.random.Generator) -> Scales:
     """Measure the markers on some of the samples, with equal weights."""
     if not recipe.standardise:
-        return Scales(*np.array([[0], [1], [0]], np.float32).repeat(examples.n_markers, axis=1))
-    some = examples.take(rng.permutation(len(examples))[:MEASURED_SAMPLES])
-    draws = [examples.read(sample, MEASURED_CELLS, rng) for sample in some.last]
-    means = np.stack([draw.mean(axis=0, dtype=np.float64) for draw in draws])
-    variances = np.stack([draw.var(axis=0, dtype=np.float64) for draw in draws])
+        zeros = np.zeros(examples.n_markers, np.float32)
+        return Scales(centre=zeros, scale=zeros + 1, gain_sd=zeros.copy())
+    chosen = examples.take(rng.permutation(len(examples))[:MEASURED_SAMPLES])
+    subsamples = [examples.read(sample, MEASURED_CELLS, rng) for sample in chosen.last]
+    means = np.stack([cells.mean(axis=0, dtype=np.float64) for cells in subsamples])
+    variances = np.stack([cells.var(axis=0, dtype=np.float64) for cells in subsamples])
     scale = np.sqrt(variances.mean(axis=0) + means.var(axis=0))
     scale[scale == 0] = 1
-    gain_sd = recipe.gain_margin * _bright_spread(draws, some.strata) / scale
+    gain_sd = recipe.gain_margin * _bright_spread(subsamples, chosen.strata) / scale
     gain_sd = np.minimum(gain_sd, STRONGEST_GAIN)
     return Scales(*np.array([means.mean(axis=0), scale, gain_sd], np.float32))
 
 
-def _bright_spread(draws: list[NDArray[np.float32]], strata: NDArray[np.int64]) -> NDArray:
+def _bright_spread(subsamples: list[NDArray[np.float32]], strata: NDArray[np.int64]) -> NDArray:
     """Return how each marker's bright level varies among samples of like outcome.
 
     What separates the outcomes is not counted, so the augmentation imitates nuisance only.
     """
-    reference = marker_levels(np.concatenate(draws)[:: 1 + len(draws) // 50])
-    bright = np.stack([levels_near(draw, reference)[1] for draw in draws])
+    reference = marker_levels(np.concatenate(subsamples)[:: 1 + len(subsamples) // 50])
+    bright = np.stack([levels_near(cells, reference)[1] for cells in subsamples])
     for stratum in np.unique(strata):
         bright[strata == stratum] -= np.median(bright[strata == stratum], axis=0)
-    return 1.4826 * np.median(np.abs(bright), axis=0)
+    return MAD_TO_SD * np.median(np.abs(bright), axis=0)
 
 
-def pool_of(
+def cells_for_bags(
     examples: Examples, sample: int, most: int, recipe: Recipe, rng: np.random.Generator
 ) -> NDArray[np.float32]:
     """Return (markers, cells), long enough for a bag. Any run of its columns is a random bag."""
     if recipe.fresh_bags:
         cells = examples.read(sample, most, rng)
-        return np.ascontiguousarray(np.tile(cells.T, -(-recipe.bag_size // len(cells))))
-    own = stream(0, "bag", sample)
-    cells = examples.read(sample, 10 * recipe.bag_size, own)
-    return np.ascontiguousarray(cells[own.integers(len(cells), size=recipe.bag_size)].T)
+        repeats = math.ceil(recipe.bag_size / len(cells))
+        return np.ascontiguousarray(np.tile(cells.T, repeats))
+    # A fixed bag is the same in every fit.
+    sample_rng = stream(0, "bag", sample)
+    cells = examples.read(sample, 10 * recipe.bag_size, sample_rng)
+    rows = sample_rng.integers(len(cells), size=recipe.bag_size)
+    return np.ascontiguousarray(cells[rows].T)
 
 
 def batches(
@@ -81,18 +89,22 @@ def batches(
     size = min(recipe.batch_size, len(examples))
     samples = np.where(examples.samples < 0, examples.last[:, None], examples.samples)
     bags = aligned((examples.n_markers, size * samples.shape[1], recipe.bag_size))
-    most, held = _capacity(examples, recipe)
-    # If memory cuts the samples short, their cells are drawn again halfway.
-    is_cut = recipe.fresh_bags and most < min(examples.n_cells.max(), MOST_CELLS_PER_SAMPLE)
-    turn_steps = STEPS_PER_TURN if held < len(examples) else is_cut * -(-recipe.steps // 2)
-    for turn in _rounds(len(examples), held, rng):
-        pools: dict[int, NDArray[np.float32]] = {}  # frees the last turn's first
+    most_cells, n_held = _capacity(examples, recipe)
+    if n_held < len(examples):
+        turn_steps = STEPS_PER_TURN
+    elif recipe.fresh_bags and most_cells < min(examples.n_cells.max(), MOST_CELLS_PER_SAMPLE):
+        # Memory cuts the samples short, so their cells are subsampled again halfway.
+        turn_steps = math.ceil(recipe.steps / 2)
+    else:
+        turn_steps = None  # the first turn never ends
+    for turn in _rounds(len(examples), n_held, rng):
+        cells_of: dict[int, NDArray[np.float32]] = {}  # frees the last turn's first
         for sample in np.unique(samples[turn]):
-            pools[sample] = pool_of(examples, sample, most, recipe, rng)
+            cells_of[sample] = cells_for_bags(examples, sample, most_cells, recipe, rng)
         for step, rows in enumerate(_rounds(len(turn), size, rng)):
-            if step == turn_steps > 0:
+            if step == turn_steps:
                 break
-            chosen = [pools[sample] for sample in samples[turn[rows]].ravel()]
+            chosen = [cells_of[sample] for sample in samples[turn[rows]].ravel()]
             yield turn[rows], _filled(bags, chosen, rng) if recipe.fresh_bags else chosen
 
 
@@ -110,17 +122,18 @@ def _rounds(n_items: int, size: int, rng: np.random.Generator) -> Iterator[NDArr
         yield from rng.permutation(n_items)[: n_items - n_items % size].reshape(-1, size)
 
 
-def _filled(bags: NDArray, pools: list[NDArray], rng: np.random.Generator) -> NDArray[np.float32]:
-    """Copy a run of each pool from a random place, wrapping round at its end."""
-    for bag, pool in zip(bags.swapaxes(0, 1), pools, strict=True):
-        start = rng.integers(pool.shape[1])
-        run = pool[:, start : start + bag.shape[1]]
+def _filled(bags: NDArray, sources: list[NDArray], rng: np.random.Generator) -> NDArray[np.float32]:
+    """Copy a run of each sample's cells from a random place, wrapping round at its end."""
+    for bag, cells in zip(bags.swapaxes(0, 1), sources, strict=True):
+        start = rng.integers(cells.shape[1])
+        run = cells[:, start : start + bag.shape[1]]
         bag[:, : run.shape[1]] = run
-        bag[:, run.shape[1] :] = pool[:, : bag.shape[1] - run.shape[1]]
+        bag[:, run.shape[1] :] = cells[:, : bag.shape[1] - run.shape[1]]
     return bags
 
 
 def aligned(shape: tuple[int, ...]) -> NDArray[np.float32]:
+    """Return an empty array that starts at a multiple of `ALIGNMENT`."""
     size = int(np.prod(shape))
     space = np.empty(size + ALIGNMENT, np.float32)
     start = -space.ctypes.data % ALIGNMENT // space.itemsize

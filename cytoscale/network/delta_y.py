@@ -1,8 +1,9 @@
 """ΔY: how far a sample's score moves when copies of one cell replace a share of its cells.
 
-Replacement only moves the pool, so no cell is run through the network twice. `pools` is the host
-sample's, (members, filters), and `context` its single row; `cells` need not come from it. With max
-pooling a sample's own cells cannot raise its pool, so they need another host.
+The sample that takes the copies is the host. Replacement only moves its pool, the pooled activation
+of each filter, so no cell is run through the network twice. `pools` is the host's, (members,
+filters), and `context` its single row; `cells` need not come from it. With max pooling a sample's
+own cells cannot raise its pool, so they need another host.
 """
 
 import numpy as np
@@ -44,20 +45,27 @@ def exact_delta_y(
 
     Those make up `share` of the host, and `kept` holds the pools of all its other cells.
     """
-    total, hosts = np.zeros(len(cells)), []
-    for index, network in enumerate(ensemble):
-        own, pool = context.member(index), pools[index][:, None]
-        hosts.append((network, own, pool, kept[index][:, None], network.linear_score(pool, own)))
+    contexts = [context.member(member) for member in range(len(ensemble))]
+    scores_before = [
+        network.linear_score(pools[member][:, None], contexts[member])
+        for member, network in enumerate(ensemble)
+    ]
+    total = np.zeros(len(cells))
     for rows in slices(len(cells)):
-        for host, response in zip(hosts, activations(ensemble, cells[rows]), strict=True):
-            network, own, pool, rest, before = host
-            change = np.subtract if network.kind == "continuous" else probability_change
-            shift = _shift_of_reading(network, response, pool, rest, share)
-            total[rows] += change(network.shifted_score(pool, before, shift, own), before)
+        for member, response in enumerate(activations(ensemble, cells[rows])):
+            network = ensemble[member]
+            pool = pools[member][:, None]
+            shift = _shift_of_head_input(network, response, pool, kept[member][:, None], share)
+            before = scores_before[member]
+            after = network.shifted_score(pool, before, shift, contexts[member])
+            if network.kind == "continuous":
+                total[rows] += after - before
+            else:
+                total[rows] += probability_change(after, before)
     return (total / len(ensemble)).astype(np.float32)
 
 
-def _shift_of_reading(
+def _shift_of_head_input(
     network: Network, response: NDArray[np.float32], pool: NDArray, rest: NDArray, share: float
 ) -> NDArray:
     """Return how far each cell's replacement moves what the head reads, (filters, cells)."""

@@ -33,7 +33,8 @@ class Examples:
         return replace(self, **parts)
 
     def of_markers(self, columns: tuple[int, ...]) -> "Examples":
-        return replace(self, read=partial(_read_some, self.read, columns), n_markers=len(columns))
+        read = partial(_read_markers, self.read, columns)
+        return replace(self, read=read, n_markers=len(columns))
 
     @property
     def present(self) -> NDArray[np.int64]:
@@ -50,14 +51,16 @@ class Examples:
         """Each example's class, or its third of a continuous outcome's ranks."""
         if self.kind != "continuous":
             return self.targets.astype(np.int64)
-        return self.targets.argsort(kind="stable").argsort() * 3 // len(self)
+        ranks = self.targets.argsort(kind="stable").argsort()
+        return ranks * 3 // len(self)
 
 
 def last_visits(samples: NDArray[np.int64]) -> NDArray[np.int64]:
-    return samples[np.arange(len(samples)), -1 - (samples[:, ::-1] >= 0).argmax(axis=1)]
+    missed_at_end = (samples[:, ::-1] >= 0).argmax(axis=1)
+    return samples[np.arange(len(samples)), -1 - missed_at_end]
 
 
-def _read_some(
+def _read_markers(
     read: Callable, columns: tuple[int, ...], sample: int, most: int, rng: np.random.Generator
 ) -> Cells:
     return read(sample, most, rng).take(columns, axis=1)

@@ -13,8 +13,8 @@ from cytoscale.network.importance import shuffles
 from cytoscale.network.inference import Context, Kind, Network, outputs, pool_cells
 from cytoscale.network.recipe import Recipe
 
-MOST_VALIDATION_VALUES = 30_000_000
-# Penalties come in between these shares of the steps. Any earlier, they can tie the filters to
+MOST_VALIDATION_VALUES = 30_000_000  # float32, so 120 MB
+# Penalties come in between these fractions of the steps. Any earlier, they can tie the filters to
 # the wrong markers before a rare population has been found.
 PENALTY_RAMP = (0.15, 0.45)
 # Until then the output may not shrink further. A network that has found nothing yet would silence
@@ -44,86 +44,104 @@ def fit(
     # Imported here, so that only a process that trains waits for TensorFlow.
     from cytoscale.network.training import Batch, step
 
-    shape = Architecture.of(recipe, examples, pretrained is not None)
+    architecture = Architecture.of(recipe, examples, pretrained is not None)
     centre, scale, gain_sd = bags.measure(examples, recipe, rng)
-    continuous = examples.kind == "continuous"
-    target_units = _moments(examples.targets) if continuous else (np.zeros(1), np.ones(1))
+    if examples.kind == "continuous":
+        target_units = _moments(examples.targets)
+    else:
+        target_units = np.zeros(1), np.ones(1)
     units = Units((centre, scale), _moments(examples.covariates), target_units)
     covariates = _standardised(examples.covariates, units.covariates)
     targets = _standardised(examples.targets, units.targets)
-    optimiser, rates = _optimiser(shape, recipe, units, pretrained, rng)
+    optimiser, rates = _optimiser(architecture, recipe, units, pretrained, rng)
     sparsity = np.array([0 if pretrained else recipe.marker_sparsity, recipe.filter_sparsity])
-    held = _Held.of(validation, recipe, rng) if validation else None
+    validation_bags = _ValidationBags.of(validation, recipe, rng) if validation else None
 
-    output_gain = shape.unpack(optimiser.weights)[-1].gamma
+    output_gain = architecture.unpack(optimiser.weights)[-1].gamma
     # Over few steps, the running statistics need a short memory to catch up with the weights.
-    momentum = min(recipe.momentum, max(0, 1 - 10 / recipe.steps) if recipe.anneal else 1)
+    momentum = recipe.momentum
+    if recipe.anneal:
+        momentum = min(momentum, max(0, 1 - 10 / recipe.steps))
 
-    feed, running, checked = bags.batches(examples, recipe, rng), None, []
-    for span in np.array_split(np.arange(recipe.steps), min(recipe.checks, recipe.steps)):
+    batches = bags.batches(examples, recipe, rng)
+    running = None  # the normalisations' running statistics
+    checks = []
+    for steps in np.array_split(np.arange(recipe.steps), min(recipe.checks, recipe.steps)):
         losses = []
-        for done, (rows, cells) in zip(span, feed, strict=False):
-            noise = rng.standard_normal((len(scale), len(rows) * shape.visits), np.float32)
-            known = examples.samples[rows] >= 0, covariates[rows], targets[rows]
-            penalties = sparsity * np.interp(done / recipe.steps, PENALTY_RAMP, [0, 1])
+        for number, (rows, cells) in zip(steps, batches, strict=False):
+            noise = rng.standard_normal((len(scale), len(rows) * architecture.visits), np.float32)
+            penalties = sparsity * np.interp(number / recipe.steps, PENALTY_RAMP, [0, 1])
             batch = Batch(
-                centre, scale, noise * gain_sd[:, None], *known, penalties.astype(np.float32)
+                centre=centre,
+                scale=scale,
+                gains=noise * gain_sd[:, None],
+                attended=examples.samples[rows] >= 0,
+                covariates=covariates[rows],
+                targets=targets[rows],
+                sparsity=penalties.astype(np.float32),
             )
-            loss, gradient, statistics = step(shape, optimiser.weights, cells, batch)
+            loss, gradient, statistics = step(architecture, optimiser.weights, cells, batch)
             # A rate that ends at zero also lets the running statistics catch up with the weights.
-            share = (1 + np.cos(np.pi * done / recipe.steps)) / 2 if recipe.anneal else 1
-            optimiser.step(gradient, share * rates)
-            if recipe.anneal and done < PENALTY_RAMP[1] * recipe.steps:
+            rate_factor = (1 + np.cos(np.pi * number / recipe.steps)) / 2 if recipe.anneal else 1
+            optimiser.step(gradient, rate_factor * rates)
+            if recipe.anneal and number < PENALTY_RAMP[1] * recipe.steps:
                 np.maximum(output_gain, LEAST_OUTPUT_GAIN, out=output_gain)
             running = [
                 momentum * old + (1 - momentum) * new
                 for old, new in zip(running or statistics, statistics, strict=True)
             ]
             losses.append(loss * target_units[1].item() ** 2)
-        network = shape.folded(optimiser.weights, running or [], units)
-        checked.append((network, np.mean(losses), held.loss(network) if held else np.nan))
-    networks, losses_by_check, validation_losses = zip(*checked, strict=True)
+        network = architecture.folded(optimiser.weights, running or [], units)
+        validation_loss = validation_bags.loss(network) if validation_bags else np.nan
+        checks.append((network, np.mean(losses), validation_loss))
+    networks, losses_by_check, validation_losses = zip(*checks, strict=True)
     best = np.argmin(validation_losses) if validation else -1
     return TrainedNetwork(networks[best], np.array(losses_by_check), np.array(validation_losses))
 
 
 def _moments(values: NDArray[np.float64]) -> tuple[NDArray, NDArray]:
+    """Return each column's mean and standard deviation, or 1 for that of a constant."""
     return values.mean(axis=0), np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), 1)
 
 
 def _standardised(values: NDArray, units: tuple[NDArray, NDArray]) -> NDArray[np.float32]:
-    return ((values - units[0]) / units[1]).astype(np.float32)
+    centre, scale = units
+    return ((values - centre) / scale).astype(np.float32)
 
 
 def _optimiser(
-    shape: Architecture,
+    architecture: Architecture,
     recipe: Recipe,
     units: Units,
     pretrained: Network | None,
     rng: np.random.Generator,
 ) -> tuple[Adam, NDArray[np.float32]]:
     """Return the optimiser, at the first weights, and each weight's highest rate."""
-    vector = shape.initial(recipe.selectivity, rng)
+    vector = architecture.initial(recipe.selectivity, rng)
     rates = np.full_like(vector, recipe.learning_rate)
     if pretrained:
-        shape.adopt(vector, pretrained.cell_layers, units)
-        for kernel, bias, *_ in shape.unpack(rates)[: shape.depth]:
+        architecture.adopt(vector, pretrained.cell_layers, units)
+        for kernel, bias, *_ in architecture.unpack(rates)[: architecture.depth]:
             kernel[:] = bias[:] = recipe.fine_tuning * recipe.learning_rate
     return Adam(vector, recipe.weight_decay), rates
 
 
-class _Held(NamedTuple):
+class _ValidationBags(NamedTuple):
     """One bag, (cells, markers), of each sample of as many examples as memory allows."""
 
     examples: Examples
     cells: dict[int, NDArray[np.float32]]
 
     @classmethod
-    def of(cls, examples: Examples, recipe: Recipe, rng: np.random.Generator) -> "_Held":
-        each = examples.n_markers * recipe.bag_size * examples.samples.shape[1]
-        some = examples.take(rng.permutation(len(examples))[: MOST_VALIDATION_VALUES // each + 1])
-        pools = {s: bags.pool_of(some, s, recipe.bag_size, recipe, rng).T for s in some.present}
-        return cls(some, pools)
+    def of(cls, examples: Examples, recipe: Recipe, rng: np.random.Generator) -> "_ValidationBags":
+        values_each = examples.n_markers * recipe.bag_size * examples.samples.shape[1]
+        most = MOST_VALIDATION_VALUES // values_each + 1
+        chosen = examples.take(rng.permutation(len(examples))[:most])
+        cells = {
+            sample: bags.cells_for_bags(chosen, sample, recipe.bag_size, recipe, rng).T
+            for sample in chosen.present
+        }
+        return cls(chosen, cells)
 
     def loss(self, network: Network) -> float:
         pools = {sample: pool_cells([network], cells).pools for sample, cells in self.cells.items()}
@@ -134,20 +152,22 @@ class _Held(NamedTuple):
 def marker_losses(network: Network, recipe: Recipe, examples: Examples) -> NDArray[np.float64]:
     """Return the loss with each marker in turn shuffled across the cells of all samples."""
     rng = np.random.default_rng(0)
-    held, losses = _Held.of(examples, recipe, rng), []
+    original = _ValidationBags.of(examples, recipe, rng)
+    losses = []
     for marker in range(examples.n_markers):
-        parts = next(shuffles(list(held.cells.values()), marker, rng))
-        losses.append(held._replace(cells=dict(zip(held.cells, parts, strict=True))).loss(network))
+        shuffled = next(shuffles(list(original.cells.values()), marker, rng))
+        cells = dict(zip(original.cells, shuffled, strict=True))
+        losses.append(_ValidationBags(original.examples, cells).loss(network))
     return np.array(losses)
 
 
 def outputs_of(network: Network, examples: Examples, pools: dict[int, NDArray]) -> NDArray:
     """Return (examples, outputs), given each sample's pools as (1, filters)."""
     missed = np.full((1, network.n_filters), np.nan)
-    series = np.array([[pools.get(s, missed) for s in row] for row in examples.samples])
-    visit = (examples.samples >= 0).argmax(axis=1)
-    context = Context(examples.covariates, series.swapaxes(1, 2), visit)
-    return outputs([network], series[np.arange(len(visit)), visit], context)
+    series = np.array([[pools.get(sample, missed) for sample in row] for row in examples.samples])
+    first_visit = (examples.samples >= 0).argmax(axis=1)
+    context = Context(examples.covariates, series.swapaxes(1, 2), first_visit)
+    return outputs([network], series[np.arange(len(first_visit)), first_visit], context)
 
 
 def mean_loss(kind: Kind, targets: NDArray, predicted: NDArray) -> float:
@@ -156,4 +176,5 @@ def mean_loss(kind: Kind, targets: NDArray, predicted: NDArray) -> float:
         return float(np.mean((predicted[:, 0] - targets) ** 2))
     if kind == "binary":
         predicted = np.hstack([1 - predicted, predicted])
-    return float(-np.log(predicted[np.arange(len(targets)), targets.astype(int)] + 1e-12).mean())
+    of_true_class = predicted[np.arange(len(targets)), targets.astype(int)]
+    return float(-np.log(of_true_class + 1e-12).mean())

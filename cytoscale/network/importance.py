@@ -16,24 +16,23 @@ class ScoredBags(NamedTuple):
 
     ensemble: Ensemble
     cells: list[Cells]
-    judges: NDArray[np.bool_]  # (samples, members): those that score a sample
+    scored_by: NDArray[np.bool_]  # (samples, members)
     covariates: NDArray[np.float64]
     visits: NDArray[np.int64]  # as `Context.of` takes them
 
     def scores(self, cells: Iterable[Cells] | None = None) -> NDArray[np.float64]:
         """Score the samples, or other `cells` in their place."""
-        pools = np.zeros((*self.judges.shape, self.ensemble[0].n_filters))
+        pools = np.zeros((*self.scored_by.shape, self.ensemble[0].n_filters))
         for row, bag in enumerate(cells or self.cells):
-            members = np.flatnonzero(self.judges[row]).tolist()
-            pools[row, members] = pool_cells(
-                [self.ensemble[member] for member in members], bag
-            ).pools
+            members = np.flatnonzero(self.scored_by[row]).tolist()
+            networks = [self.ensemble[member] for member in members]
+            pools[row, members] = pool_cells(networks, bag).pools
         context = Context.of(pools, self.covariates, self.visits)
-        each = [
+        by_member = [
             scores([network], pools[:, [member]], context.member(member))
             for member, network in enumerate(self.ensemble)
         ]
-        return np.average(each, axis=0, weights=self.judges.T)
+        return np.average(by_member, axis=0, weights=self.scored_by.T)
 
     def shuffled_scores(self, marker: int, repeats: int, rng: np.random.Generator) -> NDArray:
         """Return (repeats, samples)."""

@@ -1,7 +1,8 @@
 """A trained network as plain matrices, and inference with it.
 
 Standardisation and batch normalisation are already folded into the layers, so a network reads
-cells as they are. Cell layers lead to a pool, one number per filter, and the head reads that.
+cells as they are. The cell layers' activations are pooled over a sample's cells. That gives its
+pool, one number per filter, and the head reads that.
 A score is the probability of the positive class, or a continuous outcome in its own units.
 """
 
@@ -116,53 +117,60 @@ class Network:
 
         The last layer has one unit, or one for each of several classes.
         """
-        *hidden, output = self._head(self.read(pools), context)
-        link = {"binary": expit, "classes": lambda z: softmax(z, axis=0), "continuous": np.asarray}
-        return [*hidden, LayerValues(output.before, link[self.kind](output.before))]
+        *hidden, output = self._head(self._head_input(pools), context)
+        if self.kind == "binary":
+            after = expit(output.before)
+        elif self.kind == "classes":
+            after = softmax(output.before, axis=0)
+        else:
+            after = output.before
+        return [*hidden, LayerValues(output.before, after)]
 
     def linear_score(self, pools: NDArray, context: Context = NO_CONTEXT) -> NDArray[np.float64]:
         """Return the positive class's log odds, or the continuous outcome, for (filters, n)."""
-        return self._linear_score(self.read(pools), context)
+        return self._linear_score(self._head_input(pools), context)
 
     def shifted_score(
         self, pool: NDArray, score: NDArray, shifts: NDArray, context: Context
     ) -> NDArray[np.float64]:
         """Return a pool's `linear_score` after each shift, (filters, n), of what is read of it."""
         if self.recurrent or len(self.head_layers) > 1 or self.kind == "classes":
-            return self._linear_score(self.read(pool) + shifts, context)
+            return self._linear_score(self._head_input(pool) + shifts, context)
         return score + self.head_layers[0].weights[: len(pool), 0].astype(shifts.dtype) @ shifts
 
-    def _linear_score(self, read: NDArray, context: Context) -> NDArray[np.float64]:
-        output = self._head(read, context)[-1].before
+    def _linear_score(self, inputs: NDArray, context: Context) -> NDArray[np.float64]:
+        output = self._head(inputs, context)[-1].before
         if self.kind != "classes":
             return output[0]
         return output[self.positive] - logsumexp(np.delete(output, self.positive, 0), axis=0)
 
-    def read(self, pools: NDArray) -> NDArray[np.float64]:
+    def _head_input(self, pools: NDArray) -> NDArray[np.float64]:
         """Return pools on the scale that the head reads them on."""
         pools = np.asarray(pools, np.float64)
         return np.log(pools + POOL_FLOOR) if self.pooling == "log-mean" else pools
 
-    def _head(self, read: NDArray, context: Context) -> list[LayerValues]:
-        read = self._state(read, context) if self.recurrent else read
+    def _head(self, inputs: NDArray, context: Context) -> list[LayerValues]:
+        if self.recurrent:
+            inputs = self._lstm_state(inputs, context)
         if n_covariates := context.covariates.shape[1]:
-            covariates = np.broadcast_to(context.covariates.T, (n_covariates, read.shape[1]))
-            read = np.vstack([read, covariates])
-        return _rectified(self.head_layers, read)
+            covariates = np.broadcast_to(context.covariates.T, (n_covariates, inputs.shape[1]))
+            inputs = np.vstack([inputs, covariates])
+        return _rectified(self.head_layers, inputs)
 
-    def _state(self, own: NDArray, context: Context) -> NDArray[np.float64]:
+    def _lstm_state(self, this_visit: NDArray, context: Context) -> NDArray[np.float64]:
+        """Return the state after each subject's last visit. A missed visit changes nothing."""
         assert self.recurrent
-        state = memory = np.zeros((len(self.recurrent.bias) // 4, own.shape[1]))
-        previous = np.full(own.shape, np.nan)
+        state = memory = np.zeros((len(self.recurrent.bias) // 4, this_visit.shape[1]))
+        previous = np.full(this_visit.shape, np.nan)
         for visit, stored in enumerate(context.series[:, 0].transpose(1, 2, 0)):
-            read = np.where(context.visit == visit, own, self.read(stored))
-            gates = self.recurrent.of(np.vstack([read, np.nan_to_num(read - previous), state]))
-            enter, keep, candidate, show = np.split(gates, 4)
-            updated = expit(keep) * memory + expit(enter) * np.tanh(candidate)
-            missed = np.isnan(read[0])
-            previous = np.where(missed, previous, read)
+            inputs = np.where(context.visit == visit, this_visit, self._head_input(stored))
+            gates = self.recurrent.of(np.vstack([inputs, np.nan_to_num(inputs - previous), state]))
+            input_gate, forget_gate, candidate, output_gate = np.split(gates, 4)
+            updated = expit(forget_gate) * memory + expit(input_gate) * np.tanh(candidate)
+            missed = np.isnan(inputs[0])
+            previous = np.where(missed, previous, inputs)
             memory = np.where(missed, memory, updated)
-            state = np.where(missed, state, expit(show) * np.tanh(updated))
+            state = np.where(missed, state, expit(output_gate) * np.tanh(updated))
         return state
 
 
@@ -170,12 +178,12 @@ Ensemble = Sequence[Network]
 
 
 def _rectified(layers: Sequence[Layer], values: NDArray) -> list[LayerValues]:
-    found = []
+    by_layer = []
     for layer in layers:
         before = layer.of(values)
         values = np.maximum(before, 0)
-        found.append(LayerValues(before, values))
-    return found
+        by_layer.append(LayerValues(before, values))
+    return by_layer
 
 
 def activations(ensemble: Ensemble, cells: NDArray[np.float32]) -> Iterator[NDArray[np.float32]]:
@@ -195,7 +203,7 @@ def slices(n_cells: int, n_filters: int = 16) -> Iterator[slice]:
 
 
 class PartialPool(NamedTuple):
-    """Part of a sample on its way to a pool. The tallies of a sample's blocks `join`."""
+    """Part of a sample on its way to a pool. The parts from a sample's blocks `join`."""
 
     total: NDArray[np.float64]  # (members, filters): the sum of activations, or the highest
     n_cells: int
@@ -217,8 +225,8 @@ def pool_cells(ensemble: Ensemble, cells: NDArray[np.float32]) -> PartialPool:
     gather = np.maximum if is_max else np.add
     total = np.zeros((len(ensemble), ensemble[0].n_filters))
     for rows in slices(len(cells), ensemble[0].n_filters):
-        for response, own in zip(activations(ensemble, cells[rows]), total, strict=True):
-            gather(own, gather.reduce(response, axis=1), out=own)
+        for response, member_total in zip(activations(ensemble, cells[rows]), total, strict=True):
+            gather(member_total, gather.reduce(response, axis=1), out=member_total)
     return PartialPool(total, len(cells), is_max)
 
 
@@ -226,11 +234,11 @@ def outputs(
     ensemble: Ensemble, pools: NDArray[np.float64], context: Context = NO_CONTEXT
 ) -> NDArray[np.float64]:
     """Return the members' mean output, (samples, 1 or classes), for (samples, members, filters)."""
-    each = [
+    by_member = [
         network.head_values(pools[:, index].T, context.member(index))[-1].after
         for index, network in enumerate(ensemble)
     ]
-    return np.mean(each, axis=0).T
+    return np.mean(by_member, axis=0).T
 
 
 def scores(

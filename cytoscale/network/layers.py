@@ -30,24 +30,21 @@ def cell_sums(
     responses = np.zeros((len(ensemble), sum(len(bias) for _, bias in layers), len(membership)))
     for rows in slices(len(cells)):
         chosen = membership[:, rows].T.astype(np.float32)
-        for network, own in zip(ensemble, responses, strict=True):
+        for network, member_responses in zip(ensemble, responses, strict=True):
             values = network.cell_values(cells[rows])
             totals = [[side.sum() / len(side) for side in layer] for layer in values]
             levels[:, 1:] += np.transpose(totals) / len(ensemble)
-            own += np.vstack([layer.after @ chosen for layer in values])
+            member_responses += np.vstack([layer.after @ chosen for layer in values])
     return levels, responses
 
 
 def head_levels(ensemble: Ensemble, pools: NDArray, context: Context) -> NDArray[np.float64]:
     """Return (samples, 2, head layers): the mean over units and members, before and after."""
-    each = []
+    by_member = []
     for member, network in enumerate(ensemble):
         *hidden, output = network.head_values(pools[:, member].T, context.member(member))
+        levels = [np.mean(layer, axis=1) for layer in hidden]
         # The mean of several classes' probabilities is a constant.
-        each.append(
-            [
-                *np.array([np.mean(layer, axis=1) for layer in hidden]),
-                np.array(output)[:, network.positive],
-            ]
-        )
-    return np.mean(each, axis=0).T
+        levels.append(np.array(output)[:, network.positive])
+        by_member.append(levels)
+    return np.mean(by_member, axis=0).T

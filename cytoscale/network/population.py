@@ -28,7 +28,7 @@ class Host(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """An ensemble's view of some samples, and cells drawn from them, on the common scale."""
+    """An ensemble's view of some samples, and a subsample of their cells, on the common scale."""
 
     ensemble: Ensemble
     pools: NDArray[np.float64]  # (samples, members, filters)
@@ -42,7 +42,8 @@ class Evidence(NamedTuple):
 
     def of(self, members: Sequence[int], samples: NDArray[np.bool_], most_cells: int) -> "Evidence":
         """Return what some members see in some samples."""
-        context, rows = self.context.take(samples), np.flatnonzero(samples[self.owner])
+        context = self.context.take(samples)
+        rows = np.flatnonzero(samples[self.owner])
         rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), most_cells)).astype(int)]
         return Evidence(
             [self.ensemble[member] for member in members],
@@ -69,16 +70,16 @@ class Evidence(NamedTuple):
         middle = rows[np.argsort(score[rows], kind="stable")[len(rows) // 2]]
         return Host(self.ensemble, np.median(self.pools[rows], axis=0), self.context.take(middle))
 
-    def standing(self) -> NDArray[np.float64]:
+    def score_excess(self) -> NDArray[np.float64]:
         """Return for each cell how far its sample's score lies above its batch's mean."""
         score = scores(self.ensemble, self.pools, self.context)
         # Measured from the first, equal scores give exactly zero and not rounding noise.
         score -= score[0]
-        means = np.bincount(self.batch, score) / np.bincount(self.batch).clip(1)
-        return (score - means[self.batch])[self.owner]
+        batch_means = np.bincount(self.batch, score) / np.bincount(self.batch).clip(1)
+        return (score - batch_means[self.batch])[self.owner]
 
     def rule(self, sign: int) -> Rule:
         """Return the rule of the cells that move the score this way. No outcome is needed."""
         delta_y = self.delta_y(self.host(sign))
-        found = find_rule(self.binned.codes, sign * delta_y, sign * self.standing())
-        return self.binned.in_values(found)
+        on_codes = find_rule(self.binned.codes, sign * delta_y, sign * self.score_excess())
+        return self.binned.in_values(on_codes)

@@ -1,5 +1,6 @@
 """A network's shape and its training schedule: the published ones, and the robust ones."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,12 +34,12 @@ class Recipe:
     filter_sparsity: float = 0.05
     momentum: float = 0.9  # of batch normalisation's running statistics
     checks: int = 50  # points on the loss curves
-    # The rate of pretrained cell layers, as a share of the head's.
+    # The rate of pretrained cell layers, as a fraction of the head's.
     fine_tuning: float = 0.0
 
 
 def steps_of(epochs: int, n_examples: int, batch_size: int) -> int:
-    return epochs * -(-n_examples // batch_size)
+    return epochs * math.ceil(n_examples / batch_size)
 
 
 def robust_recipe(n_examples: int, typical_cells: int) -> Recipe:

@@ -23,11 +23,11 @@ from cytoscale.network.tree import (
     smallest_leaf,
 )
 
-START_DEPTH = 4
+START_DEPTH = 4  # of the tree whose leaves the search starts from
 LEAVES_TRIED = 3
 MOST_TERMS = 6
-SWEEPS = 3
-# A term earns its place by multiplying the merit by this much.
+SWEEPS = 3  # over all of a rule's cutoffs, at most
+# A term is kept only if it multiplies the merit by this much.
 LEAST_GAIN = 1.05
 # Enrichment is a squared z score. Below about this it may be chance, and ΔY alone decides.
 CHANCE = 25.0
@@ -50,7 +50,8 @@ def population(rule: Rule, cells: NDArray) -> NDArray[np.bool_]:
 
 def overlap(first: Rule, second: Rule, cells: NDArray) -> float:
     """Return how well two populations match, as F1."""
-    one, other = population(first, cells), population(second, cells)
+    one = population(first, cells)
+    other = population(second, cells)
     return float(2 * (one & other).sum() / max(one.sum() + other.sum(), 1))
 
 
@@ -63,18 +64,23 @@ def in_words(rule: Rule, markers: Sequence[str]) -> str:
     return " ".join(markers[marker] + sign for marker, sign in signs.items())
 
 
+def _standardised(values: NDArray) -> NDArray:
+    return (values - values.mean()) / (values.std() or 1)
+
+
 class _Search:
     """Improves rules on binned cells by their merit."""
 
-    def __init__(self, codes: NDArray[np.uint8], delta_y: NDArray, standing: NDArray) -> None:
+    def __init__(self, codes: NDArray[np.uint8], delta_y: NDArray, score_excess: NDArray) -> None:
         self.codes = codes
         # Cells that lower the score are no more outside the population than neutral ones.
         rise = np.maximum(delta_y, 0, dtype=np.float64)
-        self.targets = np.stack([(v - v.mean()) / (v.std() or 1) for v in (rise, standing)])
+        self.targets = np.stack([_standardised(rise), _standardised(score_excess)])
 
     def merit(self, rule: Rule) -> float:
         rows = np.flatnonzero(inside(rule, self.codes))
-        return float(self._merits(self.targets.take(rows, axis=1).sum(axis=1), np.array(len(rows))))
+        totals = self.targets.take(rows, axis=1).sum(axis=1)
+        return float(self._merits(totals, np.array(len(rows))))
 
     def tuned(self, rule: Rule) -> Rule:
         """Move each cutoff in turn to its best place."""
@@ -87,7 +93,7 @@ class _Search:
         return rule
 
     def extended(self, rule: Rule) -> Rule:
-        """Add the terms that earn their place."""
+        """Add terms while each raises the merit by `LEAST_GAIN`."""
         sides = [
             (marker, above) for marker in range(self.codes.shape[1]) for above in (True, False)
         ]
@@ -99,7 +105,7 @@ class _Search:
         return rule
 
     def pruned(self, rule: Rule) -> Rule:
-        """Drop the terms that do not earn their place."""
+        """Drop the terms that raise the merit by less than `LEAST_GAIN`."""
         while len(rule) > 1:
             candidates = (self.tuned(rule[:i] + rule[i + 1 :]) for i in range(len(rule)))
             shorter = max(candidates, key=self.merit)
@@ -109,15 +115,18 @@ class _Search:
         return rule
 
     def _merits(self, totals: NDArray[np.float64], counts: NDArray[np.integer]) -> NDArray:
-        n = len(self.codes)
-        response, enrichment = totals.clip(0) ** 2 * n / np.maximum(counts * (n - counts), 1)
-        allowed = (counts >= smallest_leaf(n)) & (counts < n)
-        return allowed * response ** (1 - ENRICHMENT) * (CHANCE + enrichment) ** ENRICHMENT
+        n_cells = len(self.codes)
+        squared_z = totals.clip(0) ** 2 * n_cells / np.maximum(counts * (n_cells - counts), 1)
+        response, enrichment = squared_z
+        merits = response ** (1 - ENRICHMENT) * (CHANCE + enrichment) ** ENRICHMENT
+        is_allowed = (counts >= smallest_leaf(n_cells)) & (counts < n_cells)
+        return np.where(is_allowed, merits, 0)
 
     def _with_best_of(self, rule: Rule, sides: Sequence[tuple[int, bool]]) -> Rule:
         """Add a term on one of these sides of these markers."""
         rows = np.flatnonzero(inside(rule, self.codes))
-        weights, candidates = [*self.targets.take(rows, axis=1), None], []
+        weights = [*self.targets.take(rows, axis=1), None]  # None counts the cells
+        candidates = []
         for marker, above in sides:
             codes = self.codes[:, marker].take(rows).astype(np.intp)
             below = np.array([np.bincount(codes, each, BINS) for each in weights]).cumsum(axis=1)
@@ -127,12 +136,13 @@ class _Search:
         return (*rule, max(candidates)[1])
 
 
-def find_rule(codes: NDArray[np.uint8], delta_y: NDArray, standing: NDArray) -> Rule:
+def find_rule(codes: NDArray[np.uint8], delta_y: NDArray, score_excess: NDArray) -> Rule:
     """Return the rule, on codes, of the cells that raise the score, or () if none do.
 
-    `standing` says for each cell how high its sample scores.
+    `score_excess` says for each cell how high its sample scores.
     """
-    search, tree = _Search(codes, delta_y, standing), fit_tree(codes, delta_y, START_DEPTH)
+    search = _Search(codes, delta_y, score_excess)
+    tree = fit_tree(codes, delta_y, START_DEPTH)
     rising = [leaf for leaf in leaves(tree, START_DEPTH) if leaf.mean > max(tree[0].mean, 0)]
     starts = sorted(rising, key=lambda leaf: -leaf.mean)[:LEAVES_TRIED]
     rules = [search.pruned(search.extended(search.tuned(leaf.path))) for leaf in starts]

@@ -44,45 +44,46 @@ class TrainingStep(NamedTuple):
     statistics: list[NDArray[np.float32]]  # each normalisation's mean and variance, (2, units)
 
 
-def step(shape: Architecture, vector: NDArray, bags: Bags, batch: Batch) -> TrainingStep:
+def step(architecture: Architecture, vector: NDArray, bags: Bags, batch: Batch) -> TrainingStep:
     """Differentiate the loss on one step's bags, as `bags.batches` yields them."""
     if not isinstance(bags, list):
-        return _run(shape, vector, bags, batch)[0]
+        return _run(architecture, vector, bags, batch)[0]
     # Fixed bags are long and meet few filters, so gathering them would cost more than the first
     # layer. That is multiplied out here, where they lie, and a filter at a time, which is quickest.
-    kernel = shape.unpack(vector)[0].kernel / batch.scale
+    kernel = architecture.unpack(vector)[0].kernel / batch.scale
     products = aligned((len(kernel), len(bags), bags[0].shape[1]))
     for place, bag in enumerate(bags):
         np.matmul(kernel[:, None], bag, out=products[:, place, None])
-    found, by_product = _run(shape, vector, products, batch)
+    result, by_product = _run(architecture, vector, products, batch)
     slopes = np.asarray(memoryview(by_product))
     by_kernel = np.sum([bag @ slopes[:, place, :, None] for place, bag in enumerate(bags)], axis=0)
-    shape.unpack(found.gradient)[0].kernel[:] += by_kernel[:, :, 0] / batch.scale
-    return found
+    architecture.unpack(result.gradient)[0].kernel[:] += by_kernel[:, :, 0] / batch.scale
+    return result
 
 
 def _run(
-    shape: Architecture, vector: NDArray, cells: NDArray, batch: Batch
+    architecture: Architecture, vector: NDArray, cells: NDArray, batch: Batch
 ) -> tuple[TrainingStep, Any]:
     shared = tf.experimental.dlpack.from_dlpack(cells.__dlpack__())
-    loss, gradients, statistics = _compiled(shape)(vector, shared, batch)
-    found = TrainingStep(
+    loss, gradients, statistics = _compiled(architecture)(vector, shared, batch)
+    result = TrainingStep(
         float(loss), gradients[0].numpy(), [moments.numpy() for moments in statistics]
     )
-    return found, gradients[-1]
+    return result, gradients[-1]
 
 
 @cache
-def _compiled(shape: Architecture) -> Callable:
+def _compiled(architecture: Architecture) -> Callable:
     @tf.function(jit_compile=True, autograph=False)
     def differentiate(vector: tf.Tensor, bags: tf.Tensor, batch: Batch) -> tuple:
-        sources = [vector] if shape.fresh_bags else [vector, bags]
+        sources = [vector] if architecture.fresh_bags else [vector, bags]
         with tf.GradientTape() as tape:
             tape.watch(sources)
-            layers, forward = shape.unpack(vector, tf.reshape), _Forward(shape, batch)
-            loss = _loss(shape, forward(layers, bags), batch.targets)
-            spreads = [_spread(layers[index].kernel) for index in (0, shape.depth)]
-            penalised = loss + tf.reduce_sum(batch.sparsity * spreads)
+            layers = architecture.unpack(vector, tf.reshape)
+            forward = _Forward(architecture, batch)
+            loss = _loss(architecture, forward(layers, bags), batch.targets)
+            norms = [_mean_l1_norm(layers[index].kernel) for index in (0, architecture.depth)]
+            penalised = loss + tf.reduce_sum(batch.sparsity * norms)
         gradients = tape.gradient(penalised, sources, unconnected_gradients="zero")
         return loss, gradients, forward.statistics
 
@@ -92,16 +93,18 @@ def _compiled(shape: Architecture) -> Callable:
 class _Forward:
     """One pass from bags to outputs, which notes the statistics that it normalises by."""
 
-    def __init__(self, shape: Architecture, batch: Batch) -> None:
-        self.shape, self.batch = shape, batch
+    def __init__(self, architecture: Architecture, batch: Batch) -> None:
+        self.architecture = architecture
+        self.batch = batch
         self.statistics: list[tf.Tensor] = []
 
     def __call__(self, layers: list[Weights], bags: tf.Tensor) -> tf.Tensor:
-        values, head = self.pooled(layers[: self.shape.depth], bags), layers[self.shape.depth :]
-        if self.shape.frozen:
+        values = self.pooled(layers[: self.architecture.depth], bags)
+        head = layers[self.architecture.depth :]
+        if self.architecture.frozen:
             values = tf.stop_gradient(values)
-        if self.shape.visits > 1:
-            values = self.remembered(head.pop(0), values)
+        if self.architecture.visits > 1:
+            values = self.lstm_state(head.pop(0), values)
         values = tf.concat([values, tf.transpose(self.batch.covariates)], axis=0)
         for layer in head[:-1]:
             values = tf.nn.relu(self.mapped(layer, values))
@@ -110,7 +113,7 @@ class _Forward:
     def pooled(self, layers: list[Weights], bags: tf.Tensor) -> tf.Tensor:
         """Pool fresh bags, or fixed ones that `step` has multiplied by the first kernel."""
         centre, scale, gains = self.batch[:3]
-        if self.shape.fresh_bags:
+        if self.architecture.fresh_bags:
             # On a compressed scale, gain shifts bright values alike and leaves zero alone.
             unit = scale[:, None, None]
             bags += gains[:, :, None] * unit * tf.tanh(bags / unit)
@@ -118,37 +121,40 @@ class _Forward:
         kernel = layers[0].kernel / scale
         first = layers[0]._replace(bias=layers[0].bias - kernel @ centre[:, None])
         values = tf.reshape(bags, (bags.shape[0], -1))
-        values = tf.nn.relu(
-            self.biased(first, kernel @ values if self.shape.fresh_bags else values)
-        )
+        if self.architecture.fresh_bags:
+            values = kernel @ values
+        values = tf.nn.relu(self.biased(first, values))
         for layer in layers[1:]:
             values = tf.nn.relu(self.mapped(layer, values))
-        pool = tf.reduce_max if self.shape.pooling == "max" else tf.reduce_mean
+        pool = tf.reduce_max if self.architecture.pooling == "max" else tf.reduce_mean
         pools = pool(tf.reshape(values, (-1, *bags.shape[1:])), axis=2)
-        return tf.math.log(pools + POOL_FLOOR) if self.shape.pooling == "log-mean" else pools
+        return tf.math.log(pools + POOL_FLOOR) if self.architecture.pooling == "log-mean" else pools
 
-    def remembered(self, lstm: Weights, pools: tf.Tensor) -> tf.Tensor:
+    def lstm_state(self, lstm: Weights, pools: tf.Tensor) -> tf.Tensor:
         # Subjects differ more than their visits do, so changes are normalised in their own right.
-        read = tf.concat([pools, self.changes(pools)], axis=0)
-        mean, inverse_sd = self.moments(read)
-        series = tf.reshape((read - mean) * inverse_sd, (-1, *self.batch.attended.shape))
+        inputs = tf.concat([pools, self.changes(pools)], axis=0)
+        mean, inverse_sd = self.moments(inputs)
+        series = tf.reshape((inputs - mean) * inverse_sd, (-1, *self.batch.attended.shape))
         state = memory = tf.zeros((MEMORY_UNITS, series.shape[1]))
-        for visit in range(self.shape.visits):
+        for visit in range(self.architecture.visits):
             gates = self.mapped(lstm, tf.concat([series[:, :, visit], state], axis=0))
-            enter, keep, candidate, show = tf.split(gates, 4)
-            updated = tf.sigmoid(keep) * memory + tf.sigmoid(enter) * tf.tanh(candidate)
+            input_gate, forget_gate, candidate, output_gate = tf.split(gates, 4)
+            updated = tf.sigmoid(forget_gate) * memory + tf.sigmoid(input_gate) * tf.tanh(candidate)
             attended = self.batch.attended[:, visit]
             memory = tf.where(attended, updated, memory)
-            state = tf.where(attended, tf.sigmoid(show) * tf.tanh(updated), state)
+            state = tf.where(attended, tf.sigmoid(output_gate) * tf.tanh(updated), state)
         return state
 
     def changes(self, pools: tf.Tensor) -> tf.Tensor:
         """Return each pool less that of the subject's previous visit; zero at its first."""
         series = tf.unstack(tf.reshape(pools, (-1, *self.batch.attended.shape)), axis=2)
-        previous, has_come, changes = series[0], False, []
+        previous = series[0]
+        has_come = False
+        changes = []
         for pool, attended in zip(series, tf.unstack(self.batch.attended, axis=1), strict=True):
             changes.append(tf.where(has_come, pool - previous, 0.0))
-            previous, has_come = tf.where(attended, pool, previous), attended | has_come
+            previous = tf.where(attended, pool, previous)
+            has_come = attended | has_come
         return tf.reshape(tf.stack(changes, axis=2), pools.shape)
 
     def mapped(self, layer: Weights, values: tf.Tensor) -> tf.Tensor:
@@ -169,16 +175,17 @@ class _Forward:
         return mean, tf.math.rsqrt(variance + NORM_EPSILON)
 
 
-def _loss(shape: Architecture, outputs: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-    if shape.kind == "classes":
-        classes, logits = tf.cast(targets, tf.int32), tf.transpose(outputs)
+def _loss(architecture: Architecture, outputs: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    if architecture.kind == "classes":
+        classes = tf.cast(targets, tf.int32)
+        logits = tf.transpose(outputs)
         return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(classes, logits))
-    if shape.kind == "binary":
+    if architecture.kind == "binary":
         return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(targets, outputs[0]))
     return tf.reduce_mean((outputs[0] - targets) ** 2)
 
 
-def _spread(kernel: tf.Tensor) -> tf.Tensor:
+def _mean_l1_norm(kernel: tf.Tensor) -> tf.Tensor:
     """Return the units' mean L1 norm, which is least when each reads one input."""
     # At unit length, or shrinking all weights would do: batch normalisation undoes that.
     return tf.reduce_mean(tf.reduce_sum(tf.abs(tf.math.l2_normalize(kernel, axis=1)), axis=1))

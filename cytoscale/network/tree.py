@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 DEEPEST = 10
-SMALLEST_LEAF_SHARE = 0.002
+SMALLEST_LEAF_SHARE = 0.002  # of all cells
 FEWEST_LEAF_CELLS = 10
-BINS = 256
-RANGE_CELLS = 50_000
-TAIL = 1e-4
+BINS = 256  # so that a code is one byte
+RANGE_CELLS = 50_000  # enough to find the range that the bins cover
+TAIL = 1e-4  # the fraction of cells beyond either end of that range
 
 
 class Threshold(NamedTuple):
@@ -44,9 +44,8 @@ class Binned(NamedTuple):
         width = np.where(high > low, high - low, 1) / BINS
         codes = np.empty(cells.shape, np.uint8, order="F")
         for marker, values in enumerate(cells.T):
-            codes[:, marker] = (np.ceil((values - low[marker]) / width[marker]) - 1).clip(
-                0, BINS - 1
-            )
+            bins = np.ceil((values - low[marker]) / width[marker]) - 1
+            codes[:, marker] = bins.clip(0, BINS - 1)
         return cls(codes, low[:, None] + width[:, None] * np.arange(1, BINS))
 
     def take(self, rows: NDArray[np.intp]) -> "Binned":
@@ -55,7 +54,8 @@ class Binned(NamedTuple):
     def in_values(self, rule: Rule) -> Rule:
         """Turn a rule on codes into the same rule on values."""
         return tuple(
-            Threshold(m, above, float(self.edges[m, int(code)])) for m, above, code in rule
+            Threshold(marker, above, float(self.edges[marker, int(code)]))
+            for marker, above, code in rule
         )
 
 
@@ -82,12 +82,12 @@ def fit_tree(codes: NDArray[np.uint8], delta_y: NDArray[np.floating], depth: int
     least = smallest_leaf(len(codes))
 
     def grow(rows: NDArray[np.intp], path: Rule) -> list[Node]:
-        own = delta_y[rows].astype(np.float64)
-        node = Node(path, len(rows) / len(codes), float(own.mean()))
-        if len(path) == depth or len(rows) < 2 * least or np.ptp(own) == 0:
+        values = delta_y[rows].astype(np.float64)
+        node = Node(path, len(rows) / len(codes), float(values.mean()))
+        if len(path) == depth or len(rows) < 2 * least or np.ptp(values) == 0:
             return [node]
-        own -= node.mean
-        gains = np.array([_gains(column.take(rows), own, least) for column in codes.T])
+        values -= node.mean
+        gains = np.array([_gains(column.take(rows), values, least) for column in codes.T])
         if not gains.any():
             return [node]
         marker = int(gains.max(axis=1).argmax())
@@ -103,10 +103,13 @@ def fit_tree(codes: NDArray[np.uint8], delta_y: NDArray[np.floating], depth: int
 
 
 def _gains(codes: NDArray[np.uint8], centred: NDArray[np.float64], least: int) -> NDArray:
+    """Return, for a split after each bin, a measure of the squared error that it removes."""
     places = codes.astype(np.intp)
-    counts, totals = (np.bincount(places, each, BINS).cumsum()[:-1] for each in (None, centred))
-    rest = len(codes) - counts
-    return (np.minimum(counts, rest) >= least) * totals**2 / np.maximum(counts * rest, 1)
+    n_below = np.bincount(places, minlength=BINS).cumsum()[:-1]
+    n_above = len(codes) - n_below
+    totals = np.bincount(places, centred, BINS).cumsum()[:-1]
+    gains = totals**2 / np.maximum(n_below * n_above, 1)
+    return np.where(np.minimum(n_below, n_above) >= least, gains, 0)
 
 
 def leaves(tree: list[Node], depth: int) -> list[Node]:

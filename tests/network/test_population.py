@@ -16,9 +16,9 @@ def cells():
     return ((np.random.default_rng(0).integers(0, 100, (8000, 6)) + 0.5) / 100).astype("f4")
 
 
-def rule_of(cells, delta_y, standing=0):
+def rule_of(cells, delta_y, score_excess=0):
     binned = Binned.of(cells)
-    return binned.in_values(find_rule(binned.codes, delta_y, standing + np.zeros(len(cells))))
+    return binned.in_values(find_rule(binned.codes, delta_y, score_excess + np.zeros(len(cells))))
 
 
 @given(st.lists(st.integers(-1000, 1000), min_size=1, max_size=50))
