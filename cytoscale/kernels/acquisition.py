@@ -10,16 +10,19 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-SMALLEST_BIN, MOST_BINS, FEWEST_BINS = 32, 16_384, 32
+SMALLEST_BIN = 32  # events
+FEWEST_BINS = 32  # that a sample can be judged on
+MOST_BINS = 16_384
 WINDOWS = (1, 3, 9, 27, 81, 243)  # in bins
-RATE_FOLD = 2.0
-SHIFT = 0.3  # of a marker's mean, in sd of its cells
+MEDIAN_PARTS = 31  # a sample's usual level is the median over so many parts of it
+RATE_FOLD = 2.0  # the least change of the event rate that is a fault
+SHIFT = 0.3  # the least such change of a marker's mean, in sd of its cells
 # In arcsinh units. A smaller sd is an empty channel's, and a larger one spans two populations.
 SD_BOUNDS = (0.25, 0.8)
-SURE = 5.5  # standard errors
+LEAST_Z = 5.5  # standard errors, beyond which a change is not chance
 LONGEST_WAIT = 8  # times a bin's usual longest; the rest is a pause, which costs no cell
-WIDEST_GAP = 0.03  # share of the events that may lie between two parts of one fault
-MOST_BACKWARD = 0.02  # share of steps on which a clock may go back, as when it wraps round
+WIDEST_GAP = 0.03  # fraction of the events that may lie between two parts of one fault
+MOST_BACKWARD = 0.02  # fraction of steps on which a clock may go back, as when it wraps round
 PAUSE = 0.05  # of the acquisition, without an event
 REASONS = ("", "clog", "burst", "signal", "drift")
 CLOG, BURST, SIGNAL, DRIFT = range(1, 5)
@@ -28,8 +31,8 @@ CLOG, BURST, SIGNAL, DRIFT = range(1, 5)
 class Bins(NamedTuple):
     events: NDArray  # (bins,)
     elapsed: NDArray  # ticks, without the longest wait
-    wait: NDArray
-    backward: NDArray
+    wait: NDArray  # the longest between two events
+    backward: NDArray  # steps on which the clock went back
     tick: NDArray  # the clock's smallest step
     usable: NDArray  # (bins, markers)
     sums: NDArray
@@ -42,19 +45,23 @@ class Bins(NamedTuple):
         with np.errstate(invalid="ignore"):
             steps = np.diff(time.astype(float), prepend=time[0])
         forward = np.where(np.isfinite(steps) & (steps > 0), steps, 0)
-        wait, usable = np.maximum.reduceat(forward, starts), np.abs(cells) < 1e15
+        wait = np.maximum.reduceat(forward, starts)
+        usable = np.abs(cells) < 1e15
         values = np.where(usable, cells, 0).astype(float)
         padding = [(0, -len(time) % size), (0, 0)]
+
+        def by_bin(per_event: NDArray) -> NDArray:
+            return np.pad(per_event, padding).reshape(len(starts), size, -1).sum(axis=1)
+
         return cls(
-            np.diff(starts, append=len(time)),
-            np.add.reduceat(forward, starts) - wait,
-            wait,
-            np.add.reduceat(~(steps >= 0), starts, dtype=int),
-            np.minimum.reduceat(np.where(forward > 0, forward, np.inf), starts),
-            *(
-                np.pad(each, padding).reshape(len(starts), size, -1).sum(axis=1)
-                for each in (usable, values, values * values)
-            ),
+            events=np.diff(starts, append=len(time)),
+            elapsed=np.add.reduceat(forward, starts) - wait,
+            wait=wait,
+            backward=np.add.reduceat(~(steps >= 0), starts, dtype=int),
+            tick=np.minimum.reduceat(np.where(forward > 0, forward, np.inf), starts),
+            usable=by_bin(usable),
+            sums=by_bin(values),
+            squares=by_bin(values * values),
         )
 
     @property
@@ -67,8 +74,8 @@ class Bins(NamedTuple):
 
     def levels(self) -> tuple[NDArray, NDArray]:
         """Return each marker's usual mean and its cells' sd, which a minority cannot move."""
-        pooled = [_pooled(each, 31) for each in (self.usable, self.sums, self.squares)]
-        means, variances = _moments(*pooled)
+        by_bin = self.usable, self.sums, self.squares
+        means, variances = _moments(*map(_sums_of_parts, by_bin))
         return np.median(means, axis=0), np.sqrt(np.median(variances, axis=0))
 
     def why_unjudged(self) -> str:
@@ -95,28 +102,30 @@ def flag_bins(bins: Bins, sd_bounds: NDArray) -> NDArray[np.int8]:
     Short windows go first, and longer ones pass over what they flagged, so that a strong fault
     does not take its neighbours with it.
     """
-    flags, (usual, sds) = np.zeros(len(bins.events), np.int8), bins.levels()
-    waits, tick = bins.short_wait, bins.tick.min()
+    flags = np.zeros(len(bins.events), np.int8)
+    usual, sds = bins.levels()
+    waits = bins.short_wait
+    tick = bins.tick.min()
     flowing = bins.elapsed + waits
-    pace = np.median(_pooled(flowing, 31) / _pooled(bins.events, 31))
-    for width in (width for width in WINDOWS if 8 * width <= len(flags)):
-        if not (kept := flags == 0).any():
+    pace = np.median(_sums_of_parts(flowing) / _sums_of_parts(bins.events))  # ticks per event
+    for width in WINDOWS:
+        kept = flags == 0
+        if 8 * width > len(flags) or not kept.any():
             break
-        events, duration, *sums = (
-            _windows(each[kept], width) for each in (bins.events, flowing, *bins[-3:])
-        )
+        by_bin = bins.events, flowing, bins.usable, bins.sums, bins.squares
+        events, duration, usable, sums, squares = (_windows(each[kept], width) for each in by_bin)
         longest = sliding_window_view(np.pad(waits[kept], width // 2), width).max(axis=1)
         expected = events * pace
-        jitter = _wobble(np.log((duration + tick) / events), width)
-        fold = np.maximum(RATE_FOLD * np.exp(3 / np.sqrt(events)), np.exp(SURE * jitter))
+        jitter = _local_sd(np.log((duration + tick) / events), width)
+        fold = np.maximum(RATE_FOLD * np.exp(3 / np.sqrt(events)), np.exp(LEAST_Z * jitter))
         slow = duration - longest > fold * np.maximum(expected, tick)
         fast = (duration + tick) * fold < expected
-        means, variances = _moments(*sums)
+        means, variances = _moments(usable, sums, squares)
         # A window's own variance counts too: a few very bright cells are not a shift.
-        error = np.sqrt(np.maximum(variances, sds**2) / sums[0].clip(1))
-        error = np.maximum(error, _wobble(means, width))
-        allowed = np.maximum(SHIFT * sds.clip(*sd_bounds), SURE * error)
-        shifted = ((np.abs(means - usual) > allowed) & (sums[0] > 1)).any(axis=1)
+        error = np.sqrt(np.maximum(variances, sds**2) / usable.clip(1))
+        error = np.maximum(error, _local_sd(means, width))
+        allowed = np.maximum(SHIFT * sds.clip(*sd_bounds), LEAST_Z * error)
+        shifted = ((np.abs(means - usual) > allowed) & (usable > 1)).any(axis=1)
         flags[kept] = np.select([slow, fast, shifted], [CLOG, BURST, SIGNAL])
     _grow_shifts(flags, bins, usual, sds)
     _grow_rates(flags, bins.events * pace, flowing, tick)
@@ -132,8 +141,8 @@ def _grow_shifts(flags: NDArray[np.int8], bins: Bins, usual: NDArray, sds: NDArr
     shifts = (bins.sums - bins.usable * usual) / bins.events[:, None] / sds.clip(1e-30)
     shifts[:, sds == 0] = 0
     for start, stop in runs(flags == SIGNAL):
-        own = shifts[start:stop].mean(axis=0)
-        _grow(flags, start, stop, shifts @ own - own @ own / 2)
+        fault_shift = shifts[start:stop].mean(axis=0)
+        _grow(flags, start, stop, shifts @ fault_shift - fault_shift @ fault_shift / 2)
 
 
 def _grow_rates(flags: NDArray[np.int8], expected: NDArray, ticks: NDArray, tick: float) -> None:
@@ -166,13 +175,15 @@ def _tidied(flags: NDArray[np.int8]) -> NDArray[np.int8]:
         votes = np.bincount(flags[start:stop], minlength=DRIFT)
         at_an_end = (start == 0 or stop == len(flags)) and stop - start > len(flags) / 20
         by_rate = votes[CLOG] + votes[BURST] > (stop - start) / 4
-        by_signal = DRIFT if at_an_end else SIGNAL
-        flags[start:stop] = CLOG + (votes[BURST] > votes[CLOG]) if by_rate else by_signal
+        if by_rate:
+            flags[start:stop] = BURST if votes[BURST] > votes[CLOG] else CLOG
+        else:
+            flags[start:stop] = DRIFT if at_an_end else SIGNAL
     return flags
 
 
 def trace(bins: Bins, flags: NDArray, sd_bounds: NDArray, points: int) -> NDArray[np.float32]:
-    """Return, at equal steps of time, events per tick, the share flagged, and markers' shifts."""
+    """Return, at equal steps of time: events per tick, fraction flagged, and markers' shifts."""
     usual, sds = bins.levels()
     clock = np.append(0, bins.duration.cumsum())
     totals = np.column_stack([bins.events, bins.events * (flags > 0), bins.usable, bins.sums])
@@ -193,9 +204,10 @@ def outlying(means: NDArray, sds: NDArray, batches: NDArray) -> NDArray[np.float
     for code in np.flatnonzero(sizes > 2):
         centres[codes == code] = np.median(means[codes == code], axis=0)
     offsets = means - centres
-    # The upper quartile, because the middle sample of each batch is at no distance at all.
+    # The upper quartile, because the middle sample of each batch is at no distance at all. For a
+    # normal distribution it is 1.15 sd.
     spread = np.quantile(np.abs(offsets), 0.75, axis=0) / 1.15
-    far = (np.abs(offsets) > SURE * spread) & (np.abs(offsets) > 0.75 * sds)
+    far = (np.abs(offsets) > LEAST_Z * spread) & (np.abs(offsets) > 0.75 * sds)
     return np.where(far, offsets / sds.clip(1e-30), 0)
 
 
@@ -204,7 +216,7 @@ def _moments(usable: NDArray, sums: NDArray, squares: NDArray) -> tuple[NDArray,
     return means, (squares / usable.clip(1) - means**2).clip(0)
 
 
-def _wobble(values: NDArray, lag: int) -> NDArray:
+def _local_sd(values: NDArray, lag: int) -> NDArray:
     """Return the sd of what changes from one window to the next, which a steady drift does not.
 
     Real fluidics pulse, so this is often well above the error of independent events.
@@ -212,11 +224,12 @@ def _wobble(values: NDArray, lag: int) -> NDArray:
     if len(values) <= 2 * lag:
         return np.zeros(values.shape[1:])
     bends = values[2 * lag :] - 2 * values[lag:-lag] + values[: -2 * lag]
+    # A normal value's median size is 0.6745 sd, and a second difference has six times the variance.
     return np.median(np.abs(bends), axis=0) / (0.6745 * np.sqrt(6))
 
 
-def _pooled(values: NDArray, parts: int) -> NDArray:
-    starts = np.unique(np.linspace(0, len(values), parts, endpoint=False).astype(int))
+def _sums_of_parts(values: NDArray) -> NDArray:
+    starts = np.unique(np.linspace(0, len(values), MEDIAN_PARTS, endpoint=False).astype(int))
     return np.add.reduceat(values, starts, axis=0)
 
 

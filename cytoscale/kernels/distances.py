@@ -22,10 +22,13 @@ def pack(orders: NDArray, means: NDArray, whiteners: NDArray) -> NDArray[np.void
     n_components, n_markers = means.shape
     ends = range((n_markers - 1) % ROWS + 1, n_markers + 1, ROWS)
     table = np.zeros((n_components, 1 + n_markers, ROWS + n_markers), np.float32)
-    table[:, :1, ROWS:], table[:, 1:, ROWS:] = -means[:, None] @ whiteners.mT, whiteners.mT
-    steps, at = np.zeros((n_components, sum(ends) + len(ends) + 1), STEP), 0
+    table[:, :1, ROWS:] = -means[:, None] @ whiteners.mT
+    table[:, 1:, ROWS:] = whiteners.mT
+    steps = np.zeros((n_components, sum(ends) + len(ends) + 1), STEP)
+    at = 0
     for end in ends:
-        band, at = steps[:, at : at + 1 + end], at + 1 + end
+        band = steps[:, at : at + 1 + end]
+        at += 1 + end
         band["place"][:, 1:] = (1 + orders[:, :end]) * LANES
         band["row"] = table[:, : 1 + end, end : end + ROWS]
     return steps
@@ -33,10 +36,10 @@ def pack(orders: NDArray, means: NDArray, whiteners: NDArray) -> NDArray[np.void
 
 def scratch(n_components: int, n_markers: int) -> tuple[NDArray, ...]:
     """Return the working arrays of `score`."""
-    group, squares = (
-        np.empty(n * LANES, np.float32) for n in (1 + n_markers, 2 * n_components + 2)
-    )
-    return group, squares, np.empty(n_components + 1, np.uint32)
+    group = np.empty((1 + n_markers) * LANES, np.float32)
+    squares = np.empty((2 * n_components + 2) * LANES, np.float32)
+    kept = np.empty(n_components + 1, np.uint32)
+    return group, squares, kept
 
 
 @inlined
@@ -75,9 +78,9 @@ def score(
     group: NDArray,
     squares: NDArray,
     kept: NDArray,
-    found: NDArray,
+    output: NDArray,
 ) -> None:
-    """Add each cluster's posteriors to its row of `found`, which is padded to whole lanes.
+    """Add each cluster's posteriors to its row of `output`, which is padded to whole lanes.
 
     Four more rows get each cell's best score, its summed densities relative to that, its least
     squared distance, and how far rounding may have moved a posterior. A score that is
@@ -105,17 +108,17 @@ def score(
         total, doubt = filled(0), filled(0)
         for place in range(np.int64(n_kept)):
             gap = peaks[kept[place]] - 0.5 * load(squares, (2 * place * LANES,)) - top
-            share = if_above(gap, -negligible, exp(gap), 0)
-            store(squares, ((2 * place + 1) * LANES,), share)
-            total += share
+            posterior = if_above(gap, -negligible, exp(gap), 0)
+            store(squares, ((2 * place + 1) * LANES,), posterior)
+            total += posterior
         inverse = 1 / total
         for place in range(np.int64(n_kept)):
             k, squared = kept[place], load(squares, (2 * place * LANES,))
-            share = load(squares, ((2 * place + 1) * LANES,)) * inverse
-            store(found, (cluster_of[k], start), load(found, (cluster_of[k], start)) + share)
+            posterior = load(squares, ((2 * place + 1) * LANES,)) * inverse
+            store(output, (cluster_of[k], start), load(output, (cluster_of[k], start)) + posterior)
             # A posterior r moves by r(1 - r) times its score's error.
             error, behind = errors[k, 0] + squared * errors[k, 1], top - peaks[k] + 0.5 * squared
             error = if_above(behind, negligible + 2 * error, 0, error)
-            doubt += if_above(error, SMALL_ERROR, 1, error * share * (1 - share))
+            doubt += if_above(error, SMALL_ERROR, 1, error * posterior * (1 - posterior))
         for row, values in enumerate((top, total, nearest, doubt)):
-            store(found, (len(found) - 4 + row, start), values)
+            store(output, (len(output) - 4 + row, start), values)

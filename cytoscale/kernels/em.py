@@ -11,6 +11,8 @@ from cytoscale.kernels.jit import jit
 from cytoscale.kernels.mixture import LEAST_SHARE, ROUGH, Mixture, Scorer, prepare, tiles
 from cytoscale.kernels.simd import BAND, LANES, load, padded, places_above, product, store
 
+K_MEANS_STEPS = 5  # EM does the rest
+
 
 class Moments(NamedTuple):
     """What an E step learns from some cells."""
@@ -30,15 +32,15 @@ class Prior(NamedTuple):
 
 
 class Weighted(NamedTuple):
-    """Cells (cells, markers), each standing for `weights` cells of the cohort."""
+    """Cells (cells, markers), each representing `weights` cells of the cohort."""
 
     cells: NDArray[np.float32]
     weights: NDArray[np.float32]
 
-    def within(self, shares: NDArray) -> "Weighted":
+    def within(self, posteriors: NDArray) -> "Weighted":
         """Return the part that belongs to a component, given each cell's posterior."""
-        rows = np.flatnonzero(shares > 0.02)
-        return Weighted(self.cells[rows], self.weights[rows] * shares[rows])
+        rows = np.flatnonzero(posteriors > 0.02)
+        return Weighted(self.cells[rows], self.weights[rows] * posteriors[rows])
 
     def gaussian(self, total: float, ridge: NDArray) -> tuple[float, NDArray, NDArray]:
         """Return the weight, mean and covariance of these cells as one component."""
@@ -52,14 +54,20 @@ def moments(
 ) -> Moments:
     """The E step, for up to a block of cells. Its float32 sums are exact to about 1e-6."""
     weights = np.ones(len(cells), np.float32) if weights is None else weights.astype(np.float32)
-    centres, size = padded(np.pad(scorer.means, [(0, 0), (1, 0)])), 1 + cells.shape[1]
-    sums, log_likelihood = np.zeros((*centres.shape, centres.shape[1]), np.float32), 0.0
+    centres = padded(np.pad(scorer.means, [(0, 0), (1, 0)]))
+    size = 1 + cells.shape[1]
+    sums = np.zeros((*centres.shape, centres.shape[1]), np.float32)
+    log_likelihood = 0.0
     extended, gathered = np.zeros((2, scorer.tile_cells, centres.shape[1]), np.float32)
-    extended[:, 0], members = 1, np.empty(scorer.tile_cells, np.uint32)
+    extended[:, 0] = 1
+    members = np.empty(scorer.tile_cells, np.uint32)
     for tile in tiles(scorer, cells, ROUGH):
-        extended[: len(tile.rows), 1:size], own = tile.cells, weights[tile.rows]
-        _add_moments(extended, size, centres, own, tile.posteriors, members, gathered, sums)
-        log_likelihood += float(tile.log_density @ own.astype(float))
+        extended[: len(tile.rows), 1:size] = tile.cells
+        tile_weights = weights[tile.rows]
+        _add_moments(
+            extended, size, centres, tile_weights, tile.posteriors, members, gathered, sums
+        )
+        log_likelihood += float(tile.log_density @ tile_weights.astype(float))
     lower = sums[:, :size, :size]
     return Moments(
         np.where(np.tri(size, dtype=bool), lower, lower.mT).astype(float), log_likelihood
@@ -72,17 +80,17 @@ def _add_moments(
     size: int,
     centres: NDArray,
     weights: NDArray,
-    shares: NDArray,
+    posteriors: NDArray,
     members: NDArray,
     gathered: NDArray,
     sums: NDArray,
 ) -> None:
     """Add to the lower triangles. A cell belongs to few components, so each gathers its own."""
-    for k in range(len(shares)):
-        count = places_above(shares[k], LEAST_SHARE, members)
+    for k in range(len(posteriors)):
+        count = places_above(posteriors[k], LEAST_SHARE, members)
         for place in range(count):
             cell = members[place]
-            root = math.sqrt(shares[k, cell] * weights[cell])
+            root = math.sqrt(posteriors[k, cell] * weights[cell])
             for column in range(0, size, LANES):
                 gap = load(cells, (cell, column)) - load(centres, (k, column))
                 store(gathered, (place, column), root * gap)
@@ -97,16 +105,20 @@ def _add_moments(
 def maximise(scorer: Scorer, sums: NDArray[np.float64], prior: Prior) -> Mixture:
     """The M step."""
     kept = sums[:, 0, 0] >= min(prior.fewest, sums[:, 0, 0].max())
-    sums, centres = sums[kept], scorer.means[kept].astype(np.float32)
-    sizes, averages = sums[:, 0, 0], sums / sums[:, :1, :1]
-    offsets, products = averages[:, 0, 1:], averages[:, 1:, 1:]
+    sums = sums[kept]
+    centres = scorer.means[kept].astype(np.float32)
+    sizes = sums[:, 0, 0]
+    averages = sums / sums[:, :1, :1]
+    offsets = averages[:, 0, 1:]
+    products = averages[:, 1:, 1:]
     covariances = products - offsets[:, :, None] * offsets[:, None, :]
-    i = np.arange(len(scorer.centre))
-    # The last term outweighs float32 rounding, which could leave a far outlier's component with
-    # a negative variance.
-    variances = covariances[:, i, i] + prior.ridge + 1e-5 * products[:, i, i]
+    diagonal = np.arange(len(scorer.centre))
+    # Outweighs float32 rounding, which could leave a far outlier's component with a negative
+    # variance.
+    margin = 1e-5 * products[:, diagonal, diagonal]
+    variances = covariances[:, diagonal, diagonal] + prior.ridge + margin
     covariances *= (sizes / (sizes + prior.strength))[:, None, None]
-    covariances[:, i, i] = variances
+    covariances[:, diagonal, diagonal] = variances
     return Mixture(sizes / sizes.sum(), offsets + centres, covariances)
 
 
@@ -132,9 +144,9 @@ def iterate(
 
 def spread(cells: NDArray[np.float32]) -> NDArray[np.float64]:
     """Return each marker's standard deviation without its extreme values; 1 if it is constant."""
-    some = cells[:: len(cells) // 20_000 + 1].astype(np.float64)
-    deviations = some.clip(*np.quantile(some, [0.001, 0.999], axis=0)).std(axis=0)
-    return np.where(deviations > 1e-6 * np.abs(some[0]), deviations, 1.0)
+    subsample = cells[:: len(cells) // 20_000 + 1].astype(np.float64)
+    deviations = subsample.clip(*np.quantile(subsample, [0.001, 0.999], axis=0)).std(axis=0)
+    return np.where(deviations > 1e-6 * np.abs(subsample[0]), deviations, 1.0)
 
 
 def initial(
@@ -152,7 +164,7 @@ def initial(
     cells = cells[rng.permutation(len(cells))[:20_000]]
     points = ((cells - cells.mean(axis=0)) / units).astype(np.float32)
     centres = _scattered_centres(points, n_components, rng)
-    for _ in range(5):
+    for _ in range(K_MEANS_STEPS):
         labels = (points @ centres.T - 0.5 * (centres**2).sum(axis=1)).argmax(axis=1)
         order = np.argsort(labels, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
@@ -160,8 +172,8 @@ def initial(
     members = [cells[group].astype(np.float64) for group in groups]
     return Mixture(
         np.array([len(group) / len(cells) for group in groups]),
-        np.array([x.mean(axis=0) for x in members]),
-        np.array([np.diag(x.var(axis=0) + ridge) for x in members]),
+        np.array([member_cells.mean(axis=0) for member_cells in members]),
+        np.array([np.diag(member_cells.var(axis=0) + ridge) for member_cells in members]),
     )
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-FOLD = 256
+FOLD = 256  # rows that are laid side by side
 ROWS_IN_CACHE = 1024
 
 
@@ -24,7 +24,8 @@ class Extent(NamedTuple):
         finite = np.isfinite(events)
         known = np.where(finite, events, np.nan)
         measured = finite.any(axis=0)
-        broken = int((~finite[:, measured]).any(axis=1).sum()) if measured.any() else len(events)
+        is_broken = (~finite[:, measured]).any(axis=1)
+        broken = int(is_broken.sum()) if measured.any() else len(events)
         return cls(_by_column(np.fmin, known), _by_column(np.fmax, known), broken)
 
     def join(self, other: "Extent") -> "Extent":
@@ -44,7 +45,8 @@ def _by_column(reducer: np.ufunc, events: NDArray[np.float32]) -> NDArray[np.flo
 def compensate(events: NDArray[np.float32], columns: list[int], spillover: NDArray) -> None:
     """Undo spillover among the columns, in place. The matrix has one row per fluorochrome."""
     order = np.argsort(columns)
-    unmixing, rising = np.linalg.inv(spillover)[np.ix_(order, order)], np.sort(columns)
+    unmixing = np.linalg.inv(spillover)[np.ix_(order, order)]
+    rising = np.sort(columns)
     # Detectors usually lie side by side, and a slice of them is copied much faster.
     adjacent = rising[-1] - rising[0] + 1 == len(rising)
     detectors = slice(rising[0], rising[-1] + 1) if adjacent else rising

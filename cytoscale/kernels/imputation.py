@@ -1,4 +1,4 @@
-"""Stand-in values for a marker that a batch lacks, so that all batches can be fitted together."""
+"""Imputed values for a marker that a batch lacks, so that all batches can be fitted together."""
 
 from collections.abc import Sequence
 
@@ -40,9 +40,14 @@ def _filled(cells: Cells, donors: Sequence[Cells]) -> Cells:
     return np.nan_to_num(filled)
 
 
+def _standardised(cells: Cells) -> Cells:
+    return ((cells - cells.mean(axis=0)) / spread(cells)).astype(np.float32)
+
+
 def _nearest(cells: Cells, donors: Cells) -> NDArray[np.intp]:
     """Return each cell's nearest donor, once both sets have the same means and spreads."""
-    points, centres = (((x - x.mean(axis=0)) / spread(x)).astype("f4") for x in (cells, donors))
+    points = _standardised(cells)
+    centres = _standardised(donors)
     offsets = 0.5 * (centres**2).sum(axis=1)
     parts = np.array_split(points, len(points) // ROWS_AT_ONCE + 1)
     return np.concatenate([(part @ centres.T - offsets).argmax(axis=1) for part in parts])

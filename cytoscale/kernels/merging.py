@@ -13,7 +13,7 @@ from cytoscale.kernels.em import Weighted
 from cytoscale.kernels.mixture import Mixture, log_densities, memberships, posteriors, prepare
 from cytoscale.kernels.modes import Resolution, strongest_valley
 
-# Overlap is the share of the smaller group's cells that the other group could claim. Two equal
+# Overlap is the fraction of the smaller group's cells that the other group could claim. Two equal
 # Gaussians overlap by 0.003 when 6 sd apart, by 0.06 when 3.5 sd apart and by 0.3 at 1.5 sd.
 APART, ADJACENT, COINCIDING = 0.005, 0.06, 0.3
 PEAK_HEIGHT = 1.0  # in log density, above the lowest point on the way to a larger group
@@ -24,20 +24,21 @@ def merge(
     mixture: Mixture, sample: Weighted, resolution: Resolution, rng: np.random.Generator
 ) -> NDArray[np.int64]:
     """Return each component's cluster, numbered from 0 by falling size."""
-    shares = memberships(prepare(mixture), sample.cells)
-    overlaps = ((shares * sample.weights.astype(float)).tocsr() @ shares.T).toarray()
-    cluster_of = _join(overlaps, COINCIDING, as_sizes_grow=False)
-    for least in (APART, ADJACENT):
-        group_of = _adopt_tails(mixture, overlaps, _join(overlaps, least, as_sizes_grow=True))
-        if least == ADJACENT:
+    membership = memberships(prepare(mixture), sample.cells)
+    overlaps = ((membership * sample.weights.astype(float)).tocsr() @ membership.T).toarray()
+    cluster_of = _join(overlaps, COINCIDING, against_smaller=False)
+    for least_overlap in (APART, ADJACENT):
+        group_of = _join(overlaps, least_overlap, against_smaller=True)
+        group_of = _adopt_tails(mixture, overlaps, group_of)
+        if least_overlap == ADJACENT:
             group_of = _nearest_groups(mixture, group_of)
         for group in np.unique(group_of):
             inside = group_of == group
             if len(np.unique(cluster_of[inside])) == 1:
                 continue
             part = Mixture(*(array[inside] for array in mixture))
-            members = sample.within(shares[inside].sum(axis=0))
-            if least == ADJACENT and not _is_gaussian(part, members):
+            members = sample.within(membership[inside].sum(axis=0))
+            if least_overlap == ADJACENT and not _is_gaussian(part, members):
                 continue
             if strongest_valley(*members, resolution, rng, part.means, shoulders=True) is None:
                 cluster_of[np.isin(cluster_of, cluster_of[inside])] = cluster_of[inside].min()
@@ -46,7 +47,7 @@ def merge(
     return ranks[cluster_of]
 
 
-def _pooled(mixture: Mixture, group_of: NDArray) -> Mixture:
+def _one_per_group(mixture: Mixture, group_of: NDArray) -> Mixture:
     """Return one Gaussian for each group, with the moments of its components."""
     membership = (group_of == np.unique(group_of)[:, None]) * mixture.weights
     weights = membership.sum(axis=1)
@@ -60,7 +61,7 @@ def _pooled(mixture: Mixture, group_of: NDArray) -> Mixture:
 def _nearest_groups(mixture: Mixture, group_of: NDArray) -> NDArray[np.int64]:
     """Straighten the borders between groups, as if each were Gaussian."""
     for _ in range(3):
-        scorer = prepare(_pooled(mixture, group_of))
+        scorer = prepare(_one_per_group(mixture, group_of))
         group_of = posteriors(scorer, mixture.means.astype(np.float32)).argmax(axis=1)
     return group_of
 
@@ -68,28 +69,32 @@ def _nearest_groups(mixture: Mixture, group_of: NDArray) -> NDArray[np.int64]:
 def _is_gaussian(part: Mixture, members: Weighted) -> bool:
     """Tell whether these components describe their cells no better than one Gaussian does."""
     cells, weights = members
-    one = _pooled(part, np.zeros(len(part.weights), int))
-    many, single = (
-        log_densities(prepare(m._replace(weights=m.weights / m.weights.sum())), cells)
-        for m in (part, one)
-    )
-    luck = (
-        len(part.weights) * (cells.shape[1] + 2) ** 2 / 4 * (weights @ weights) / weights.sum() ** 2
-    )
-    return np.average(many - single, weights=weights) < SHAPELESS + luck
+    one = _one_per_group(part, np.zeros(len(part.weights), int))
+    gains = _log_densities(part, cells) - _log_densities(one, cells)
+    # About what so many parameters gain on these cells by chance.
+    n_parameters = len(part.weights) * (cells.shape[1] + 2) ** 2 / 2
+    chance_gain = n_parameters / 2 * (weights @ weights) / weights.sum() ** 2
+    return np.average(gains, weights=weights) < SHAPELESS + chance_gain
 
 
-def _join(overlaps: NDArray, least: float, as_sizes_grow: bool) -> NDArray[np.int64]:
+def _log_densities(part: Mixture, cells: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return the log densities under some components, as if they were a whole mixture."""
+    return log_densities(prepare(part._replace(weights=part.weights / part.weights.sum())), cells)
+
+
+def _join(overlaps: NDArray, least: float, against_smaller: bool) -> NDArray[np.int64]:
     """Join the two groups that overlap most while that is over `least`; return the labels.
 
     Overlap counts against the smaller group, or else against both, which prevents chains.
     """
-    overlaps, labels = overlaps.copy(), np.arange(len(overlaps))
+    overlaps = overlaps.copy()
+    labels = np.arange(len(overlaps))
     while True:
         sizes = overlaps.sum(axis=1) + 1e-30
-        against = (
-            np.minimum.outer(sizes, sizes) if as_sizes_grow else np.add.outer(sizes, sizes) / 2
-        )
+        if against_smaller:
+            against = np.minimum.outer(sizes, sizes)
+        else:
+            against = np.add.outer(sizes, sizes) / 2
         strengths = np.triu(overlaps / against, 1)
         first, second = np.unravel_index(strengths.argmax(), strengths.shape)
         if strengths[first, second] <= least:
@@ -102,7 +107,8 @@ def _join(overlaps: NDArray, least: float, as_sizes_grow: bool) -> NDArray[np.in
 
 def _adopt_tails(mixture: Mixture, overlaps: NDArray, group_of: NDArray) -> NDArray[np.int64]:
     """Give each group that is no peak of its own, such as a thin tail, to its larger neighbour."""
-    scorer, along = prepare(mixture), np.linspace(0, 1, 33)[:, None]
+    scorer = prepare(mixture)
+    along = np.linspace(0, 1, 33)[:, None]
     heights = log_densities(scorer, mixture.means.astype(np.float32))
     group_of = group_of.copy()
     for group in np.argsort(np.bincount(group_of, mixture.weights)):

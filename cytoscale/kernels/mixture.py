@@ -18,8 +18,8 @@ from cytoscale.kernels.simd import LANES, filled, if_above, load, padded, store
 
 TILE_VALUES = 100_000  # posteriors; they stay in cache
 MOST_TILE_CELLS = 2048
-ROUNDING = 2.0**-24
-LEAST_SHARE = 1e-5  # of a cell that counts as a member of a component
+ROUNDING = 2.0**-24  # of float32
+LEAST_SHARE = 1e-5  # the posterior from which a cell counts as a member of a component
 # Bounds on a posterior's error. The second is for sums and blends.
 EXACT, ROUGH = 1e-4, 1e-3
 
@@ -75,17 +75,20 @@ def prepare(mixture: Mixture, cluster_of: NDArray[np.integer] | None = None) -> 
     """Pack a mixture's coefficients. By default each component is a cluster of its own."""
     weights, means, covariances = mixture
     n_components, n_markers = means.shape
-    shares, variances = weights / weights.sum(), np.diagonal(covariances, 0, 1, 2)
-    centre = (shares @ means).astype(np.float32)
+    proportions = weights / weights.sum()
+    variances = np.diagonal(covariances, 0, 1, 2)
+    centre = (proportions @ means).astype(np.float32)
     offsets = means - centre
-    telling = (offsets**2 + shares @ (offsets**2 + variances)) / variances
-    orders, each = np.argsort(-telling, kind="stable"), np.arange(n_components)[:, None]
+    telling = (offsets**2 + proportions @ (offsets**2 + variances)) / variances
+    orders = np.argsort(-telling, kind="stable")
+    component = np.arange(n_components)[:, None]
 
-    factors = np.linalg.cholesky(covariances[each[..., None], orders[..., None], orders[:, None]])
+    reordered = covariances[component[..., None], orders[..., None], orders[:, None]]
+    factors = np.linalg.cholesky(reordered)
     whiteners = np.zeros(factors.shape)
     _invert_lower(factors, whiteners)
     log_determinants = np.log(np.diagonal(factors, 0, 1, 2)).sum(axis=1)
-    slopes = np.linalg.solve(np.tensordot(shares, covariances, 1), offsets.T).T
+    slopes = np.linalg.solve(np.tensordot(proportions, covariances, 1), offsets.T).T
     intercepts = np.log(weights) - ((means - offsets / 2) * slopes).sum(axis=1)
     return Scorer(
         centre,
@@ -94,8 +97,8 @@ def prepare(mixture: Mixture, cluster_of: NDArray[np.integer] | None = None) -> 
         np.log(weights) - log_determinants - n_markers / 2 * np.log(2 * np.pi),
         orders,
         whiteners,
-        distances.pack(orders, offsets[each, orders], whiteners),
-        _errors(whiteners, offsets[each, orders], variances[each, orders]),
+        distances.pack(orders, offsets[component, orders], whiteners),
+        _errors(whiteners, offsets[component, orders], variances[component, orders]),
         slopes.astype(np.float32, order="C"),
         intercepts.astype(np.float32),
     )
@@ -103,9 +106,11 @@ def prepare(mixture: Mixture, cluster_of: NDArray[np.integer] | None = None) -> 
 
 def tiles(scorer: Scorer, cells: NDArray[np.float32], tolerance: float = EXACT) -> Iterator[Tile]:
     """Yield the posteriors of finite (cells, markers), a tile at a time. Rows may be padded."""
-    cells, length = np.ascontiguousarray(cells, np.float32), scorer.tile_cells
+    cells = np.ascontiguousarray(cells, np.float32)
+    length = scorer.tile_cells
     guesses = _guesses(scorer, cells[:, : len(scorer.centre)])
-    order, size = np.argsort(guesses, kind="stable"), 0
+    order = np.argsort(guesses, kind="stable")
+    size = 0
     peaks = scorer.peaks.astype(np.float32)
     # Half of the tolerance goes to the components that are dropped, and half to rounding.
     negligible = np.float32(np.log(2 * len(peaks) / tolerance))
@@ -115,15 +120,17 @@ def tiles(scorer: Scorer, cells: NDArray[np.float32], tolerance: float = EXACT) 
         rows = order[start : start + length]
         if len(rows) != size:
             size = len(rows)
-            found = np.empty((scorer.n_clusters + 4, size + -size % LANES), np.float32)
-        own = cells.take(rows, axis=0)
-        found.fill(0)
-        distances.score(own, guesses[rows], *model, *scratch, found)
-        top, total, distance, doubt = found[-4:, :size]
-        shares = np.ascontiguousarray(found[:-4, :size])
-        tile = Tile(rows, own, shares, top + np.log(np.maximum(total, 1)), distance)
-        if not (is_sure := doubt < tolerance / 2).all():
-            _redo(scorer, tile, np.flatnonzero(~is_sure))
+            output = np.empty((scorer.n_clusters + 4, size + -size % LANES), np.float32)
+        cells_in_tile = cells.take(rows, axis=0)
+        output.fill(0)
+        distances.score(cells_in_tile, guesses[rows], *model, *scratch, output)
+        best_score, total, distance, doubt = output[-4:, :size]
+        tile_posteriors = np.ascontiguousarray(output[:-4, :size])
+        log_density = best_score + np.log(np.maximum(total, 1))
+        tile = Tile(rows, cells_in_tile, tile_posteriors, log_density, distance)
+        is_sure = doubt < tolerance / 2
+        if not is_sure.all():
+            _redo_in_float64(scorer, tile, np.flatnonzero(~is_sure))
         yield tile
 
 
@@ -142,8 +149,8 @@ def memberships(scorer: Scorer, cells: NDArray[np.float32]) -> csr_array:
         clusters, places = np.nonzero(tile.posteriors > LEAST_SHARE)
         where = clusters.astype(np.int32), tile.rows[places].astype(np.int32)
         parts.append((tile.posteriors[clusters, places], *where))
-    shares, rows, columns = map(np.concatenate, zip(*parts, strict=True))
-    return csr_array((shares, (rows, columns)), (scorer.n_clusters, len(cells)))
+    values, rows, columns = map(np.concatenate, zip(*parts, strict=True))
+    return csr_array((values, (rows, columns)), (scorer.n_clusters, len(cells)))
 
 
 def log_densities(scorer: Scorer, cells: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -175,24 +182,25 @@ def _errors(whiteners: NDArray, offsets: NDArray, variances: NDArray) -> NDArray
 
 
 def _guesses(scorer: Scorer, cells: NDArray[np.float32]) -> NDArray[np.uint16]:
+    """Return each cell's likely component."""
     guesses = np.empty(len(cells), np.uint16)  # which NumPy sorts by counting
     with np.errstate(all="ignore"):
-        for start in range(0, len(cells), length := scorer.tile_cells):
-            rows = slice(start, start + length)
+        for start in range(0, len(cells), scorer.tile_cells):
+            rows = slice(start, start + scorer.tile_cells)
             guesses[rows] = highest_rows(scorer.slopes @ cells[rows].T, scorer.intercepts)
     return guesses
 
 
-def _redo(scorer: Scorer, tile: Tile, places: NDArray[np.intp]) -> None:
+def _redo_in_float64(scorer: Scorer, tile: Tile, places: NDArray[np.intp]) -> None:
     gaps = tile.cells[places, : len(scorer.centre)].T - scorer.means[..., None]
     whitened = scorer.whiteners @ gaps[np.arange(len(gaps))[:, None], scorer.orders]
     squared = np.einsum("kmc,kmc->kc", whitened, whitened)
     scores = scorer.peaks[:, None] - squared / 2
-    shares = np.exp(scores - scores.max(axis=0))
+    densities = np.exp(scores - scores.max(axis=0))
     tile.posteriors[:, places] = 0
-    np.add.at(tile.posteriors, np.ix_(scorer.cluster_of, places), shares / shares.sum(axis=0))
+    np.add.at(tile.posteriors, np.ix_(scorer.cluster_of, places), densities / densities.sum(axis=0))
     most = np.finfo(np.float32).max
-    tile.log_density[places] = (scores.max(axis=0) + np.log(shares.sum(axis=0))).clip(-most)
+    tile.log_density[places] = (scores.max(axis=0) + np.log(densities.sum(axis=0))).clip(-most)
     tile.distance[places] = squared.min(axis=0).clip(max=most)
 
 

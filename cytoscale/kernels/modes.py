@@ -9,7 +9,7 @@ from cytoscale.kernels.em import spread
 from cytoscale.kernels.jit import jit
 from cytoscale.kernels.transform import Transform
 
-DEPTH = 0.9  # a valley must lie below this share of the lower peak
+DEPTH = 0.9  # a valley must lie below this fraction of the lower peak
 # In standard errors. Each population is tested along dozens of directions, so 3 is too few.
 SIGNIFICANCE = 4.0
 # In log density per sd. A skewed population's tail falls faster than this, and so stays a tail
@@ -77,19 +77,19 @@ def strongest_valley(
     stacked = np.concatenate(directions)
     stacked /= np.linalg.norm(stacked, axis=1, keepdims=True) + 1e-30
 
-    scratch, valleys = (np.empty((4, MOST_BINS + 2)), np.empty(MOST_BINS + 2, int)), []
-    for first in range(0, len(stacked), step := MOST_PROJECTED // len(cells) + 1):
+    scratch = np.empty((4, MOST_BINS + 2)), np.empty(MOST_BINS + 2, int)
+    tilts = (0.0, TILT, -TILT) if shoulders else (0.0,)
+    step = MOST_PROJECTED // len(cells) + 1
+    valleys = []
+    for first in range(0, len(stacked), step):
         projections = stacked[first : first + step] @ values
         deviations = np.sqrt(projections**2 @ weights) + 1e-30
+        # Silverman's rule for the effective number of cells, but no finer than the noise allows.
         bandwidths = np.maximum(1.06 * deviations * (weights @ weights) ** 0.2, 0.7)
-        valleys += [
-            (
-                *_valley(along, weights, bandwidths[row], tilt, deviations[row], *scratch),
-                first + row,
-            )
-            for row, along in enumerate(projections)
-            for tilt in ((0.0, TILT, -TILT) if shoulders else (0.0,))
-        ]
+        for row, along in enumerate(projections):
+            for tilt in tilts:
+                valley = _valley(along, weights, bandwidths[row], tilt, deviations[row], *scratch)
+                valleys.append((*valley, first + row))
     significance, place, best = max(valleys)
     return stacked[best] @ values > place if significance > SIGNIFICANCE else None
 
@@ -105,11 +105,13 @@ def _uncensored(
     columns = values.astype(np.float32)
     for end, marker in zip(*np.nonzero(np.isfinite(resolution.piles)), strict=True):
         inwards = np.abs(columns[marker] - resolution.piles[end, marker])
-        piled, noise = np.flatnonzero(inwards == 0), resolution.noise[marker]
+        piled = np.flatnonzero(inwards == 0)
+        noise = resolution.noise[marker]
         if len(piled):
             beside = weights @ ((inwards > 0) & (inwards < 2 * noise)) / (2 * noise)
             width = min(max(weights[piled].sum() / (beside + 1e-30), noise / 2), 4 * noise)
-            values[marker][piled] += (2 * end - 1) * rng.exponential(width, len(piled))
+            outwards = 1 if end else -1
+            values[marker][piled] += outwards * rng.exponential(width, len(piled))
     return values
 
 
@@ -154,7 +156,8 @@ def _valley(
         right_peaks[index] = right
     best, place, left = 0.0, 0.0, 0
     for index in range(n_bins):
-        left, right = index if density[index] > density[left] else left, right_peaks[index]
+        left = index if density[index] > density[left] else left
+        right = right_peaks[index]
         peak = left if density[left] < density[right] else right
         if density[index] < DEPTH * density[peak]:
             error = np.sqrt(variance[peak] + variance[index])

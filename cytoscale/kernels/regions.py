@@ -22,7 +22,8 @@ def in_ranges(axes: Axes, bounds: Sequence[Sequence[float | None]]) -> NDArray[n
 def in_polygon(axes: Axes, vertices: Sequence[Sequence[float]]) -> NDArray[np.bool_]:
     from flowutils.gating import points_in_polygon
 
-    corners, (x, y) = np.array(vertices, float), axes
+    corners = np.array(vertices, float)
+    x, y = axes
     (left, bottom), (right, top) = corners.min(axis=0), corners.max(axis=0)
     inside = (x >= left) & (x <= right) & (y >= bottom) & (y <= top)
     if len(near := np.flatnonzero(inside)):
@@ -47,5 +48,6 @@ def remix(events: NDArray[np.float32], columns: Sequence[int], weights: Sequence
     if len(columns) == 1:
         return values
     # Most instruments count in whole numbers. Rounding error must not move one across a bound.
-    error, whole = np.abs(stored) @ np.abs(weights, dtype=np.float32) * 2.0**-24, np.rint(values)
+    error = np.abs(stored) @ np.abs(weights, dtype=np.float32) * 2.0**-24
+    whole = np.rint(values)
     return np.where(np.abs(values - whole) <= error, whole, values)

@@ -16,11 +16,12 @@ def misfit_bound(n_markers: int) -> float:
     """Return the squared Mahalanobis distance that chi-square exceeds by `MISFIT_CHANCE`."""
     # The tail has a closed form, and SciPy takes longer to load than a small cohort to assign.
     powers = np.arange(n_markers / 2 - 1, -0.5, -1)
-    low, high = 0.0, 100.0 + n_markers
+    low, high = 0.0, 100.0 + n_markers  # bisection, on half the bound
     for _ in range(50):
         half = (low + high) / 2
         tail = sum(math.exp(a * math.log(half) - half - math.lgamma(a + 1)) for a in powers)
-        tail += n_markers % 2 * math.erfc(math.sqrt(half))
+        if n_markers % 2:
+            tail += math.erfc(math.sqrt(half))
         low, high = (half, high) if tail > MISFIT_CHANCE else (low, half)
     return low + high
 
@@ -30,9 +31,12 @@ def label_cells(
 ) -> tuple[NDArray[np.int32], NDArray[np.float64], int]:
     """Return each cell's most probable cluster, each cluster's summed posteriors, and the number
     of cells beyond `misfit_bound` of every component."""
-    labels, sizes = np.zeros(len(cells), np.int32), np.zeros(scorer.n_clusters)
-    bound, misfits = misfit_bound(cells.shape[1]), 0
-    no_bonus, ones = np.zeros(scorer.n_clusters, np.float32), np.ones(scorer.tile_cells, "f4")
+    labels = np.zeros(len(cells), np.int32)
+    sizes = np.zeros(scorer.n_clusters)
+    bound = misfit_bound(cells.shape[1])
+    misfits = 0
+    no_bonus = np.zeros(scorer.n_clusters, np.float32)
+    ones = np.ones(scorer.tile_cells, "f4")
     for tile in tiles(scorer, cells):
         labels[tile.rows] = highest_rows(tile.posteriors, no_bonus)
         sizes += tile.posteriors @ ones[: len(tile.rows)]

@@ -1,6 +1,6 @@
 """A SWIFT-style mixture: EM on weighted samples that favour rare and badly fitted cells.
 
-Each round samples the cells again, each kept cell weighing as many as it stands for. EM on such
+Each round samples the cells again, each kept cell weighing as many as it represents. EM on such
 a sample is unbiased, yet sees every cell of a rare population. Between rounds, clumps of badly
 fitted cells get new components and multimodal components are split.
 """
@@ -23,9 +23,9 @@ from cytoscale.kernels.transform import Transform
 ROUNDS = 3
 ITERATIONS = 15
 RIDGE = 0.35  # of a marker's variance within k-means cells
-UNCORRELATED_CELLS = 200  # a component needs more cells than this to earn its correlations
+UNCORRELATED_CELLS = 200  # a component with this many cells keeps half of its correlations
 CHANCE_TOLERANCE = 0.1  # of posteriors that set chances; the weights undo any chance exactly
-BADLY_FITTED = 0.05  # the share of cells, by lowest density, among which clumps are sought
+BADLY_FITTED = 0.05  # the fraction of cells, by lowest density, among which clumps are sought
 
 
 class Sampler(NamedTuple):
@@ -53,7 +53,7 @@ class Sampler(NamedTuple):
         return cls(scorer, by_component.astype(np.float32), at_knots, certain / knots[first])
 
     def thin(self, cells: NDArray[np.float32], weight: float, rng: np.random.Generator) -> Weighted:
-        """Return some of the cells, weighted to stand for all. Each cell counts as `weight`."""
+        """Return some of the cells, weighted to represent all. Each cell counts as `weight`."""
         chances = np.empty(len(cells))
         for tile in tiles(self.scorer, cells, CHANCE_TOLERANCE):
             badness = np.interp(tile.log_density, self.densities, self.by_density)
@@ -70,7 +70,7 @@ class Fit(NamedTuple):
     sample: Weighted
 
     def examples(self) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-        """Return an even draw of each cluster's cells, and their clusters. None is left empty."""
+        """Return an even subsample of each cluster, and each cell's cluster. None is left empty."""
         cells, weights = self.sample
         labels = np.empty(len(cells), np.int64)
         for tile in tiles(prepare(self.mixture, self.cluster_of), cells):
@@ -92,12 +92,12 @@ def fit(
     resample: Callable[[Mixture, Weighted, int], Weighted],
     expect: Callable[[Weighted], Callable[[Scorer], em.Moments]],
     rng: np.random.Generator,
-    each: Callable[[Callable, Sequence], Iterable] = map,
+    map_tasks: Callable[[Callable, Sequence], Iterable] = map,
 ) -> Fit:
     """Fit a template, starting from an even sample.
 
     `resample(mixture, sample, round)` applies a `Sampler` to the cohort, and `expect(sample)`
-    gives the E step on a sample. `each` maps, in parallel if the caller can.
+    gives the E step on a sample. `map_tasks` maps, in parallel if the caller can.
     """
     resolution = resolution_of(sample.cells, transform)
     mixture = _start(sample, n_components, resolution, rng)
@@ -112,7 +112,7 @@ def fit(
         e_step = expect(sample)
         mixture = _with_clumps(mixture, sample, prior, rng)
         mixture = em.iterate(mixture, e_step, prior, ITERATIONS // 3)
-        mixture = split(mixture, sample, resolution, rng, each)
+        mixture = split(mixture, sample, resolution, rng, map_tasks)
         mixture = em.iterate(mixture, e_step, prior, ITERATIONS)
     return Fit(mixture, merge(mixture, sample, resolution, rng), sample)
 
@@ -139,9 +139,10 @@ def _start(
     units = np.maximum(spreads, np.median(spreads) / 2)  # so that a blank marker is not inflated
     parts = []
     for cells, _ in _pieces(sample, resolution, rng, max(n_cells // 100, FEWEST_CELLS)):
-        share = len(cells) / n_cells
-        part = em.initial(cells, round(share * n_components) or 1, resolution.noise**2, rng, units)
-        parts.append(part._replace(weights=part.weights * share))
+        proportion = len(cells) / n_cells
+        count = round(proportion * n_components) or 1
+        part = em.initial(cells, count, resolution.noise**2, rng, units)
+        parts.append(part._replace(weights=part.weights * proportion))
     return Mixture(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -150,14 +151,16 @@ def split(
     sample: Weighted,
     resolution: Resolution,
     rng: np.random.Generator,
-    each: Callable[[Callable, Sequence], Iterable] = map,
+    map_tasks: Callable[[Callable, Sequence], Iterable] = map,
 ) -> Mixture:
     """Replace each component that has several modes by one for each."""
-    shares = memberships(prepare(mixture), sample.cells)
-    jobs = [(sample.within(row.toarray()), int(rng.integers(2**63))) for row in shares]
-    found = each(partial(_modes, resolution, sample.weights.sum(dtype=float)), jobs)
-    pairs = zip(found, zip(*mixture, strict=True), strict=True)
-    components = [component for modes, whole in pairs for component in modes or [whole]]
+    membership = memberships(prepare(mixture), sample.cells)
+    jobs = [(sample.within(row.toarray()), int(rng.integers(2**63))) for row in membership]
+    total = sample.weights.sum(dtype=float)
+    modes_of_each = map_tasks(partial(_modes, resolution, total), jobs)
+    components = []
+    for modes, whole in zip(modes_of_each, zip(*mixture, strict=True), strict=True):
+        components += modes or [whole]
     return Mixture(*map(np.array, zip(*components, strict=True)))
 
 
@@ -165,12 +168,15 @@ def _modes(resolution: Resolution, total: float, job: tuple[Weighted, int]) -> l
     """Return a component for each mode of some cells, or none if they have only one."""
     members, seed = job
     pieces = _pieces(members, resolution, np.random.default_rng(seed))
-    return [piece.gaussian(total, resolution.noise**2) for piece in pieces if len(pieces) > 1]
+    if len(pieces) == 1:
+        return []
+    return [piece.gaussian(total, resolution.noise**2) for piece in pieces]
 
 
 def _pieces(
     sample: Weighted, resolution: Resolution, rng: np.random.Generator, fewest: int = FEWEST_CELLS
 ) -> list[Weighted]:
+    """Cut cells at their strongest valley, and each side again, until every piece has one mode."""
     if len(sample.cells) < 2 * fewest:
         return [sample]
     beyond = strongest_valley(*sample, resolution, rng)
@@ -181,9 +187,10 @@ def _pieces(
 
 
 def _ranks(scorer: Scorer, sample: Weighted) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
-    """Return each cell's log density, and the share of the cohort with one as low."""
+    """Return each cell's log density, and the fraction of the cohort with one as low."""
     densities = log_densities(scorer, sample.cells)
-    order, ranks = np.argsort(densities, kind="stable"), np.empty(len(densities))
+    order = np.argsort(densities, kind="stable")
+    ranks = np.empty(len(densities))
     ranks[order] = np.cumsum(sample.weights[order], dtype=float) / sample.weights.sum(dtype=float)
     return densities, ranks
 
@@ -192,8 +199,9 @@ def _with_clumps(
     mixture: Mixture, sample: Weighted, prior: em.Prior, rng: np.random.Generator
 ) -> Mixture:
     densities, ranks = _ranks(prepare(mixture), sample)
-    worst, total = ranks < BADLY_FITTED, sample.weights.sum(dtype=float)
+    worst = ranks < BADLY_FITTED
+    total = sample.weights.sum(dtype=float)
     if worst.sum() < 2 * FEWEST_CELLS:
         return mixture
-    found = find_clumps(sample.within(worst), densities[worst], total, prior, rng)
-    return Mixture(*map(np.concatenate, zip(mixture, found, strict=True)))
+    clumps = find_clumps(sample.within(worst), densities[worst], total, prior, rng)
+    return Mixture(*map(np.concatenate, zip(mixture, clumps, strict=True)))

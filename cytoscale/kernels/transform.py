@@ -52,7 +52,7 @@ class Transform:
         return values
 
     def _cofactors(self) -> Cells:
-        cofactors = [s.parameters[0] if s.kind == "arcsinh" else 1 for s in self.scales]
+        cofactors = [scale.parameters[0] if scale.kind == "arcsinh" else 1 for scale in self.scales]
         return np.array(cofactors, np.float32)
 
 
