@@ -25,7 +25,7 @@ class CellColumn:
     array: CellArray
     axis_end: float
     labels: dict[int, str]  # by value, unless the values are measurements
-    is_named: bool = False  # the values are 1, 2 and so on, and have names that say more
+    is_named: bool = False  # the values are 1, 2 and so on, and each has a name
     is_text: bool = False  # users know the values by those names alone
 
     @property
@@ -49,8 +49,10 @@ class CellColumn:
 def current_results(store: Store, name: str | None, wanted: Iterable[str]) -> dict[str, str]:
     """Return the id of each verb's result, leaving out, with a note, those that are stale."""
     store.check_name(name)
-    found = {verb: store.find(verb, name) for verb in wanted}
-    return {verb: result for verb, result in found.items() if result and _is_current(store, result)}
+    results = {verb: store.find(verb, name) for verb in wanted}
+    return {
+        verb: result for verb, result in results.items() if result and _is_current(store, result)
+    }
 
 
 def current_variables(store: Store) -> list[str]:
@@ -83,20 +85,20 @@ def current_columns(store: Store, name: str | None = None) -> list[CellColumn]:
             columns.append(
                 CellColumn(variable.name, array, axis_end, labels, is_named=bool(labels))
             )
-    return columns + [_own_column(store, store.load(id_)) for id_ in current_variables(store)]
+    return columns + [_user_column(store, store.load(id_)) for id_ in current_variables(store)]
 
 
 def variable_column(store: Store, name: str) -> CellColumn:
     """Return one of the user's variables, which must be current."""
-    return _own_column(store, store.load(store.require(VARIABLE, name)))
+    return _user_column(store, store.load(store.require(VARIABLE, name)))
 
 
-def _own_column(store: Store, result: xr.Dataset) -> CellColumn:
-    name, is_text = result.attrs["name"], result.attrs["kind"] == "text"
+def _user_column(store: Store, result: xr.Dataset) -> CellColumn:
+    name = result.attrs["name"]
+    is_text = result.attrs["kind"] == "text"
     labels = dict(zip(result["code"].values.tolist(), result["label"].values.tolist(), strict=True))
-    return CellColumn(
-        name, store.array(name), result.attrs["highest"] + 1, labels, is_text, is_text
-    )
+    axis_end = result.attrs["highest"] + 1
+    return CellColumn(name, store.array(name), axis_end, labels, is_named=is_text, is_text=is_text)
 
 
 def gate_column_name(mask: Mask) -> str:
@@ -113,9 +115,14 @@ def gate_columns(masks: Sequence[Mask], block: Block) -> NDArray[np.int8]:
 
 def unused_names(wanted: list[str], taken: list[str]) -> list[str]:
     """Return the names, numbered where they are taken, as in a file that was exported before."""
-    used, names = {name.casefold() for name in taken}, []
+    used = {name.casefold() for name in taken}
+    names = []
     for name in wanted:
-        candidates = (name if n == 1 else f"{name}_{n}" for n in range(1, len(used) + 2))
-        names.append(next(free for free in candidates if free.casefold() not in used))
-        used.add(names[-1].casefold())
+        candidate = name
+        number = 1
+        while candidate.casefold() in used:
+            number += 1
+            candidate = f"{name}_{number}"
+        names.append(candidate)
+        used.add(candidate.casefold())
     return names

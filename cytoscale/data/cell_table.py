@@ -16,6 +16,7 @@ from cytoscale.data.cell_columns import (
     unused_names,
 )
 from cytoscale.data.gates import Mask, choose_gate, offered_masks
+from cytoscale.data.marker_classes import modelled_markers
 from cytoscale.data.metadata.selection import choose_samples
 from cytoscale.data.values import Values, find_markers, transform_of, values_of
 from cytoscale.errors import InputError
@@ -31,7 +32,8 @@ BlockReader = Callable[[Block], NDArray]
 
 class CellTable:
     def __init__(self, store: Store, options: Cells, executor: Executor) -> None:
-        self.store, self.options = store, options
+        self.store = store
+        self.options = options
         self.gate = choose_gate(store, options.gate, options.name, in_every_sample=False)
         samples = choose_samples(store, options.samples)
         blocks = sorted(store.blocks(samples), key=lambda block: block.position)
@@ -41,9 +43,9 @@ class CellTable:
         self.columns = current_columns(store, options.name)
 
     def lazy(self) -> xr.Dataset:
-        store, options = self.store, self.options
-        modelled = list(store.panel.index[store.panel["modelled"]])
-        markers = find_markers(store, options.markers or modelled, samples=[])
+        store = self.store
+        options = self.options
+        markers = find_markers(store, options.markers or modelled_markers(store), samples=[])
         values = values_of(store, options.values, markers, transform_of(store.panel.loc[markers]))
         cells = LazyCells(store, self.sizes, options.model_dump(mode="json"))
 
@@ -61,28 +63,29 @@ class CellTable:
             results[name] = array(name, partial(_gate_column, mask), mask.array.result, np.int8)
         read_values = partial(_transformed, values)
         transformed = array("values", read_values, values.array.result, np.float32, len(markers))
-        text = store.sheet.index.to_numpy(str).dtype
+        id_dtype = store.sheet.index.to_numpy(str).dtype
+        sample_ids = array("sample", partial(_sample_ids, id_dtype), INGEST, id_dtype)
         return xr.Dataset(
             {"values": (("cell", "marker"), transformed)}
             | {name: ("cell", result) for name, result in results.items()},
             coords={
-                "sample": ("cell", array("sample", partial(_sample_ids, text), INGEST, text)),
+                "sample": ("cell", sample_ids),
                 "row": ("cell", array("row", _rows, INGEST, np.int64)),
                 "marker": markers,
             },
             attrs={"values": values.kind},
         )
 
-    def drawn_rows(self, most: int, seed: int) -> NDArray[np.int64]:
+    def subsampled_rows(self, most: int, seed: int) -> NDArray[np.int64]:
         """Return the places in the table of up to `most` random cells of each sample."""
         sizes = pd.Series(self.sizes.values(), [block.sample for block in self.sizes])
         n_cells = sizes.groupby(level=0, sort=False).sum()
         starts = n_cells.cumsum() - n_cells
-        drawn = [
-            starts[sample] + stream(seed, "cells", sample).choice(n, min(n, most), replace=False)
-            for sample, n in n_cells.items()
-        ]
-        return np.sort(np.concatenate(drawn))
+        rows = []
+        for sample, count in n_cells.items():
+            rng = stream(seed, "cells", sample)
+            rows.append(starts[sample] + rng.choice(count, min(count, most), replace=False))
+        return np.sort(np.concatenate(rows))
 
 
 def to_anndata(store: Store, options: ToAnnData, executor: Executor) -> Any:
@@ -93,14 +96,14 @@ def to_anndata(store: Store, options: ToAnnData, executor: Executor) -> Any:
     table = CellTable(store, options, executor)
     cells = table.lazy()
     if options.cells:
-        cells = cells.isel(cell=table.drawn_rows(options.cells, options.seed))
+        cells = cells.isel(cell=table.subsampled_rows(options.cells, options.seed))
     cells = cells.compute(scheduler=executor.client or "threads", num_workers=executor.workers)
 
     sheet = store.sheet.drop(columns="file").reset_index()
-    text = [name for name in sheet if sheet[name].dtype.kind not in "biuf"]
-    sheet[text] = sheet[text].mask(sheet[text] == "").astype("category")
+    text_columns = [name for name in sheet if sheet[name].dtype.kind not in "biuf"]
+    sheet[text_columns] = sheet[text_columns].mask(sheet[text_columns] == "").astype("category")
     obs = sheet.iloc[store.sheet.index.get_indexer(cells["sample"].to_numpy())]
-    obs = obs.assign(**{name: obs[name].cat.remove_unused_categories() for name in text})
+    obs = obs.assign(**{name: obs[name].cat.remove_unused_categories() for name in text_columns})
     obs = obs.set_axis(pd.RangeIndex(len(obs)).astype(str))
     obs["cell"] = cells["row"].to_numpy()
     for name in cells.drop_vars("values"):

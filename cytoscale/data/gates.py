@@ -60,7 +60,7 @@ def _place_of(index: int) -> tuple[str, int]:
 
 def create_arrays(draft: Draft, n_gates: int) -> list[CellArray]:
     return [
-        draft.cell_array(_place_of(first)[0], _word(min(GATES_PER_ARRAY, n_gates - first)))
+        draft.cell_array(_place_of(first)[0], _word_dtype(min(GATES_PER_ARRAY, n_gates - first)))
         for first in range(0, n_gates, GATES_PER_ARRAY)
     ]
 
@@ -68,13 +68,14 @@ def create_arrays(draft: Draft, n_gates: int) -> list[CellArray]:
 def write_masks(arrays: Sequence[CellArray], block: Block, inside: NDArray[np.bool_]) -> None:
     for array, first in zip(arrays, range(0, len(inside), GATES_PER_ARRAY), strict=True):
         part = inside[first : first + GATES_PER_ARRAY]
-        words = np.zeros(block.n_cells, _word(len(part)))
+        words = np.zeros(block.n_cells, _word_dtype(len(part)))
         for bit, members in enumerate(part):
             words |= members.astype(words.dtype) << bit
         array.write(block, words)
 
 
-def _word(n_bits: int) -> np.dtype:
+def _word_dtype(n_bits: int) -> np.dtype:
+    """Return the smallest signed integer type that has so many bits besides its sign."""
     return np.min_scalar_type(-(2**n_bits))
 
 
@@ -87,11 +88,11 @@ def match_path(wanted: str, paths: Collection[str]) -> str | None:
     if wanted in paths:
         return wanted
     key = loose(wanted.strip().strip("/"))
-    found = [path for path in paths if loose(path) == key]
-    found = found or [path for path in paths if loose(path).endswith(key)]
-    if len(found) > 1:
-        raise InputError(f"Several gates are called {wanted!r}. Name one of {listing(found)}.")
-    return found[0] if found else None
+    matches = [path for path in paths if loose(path) == key]
+    matches = matches or [path for path in paths if loose(path).endswith(key)]
+    if len(matches) > 1:
+        raise InputError(f"Several gates are called {wanted!r}. Name one of {listing(matches)}.")
+    return matches[0] if matches else None
 
 
 def find_path(wanted: str, paths: Collection[str]) -> str:
@@ -118,7 +119,8 @@ def why_uncounted(gates: xr.Dataset, wanted: str | None = None) -> list[str]:
 
 def current_masks(store: Store, name: str | None = None) -> dict[str, Mask]:
     """Return the gates that are not stale, by path, with parents before their children."""
-    if not (result := store.find("gate", name)):
+    result = store.find("gate", name)
+    if not result:
         return {}
     gates = store.load(result)
     return {
@@ -199,13 +201,15 @@ def gate_like(
     """Return the gate that `source` was fitted in, or the `wanted` one if it lies within that."""
     if not fitted_in:
         return choose_gate(store, wanted, name, in_every_sample=in_every_sample)
-    path, lineage = fitted_in["path"], fitted_in["lineage"]
+    path = fitted_in["path"]
+    lineage = fitted_in["lineage"]
     defined = f"{source} was fitted in the gate {path!r} ({'; then '.join(lineage)})"
     if wanted is None and path not in gate_paths(store, name):
         raise InputError(f"{defined}, which {store.path} lacks. Add it with `cytoscale gate`.")
     mask = choose_gate(store, wanted or path, name, in_every_sample=in_every_sample)
     assert mask is not None
-    if (mask.lineage[: len(lineage)] if wanted else mask.lineage) != lineage:
+    comparable = mask.lineage[: len(lineage)] if wanted else mask.lineage
+    if comparable != lineage:
         raise InputError(
             f"{defined}, and {mask.path!r} here is not that gate or one beneath it "
             f"({'; then '.join(mask.lineage)}). Define the gate alike, or fit again in this one."
@@ -214,7 +218,8 @@ def gate_like(
 
 
 def _mask(store: Store, result: str, gates: xr.Dataset, index: int) -> Mask:
-    path, (array, bit) = str(gates["gate"].to_numpy()[index]), _place_of(index)
+    path = str(gates["gate"].to_numpy()[index])
+    array, bit = _place_of(index)
     samples = gates.indexes["sample"]
     return Mask(
         path,

@@ -10,6 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from cytoscale.data.layers import current_layers
+from cytoscale.data.marker_classes import modelled_markers
 from cytoscale.data.values import Values, transform_of, values_of
 from cytoscale.execution import Executor
 from cytoscale.store import Block, Store, by_sample
@@ -17,40 +18,42 @@ from cytoscale.store import Block, Store, by_sample
 T = TypeVar("T")
 BINS = 96
 MOST_SAMPLES = 500
-FEW_BLOCKS = 32  # read to place the bins, and shared out among the samples of a small cohort
-ALL_CELLS, MOST_CELLS = 2_500_000, 20_000  # counted in all, and in one block
+FEW_BLOCKS = 32  # read to place the bins, and divided among the samples of a small cohort
+ALL_CELLS = 2_500_000  # counted in all
+MOST_CELLS = 20_000  # counted in one block
 TAILS = (0.002, 0.9995)  # the quantiles at which the bins end
 
 
 def marker_histograms(store: Store, executor: Executor) -> xr.DataArray:
-    """Return shares of cells by (values, sample, marker, bin); NaN where there are none.
+    """Return proportions of cells by (values, sample, marker, bin); NaN where there are none.
 
     `values` is raw, and registered if the store has it. Exact zeros are left out, because in mass
     cytometry they would dwarf all else. Samples come by batch, and of very many only some.
     """
-    markers = list(store.panel.index[store.panel["modelled"]])
+    markers = modelled_markers(store)
     transform = transform_of(store.panel.loc[markers])
-    kinds = current_layers(store)
-    values = [values_of(store, kind, markers, transform) for kind in kinds]
+    layers = current_layers(store)
+    values = [values_of(store, layer, markers, transform) for layer in layers]
 
     batches = store.batches()[store.n_cells > 0].sort_values(kind="stable")
-    samples = _spread(list(batches.index), MOST_SAMPLES)
+    samples = _evenly_spaced(list(batches.index), MOST_SAMPLES)
     blocks = [
         block
-        for own in by_sample(store.blocks(samples)).values()
-        for block in _spread(own, max(1, FEW_BLOCKS // len(samples)))
+        for sample_blocks in by_sample(store.blocks(samples)).values()
+        for block in _evenly_spaced(sample_blocks, max(1, FEW_BLOCKS // len(samples)))
     ]
     most = min(ALL_CELLS // len(blocks), MOST_CELLS)
-    ends = np.stack(executor.map("", partial(_ends, values[0], most), _spread(blocks, FEW_BLOCKS)))
+    few_blocks = _evenly_spaced(blocks, FEW_BLOCKS)
+    ends = np.stack(executor.map("", partial(_ends, values[0], most), few_blocks))
     edges = _edges(ends)
-    found = executor.per_sample("Reading cells", partial(_count, values, most, edges), blocks)
-    counts = np.stack([found[sample] for sample in samples], axis=1)
+    by_id = executor.per_sample("Reading cells", partial(_count, values, most, edges), blocks)
+    counts = np.stack([by_id[sample] for sample in samples], axis=1)
     totals = counts.sum(axis=-1, keepdims=True)
     return xr.DataArray(
         counts / np.where(totals > 0, totals, np.nan),
         dims=("values", "sample", "marker", "bin"),
         coords={
-            "values": kinds,
+            "values": layers,
             "sample": samples,
             "batch": ("sample", batches[samples].to_numpy(str)),
             "control": ("sample", store.sheet["control"][samples].to_numpy()),
@@ -60,10 +63,10 @@ def marker_histograms(store: Store, executor: Executor) -> xr.DataArray:
     )
 
 
-def _spread(items: Sequence[T], most: int) -> list[T]:
+def _evenly_spaced(items: Sequence[T], most: int) -> list[T]:
     """Return the middle item of each of `most` equal parts."""
-    n = min(most, len(items))
-    return [items[(2 * part + 1) * len(items) // (2 * n)] for part in range(n)]
+    n_parts = min(most, len(items))
+    return [items[(2 * part + 1) * len(items) // (2 * n_parts)] for part in range(n_parts)]
 
 
 def _by_marker(values: Values, most: int, block: Block) -> list[NDArray]:
@@ -75,7 +78,9 @@ def _by_marker(values: Values, most: int, block: Block) -> list[NDArray]:
 
 def _ends(values: Values, most: int, block: Block) -> NDArray[np.float64]:
     columns = _by_marker(values, most, block)
-    return np.array([np.quantile(c, TAILS) if len(c) else [np.nan, np.nan] for c in columns])
+    return np.array(
+        [np.quantile(column, TAILS) if len(column) else [np.nan, np.nan] for column in columns]
+    )
 
 
 def _edges(ends: NDArray) -> NDArray[np.float64]:
@@ -90,12 +95,10 @@ def _edges(ends: NDArray) -> NDArray[np.float64]:
 
 
 def _count(values: list[Values], most: int, edges: NDArray, block: Block) -> NDArray[np.int64]:
-    return np.array(
-        [
-            [
-                np.histogram(column, BINS, (own[0], own[-1]))[0]
-                for column, own in zip(_by_marker(kind, most, block), edges, strict=True)
-            ]
-            for kind in values
-        ]
-    )
+    """Return (layers, markers, bins)."""
+    counts = np.zeros((len(values), len(edges), BINS), np.int64)
+    for layer, layer_values in enumerate(values):
+        for marker, column in enumerate(_by_marker(layer_values, most, block)):
+            span = edges[marker, 0], edges[marker, -1]
+            counts[layer, marker], _ = np.histogram(column, BINS, span)
+    return counts

@@ -16,10 +16,10 @@ from cytoscale.kernels.mixture import Mixture, Scorer
 from cytoscale.kernels.random_streams import stream
 from cytoscale.store import Block, Store
 
-PART_CELLS = 12_500
+PART_CELLS = 12_500  # at most, in one task of an E step
 GMM_ITERATIONS = 100
 GMM_RIDGE = 1e-2  # of each marker's variance
-POOL_CELLS = 2_000_000  # that swift samples from, until its last round samples from all
+CANDIDATE_CELLS = 2_000_000  # that swift samples from, until its last round samples from all
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,10 @@ class MixtureFitter:
     seed: int
 
     def gmm(self, passes: int) -> swift.Fit:
-        """Plain EM on a consensus sample, and then over every cell."""
-        n_components, seed = self.components, self.seed
-        sample = self._consensus(self.cells, fewest=2 * n_components)
+        """Plain EM on equally many cells of each sample, and then over every cell."""
+        n_components = self.components
+        seed = self.seed
+        sample = self._balanced_sample(self.cells, fewest=2 * n_components)
         prior = em.Prior(GMM_RIDGE * em.spread(sample.cells) ** 2)
         mixture = em.initial(sample.cells, n_components, prior.ridge, stream(seed, "template"))
         mixture = em.iterate(mixture, self._e_step(sample), prior, GMM_ITERATIONS)
@@ -45,37 +46,40 @@ class MixtureFitter:
             return self.executor.total("Fitting", work, self.store.blocks(self.samples))
 
         mixture = em.iterate(mixture, over_every_cell, prior, passes)
-        return swift.Fit(mixture, np.argsort(np.argsort(-mixture.weights, kind="stable")), sample)
+        rank_by_size = np.argsort(np.argsort(-mixture.weights, kind="stable"))
+        return swift.Fit(mixture, rank_by_size, sample)
 
     def swift_style(self) -> swift.Fit:
-        size, seed = self.cells, self.seed
+        size = self.cells
+        seed = self.seed
         n_cells = self.values.n_cells(self.store)[self.samples]
-        # A consensus: no sample counts for more than the median one does.
+        # No sample counts for more than the median one does.
         weights = (n_cells[n_cells > 0].median() / n_cells).clip(upper=1).to_dict()
 
         def resample(mixture: Mixture, sample: Weighted, round_: int) -> Weighted:
-            share = 1 if round_ == swift.ROUNDS - 1 else min(1, POOL_CELLS / n_cells.sum())
-            sampler = swift.Sampler.of(mixture, sample, int(share * n_cells.sum()), size)
-            work = partial(_thin_block, self.values, sampler, weights, share, seed, round_)
+            is_last = round_ == swift.ROUNDS - 1
+            fraction = 1 if is_last else min(1, CANDIDATE_CELLS / n_cells.sum())
+            sampler = swift.Sampler.of(mixture, sample, int(fraction * n_cells.sum()), size)
+            work = partial(_thin_block, self.values, sampler, weights, fraction, seed, round_)
             parts = self.executor.total("Sampling", work, self.store.blocks(self.samples))
             return Weighted(*map(np.concatenate, zip(*parts, strict=True)))
 
-        start, rng = self._consensus(size // 2, fewest=swift.FEWEST_CELLS), stream(seed, "template")
-        transform, each = (
-            self.values.transform,
-            partial(self.executor.without_checkpoints().map, ""),
-        )
-        return swift.fit(start, self.components, transform, resample, self._e_step, rng, each)
+        start = self._balanced_sample(size // 2, fewest=swift.FEWEST_CELLS)
+        rng = stream(seed, "template")
+        transform = self.values.transform
+        map_tasks = partial(self.executor.without_checkpoints().map, "")
+        return swift.fit(start, self.components, transform, resample, self._e_step, rng, map_tasks)
 
-    def _consensus(self, size: int, fewest: int) -> Weighted:
+    def _balanced_sample(self, size: int, fewest: int) -> Weighted:
         counts = equal_counts(self.values.n_cells(self.store)[self.samples], size)
-        drawn = subsample_cells(self.store, self.values, self.executor, counts, self.seed)
-        if (found := sum(map(len, drawn.values()))) < fewest:
+        by_sample = subsample_cells(self.store, self.values, self.executor, counts, self.seed)
+        n_cells = sum(map(len, by_sample.values()))
+        if n_cells < fewest:
             raise InputError(
-                f"The fit needs {fewest} usable cells and has {found}. "
+                f"The fit needs {fewest} usable cells and has {n_cells}. "
                 "Choose more --samples or --cells, or fewer --components."
             )
-        return Weighted(np.concatenate(list(drawn.values())), np.ones(found, np.float32))
+        return Weighted(np.concatenate(list(by_sample.values())), np.ones(n_cells, np.float32))
 
     def _e_step(self, sample: Weighted) -> Callable[[Scorer], em.Moments]:
         n_parts = 2 * (len(sample.cells) // (2 * PART_CELLS) + 1)
@@ -97,11 +101,11 @@ def _thin_block(
     values: Values,
     sampler: swift.Sampler,
     weights: dict[str, float],
-    share: float,
+    fraction: float,
     seed: int,
     round_: int,
     block: Block,
 ) -> list[Weighted]:
     rng = stream(seed, "thin", round_, block.sample, block.start)
-    cells = subsample_block(values, share, int(rng.integers(2**32)), block)
+    cells = subsample_block(values, fraction, int(rng.integers(2**32)), block)
     return [sampler.thin(cells, weights[block.sample], rng)]

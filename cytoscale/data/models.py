@@ -9,7 +9,7 @@ Besides its layers, a model records the samples with an outcome that `train` was
 - `held_out` (sample): its score from such members only; NaN if there are none.
 
 `inherited` holds the checksums of the samples behind any pretrained model that it was built on.
-A saved or imported model has only `seen` and `seen_subject` instead; see `stages.saved_model`.
+A saved or imported model has only `seen` and `seen_subject` instead; see `data.saved_models`.
 
 Attributes: `outcome`; `kind` (binary, classes or continuous); `classes`, with the positive one
 last; `positive` and `negative`, in words; `covariates`; `visits`; `recipe`; `values`.
@@ -39,12 +39,10 @@ PooledFilters = Mapping[str, NDArray[np.float64]]  # by sample, each (members, f
 def networks_dataset(ensemble: Ensemble) -> xr.Dataset:
     """Return `weights_0`, `bias_0` and so on: the cell layers, the LSTM if any, and the head."""
     variables: dict[str, Any] = {}
-    members = [
-        (*one.cell_layers, *([one.recurrent] if one.recurrent else []), *one.head_layers)
-        for one in ensemble
-    ]
+    members = [_all_layers(network) for network in ensemble]
     for index, layers in enumerate(zip(*members, strict=True)):
-        inputs, outputs = f"input_{index}" if index else "marker", f"unit_{index}"
+        inputs = f"input_{index}" if index else "marker"
+        outputs = f"unit_{index}"
         weights, biases = zip(*layers, strict=True)
         variables[f"weights_{index}"] = ("member", inputs, outputs), np.stack(weights)
         variables[f"bias_{index}"] = ("member", outputs), np.stack(biases)
@@ -58,9 +56,16 @@ def networks_dataset(ensemble: Ensemble) -> xr.Dataset:
     return xr.Dataset(variables, attrs={"network": shape, "kind": first.kind})
 
 
+def _all_layers(network: Network) -> tuple[Layer, ...]:
+    if network.recurrent:
+        return (*network.cell_layers, network.recurrent, *network.head_layers)
+    return (*network.cell_layers, *network.head_layers)
+
+
 def ensemble_of(model: xr.Dataset) -> list[Network]:
     shape = model.attrs["network"]
-    depth, head = shape["cell_layers"], shape["cell_layers"] + shape["recurrent"]
+    depth = shape["cell_layers"]
+    head = depth + 1 if shape["recurrent"] else depth
     arrays = [
         (model[f"weights_{index}"].to_numpy(), model[f"bias_{index}"].to_numpy())
         for index in range(head + shape["head_layers"])
@@ -91,8 +96,8 @@ def outcome_attrs(model: xr.Dataset) -> dict[str, Any]:
 
 def score_meaning(result: xr.Dataset) -> str:
     """Return what a high score stands for."""
-    about = result.attrs
-    return about["outcome"] + (f" = {about['positive']}" if about["classes"] else "")
+    attrs = result.attrs
+    return f"{attrs['outcome']} = {attrs['positive']}" if attrs["classes"] else attrs["outcome"]
 
 
 def seen_by(store: Store, model: xr.Dataset) -> pd.DataFrame:
@@ -109,7 +114,8 @@ def seen_by(store: Store, model: xr.Dataset) -> pd.DataFrame:
         is_known = np.isin(subject_aliases(subjects, seen), model["seen_subject"])
         by_any = related(seen, subjects[is_known])
         return pd.DataFrame(dict.fromkeys(range(model.sizes["member"]), by_any))
-    checksums, names = model["checksum"].to_numpy(), model["subject"].to_numpy()
+    checksums = model["checksum"].to_numpy()
+    names = model["subject"].to_numpy()
     inherited = np.asarray(model.get("inherited", []))
     by_member = [
         related([*checksums[trained], *inherited], names[trained])
@@ -119,7 +125,7 @@ def seen_by(store: Store, model: xr.Dataset) -> pd.DataFrame:
 
 
 def subject_aliases(subjects: Iterable[str], seen: NDArray[np.str_]) -> NDArray[np.str_]:
-    """Return what stands for these subjects in the saved model whose checksums are `seen`."""
+    """Return the pseudonyms of these subjects in the saved model whose checksums are `seen`."""
     salt = fingerprint(seen.tolist())
     return np.array([alias(name, salt) for name in subjects], str)
 
@@ -148,14 +154,18 @@ def pool_samples(
     """Return the pools, (members, filters), of each sample that has usable cells, by sorted id."""
     work = partial(_pool_block, values, ensemble)
     samples = samples_with(store, values.kind, values.markers)
-    found = executor.per_sample("Scoring", work, store.blocks(samples), PartialPool.join)
-    pools = {sample: part.pools for sample, part in sorted(found.items()) if part.n_cells}
+    by_sample = executor.per_sample("Scoring", work, store.blocks(samples), PartialPool.join)
+    pools = {sample: part.pools for sample, part in sorted(by_sample.items()) if part.n_cells}
     if not pools:
         raise InputError(
             f"No sample in {store.path} has a cell with all of the model's markers. "
             "Check the files and the panel, and ingest again."
         )
     return pools
+
+
+def _pool_block(values: Values, ensemble: Ensemble, block: Block) -> PartialPool:
+    return pool_cells(ensemble, values.read(block)[0])
 
 
 def subject_attrs(store: Store) -> dict[str, str]:
@@ -190,22 +200,22 @@ def coverage_notes(result: xr.Dataset) -> list[str]:
     return notes
 
 
-def _pool_block(values: Values, ensemble: Ensemble, block: Block) -> PartialPool:
-    return pool_cells(ensemble, values.read(block)[0])
-
-
 def context_of(store: Store, model: xr.Dataset, pools: PooledFilters) -> Context:
     """Return the covariates and other visits of the samples in `pools`, a row each, in order.
 
     Every kind of model has one. A result made with it records `context_inputs`.
     """
-    samples, stacked = list(pools), np.stack(list(pools.values()))
+    samples = list(pools)
+    stacked = np.stack(list(pools.values()))
     covariates = covariate_matrix(store, model.attrs["covariates"], samples)
     return Context.of(stacked, covariates, visit_table(store, model.attrs["visits"], samples))
 
 
 def context_inputs(model: xr.Dataset) -> list[str]:
     """Return the sheet columns that `context_of` and `seen_by` read, as a result's inputs."""
-    coded = [*model.attrs["covariates"], *filter(None, [model.attrs["visits"]])]
-    design = ["subject", "control"] if model.attrs["visits"] else ["subject"]
-    return [column_input(name) for name in (*design, *(each["column"] for each in coded))]
+    codings = list(model.attrs["covariates"])
+    design = ["subject"]
+    if model.attrs["visits"]:
+        codings.append(model.attrs["visits"])
+        design.append("control")
+    return [column_input(name) for name in design + [coding["column"] for coding in codings]]

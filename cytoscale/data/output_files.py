@@ -19,7 +19,8 @@ def check_outputs(store: Store, paths: Sequence[Location]) -> None:
             raise InputError(f"{path} is a folder. Name a file.")
         return path.is_file()
 
-    existing = {identity(path): path for path in compress(paths, each(paths[0], exists, paths))}
+    is_existing = each(paths[0], exists, paths)
+    existing = {identity(path): path for path in compress(paths, is_existing)}
     if not existing:
         return
     if clashes := [existing[key] for key in map(identity, inputs_of(store)) if key in existing]:

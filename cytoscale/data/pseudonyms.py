@@ -8,7 +8,7 @@ ALIAS = re.compile(r"#[0-9a-f]{16}'*")
 
 
 def alias(name: str, salt: str) -> str:
-    """Return what stands for a name in a saved file. An alias stands for itself.
+    """Return a name's pseudonym in a saved file. A pseudonym is returned as it is.
 
     The salt keeps one subject from being recognised across studies.
     """

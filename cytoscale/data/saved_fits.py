@@ -35,10 +35,10 @@ def load_fit(store: Store, verb: str, file: Location | None, options: Analysis) 
     if dataset.attrs.get("verb") != verb:
         raise InputError(f"{file} was not saved by {verb}. Save one with `cytoscale {verb} --out`.")
     fitted_on = dataset.attrs["values"]
-    kind = options.values or fitted_on["kind"]
-    samples = samples_with(store, kind, fitted_on["markers"])
+    layer = options.values or fitted_on["kind"]
+    samples = samples_with(store, layer, fitted_on["markers"])
     # If no sample has them all, the error names the markers.
-    values = values_like(store, file, fitted_on, kind, samples or None)
+    values = values_like(store, file, fitted_on, layer, samples or None)
     # The store's own result was fitted in a gate of its own name.
     name = options.name if file or options.gate else inputs[0].partition(".")[2]
     source = file or f"The {verb} result"

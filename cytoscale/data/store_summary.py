@@ -12,7 +12,8 @@ def describe_store(store: Store) -> str:
     for result, record in store.records.items():
         reason = store.why_stale(result)
         settings = " ".join(f"{name}={value}" for name, value in record.shown_settings.items())
-        lines.append(f"  {result:<10} {f'stale ({reason})' if reason else 'current'}  {settings}")
+        state = f"stale ({reason})" if reason else "current"
+        lines.append(f"  {result:<10} {state}  {settings}")
     if begun := store.unfinished():
         lines.append(f"Unfinished, or running now: {listing(begun)}. A rerun takes up the work.")
     if store.set_aside:
@@ -27,18 +28,17 @@ def describe_store(store: Store) -> str:
 
 def provenance(store: Store) -> pd.DataFrame:
     """Return a row for each setting, version and input of each current result."""
-    rows = [
-        (result, kind, name, str(value))
-        for result, record in sorted(store.records.items())
-        if not store.why_stale(result)
-        for kind, entries in {
-            "setting": record.settings,
-            "version": record.versions,
-            "input": record.inputs,
-        }.items()
-        for name, value in entries.items()
-        if value is not None
-    ]
+    rows = []
+    for result, record in sorted(store.records.items()):
+        if store.why_stale(result):
+            continue
+        by_kind = {"setting": record.settings, "version": record.versions, "input": record.inputs}
+        for kind, entries in by_kind.items():
+            rows += [
+                (result, kind, name, str(value))
+                for name, value in entries.items()
+                if value is not None
+            ]
     return pd.DataFrame(rows, columns=["result", "kind", "name", "value"])
 
 

@@ -30,7 +30,9 @@ from cytoscale.wording import listing, suggestion
 
 log = logging.getLogger(__name__)
 
-Samples = Collection[str] | None  # ids; None stands for all of a store's
+Samples = Collection[str] | None  # ids; None for all of a store's
+# Past this size a float32 square overflows, and no instrument records such a value.
+LARGEST_VALUE = 1e15
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,9 @@ class Values:
         if self.columns != list(range(events.shape[1])):
             events = events.take(self.columns, axis=1)
         cells = self.transform.forward(events)
-        # Past this size a float32 square overflows, and no instrument records such a value.
-        if cells.min(initial=0) > -1e15 and cells.max(initial=0) < 1e15:
+        if cells.min(initial=0) > -LARGEST_VALUE and cells.max(initial=0) < LARGEST_VALUE:
             return cells, np.ones(len(cells), bool)
-        valid = np.abs(cells).max(axis=1) < 1e15
+        valid = np.abs(cells).max(axis=1) < LARGEST_VALUE
         return cells[valid], valid
 
     @property
@@ -89,13 +90,19 @@ class Values:
     def provenance(self) -> dict[str, Any]:
         """What a template or model keeps as `attrs["values"]`, to get such values again."""
         scales = [[scale.kind, list(scale.parameters)] for scale in self.transform.scales]
-        read = {"kind": self.kind, "target": self.target, "markers": self.markers, "scales": scales}
-        return read | {"gate": self.gate and self.gate.provenance()}
+        return {
+            "kind": self.kind,
+            "target": self.target,
+            "markers": self.markers,
+            "scales": scales,
+            "gate": self.gate.provenance() if self.gate else None,
+        }
 
 
 def in_gate(provenance: dict[str, Any]) -> str:
     """Return words to end a sentence with, if values were limited to a gate."""
-    return f", in the gate {gate['path']}" if (gate := provenance["gate"]) else ""
+    gate = provenance["gate"]
+    return f", in the gate {gate['path']}" if gate else ""
 
 
 def choose_values(
@@ -106,7 +113,7 @@ def choose_values(
     if markers:
         names = find_markers(store, markers, samples, kind)
     else:
-        names = _fitted_markers(store, samples, kind)
+        names = _default_markers(store, samples, kind)
     return values_of(store, kind, names, transform_of(store.panel.loc[names]))
 
 
@@ -135,15 +142,12 @@ def values_like(
 
 def transform_of(panel: pd.DataFrame) -> Transform:
     """Return the transforms of these rows of the panel."""
-    parameters = {"arcsinh": ["cofactor"], "logicle": LOGICLE_COLUMNS, "none": []}
-    return Transform(
-        [
-            Scale(
-                row["transform"], tuple(float(row[name]) for name in parameters[row["transform"]])
-            )
-            for row in panel.to_dict("records")
-        ]
-    )
+    columns = {"arcsinh": ["cofactor"], "logicle": LOGICLE_COLUMNS, "none": []}
+    scales = []
+    for row in panel.to_dict("records"):
+        parameters = tuple(float(row[name]) for name in columns[row["transform"]])
+        scales.append(Scale(row["transform"], parameters))
+    return Transform(scales)
 
 
 def value_ranges(store: Store, values: Values) -> tuple[Cells, Cells]:
@@ -176,7 +180,8 @@ def unstained(store: Store) -> pd.DataFrame:
 
 def corrected(store: Store, kind: str) -> pd.DataFrame:
     """Return (sample, marker): true where values of this kind were corrected for their batch."""
-    samples, markers = store.sheet.index, store.panel.index
+    samples = store.sheet.index
+    markers = store.panel.index
     if kind == RAW:
         return pd.DataFrame(False, samples, markers)
     result = store.load("register")
@@ -213,7 +218,7 @@ def common_markers(store: Store, samples: Samples = None, kind: str = RAW) -> li
     return list(store.panel.index[store.panel["modelled"] & ~is_lacking])
 
 
-def _fitted_markers(store: Store, samples: Samples, kind: str) -> list[str]:
+def _default_markers(store: Store, samples: Samples, kind: str) -> list[str]:
     common = common_markers(store, samples, kind)
     if not common:
         raise InputError(
@@ -222,8 +227,9 @@ def _fitted_markers(store: Store, samples: Samples, kind: str) -> list[str]:
         )
     # Another tube's markers are no loss to these samples.
     in_some = ~lacking(store, kind, samples).all().to_numpy()
-    if len(partly := store.panel.index[store.panel["modelled"] & in_some].drop(common)):
-        log.warning("Leaving out markers that some samples lack: %s.", listing(partly, 20))
+    left_out = store.panel.index[store.panel["modelled"] & in_some].drop(common)
+    if len(left_out):
+        log.warning("Leaving out markers that some samples lack: %s.", listing(left_out, 20))
     return common
 
 
@@ -234,7 +240,8 @@ def find_markers(
     absent = lacking(store, RAW, samples)
     unusable = lacking(store, kind, samples)
     spellings = {folded(marker): marker for marker in store.panel.index}
-    found, problems = [], []
+    markers = []
+    problems = []
     for name in wanted:
         marker = name if name in store.panel.index else spellings.get(folded(name))
         if marker is None:
@@ -246,12 +253,12 @@ def find_markers(
                 f"{marker} is unstained in {listing(unusable.index[unusable[marker]])}. "
                 "Leave out the marker or these samples."
             )
-        elif marker in found:
+        elif marker in markers:
             problems.append(f"{marker} is named twice.")
-        found.append(marker or name)
+        markers.append(marker or name)
     raise_problems(
         f"{store.path} lacks markers that are needed. "
         "If they go by other names, ingest again with --aliases.",
         problems,
     )
-    return found
+    return markers

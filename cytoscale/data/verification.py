@@ -18,21 +18,24 @@ def verify(store: Store, executor: Executor) -> str:
     # To a worker that cannot see the store, every chunk would be missing.
     check_workers(executor, [])
     check_files(executor, [store.path / METADATA], "the store")
-    blocks, problems, n_files = store.blocks(), [], 0
+    blocks = store.blocks()
+    problems = []
+    n_files = 0
     for result, record in store.records.items():
-        found, label = damaged_files(store.path, record.files), f"Checking {result}"
+        damage = damaged_files(store.path, record.files)
+        label = f"Checking {result}"
         n_files += len(record.files)
         for array in store.cell_arrays(result):
             if result == "ingest":
-                found += _damaged_events(store, executor, label, array)
+                damage += _damaged_events(store, executor, label, array)
             else:
-                found += executor.total(label, partial(damaged_chunks, array), blocks)
+                damage += executor.total(label, partial(damaged_chunks, array), blocks)
             n_files += sum(len(array.keys(block)) for block in blocks)
-        if found:
-            faults = (
-                f"{path} {fault}" + (f" (sample {sample!r})" if sample else "")
-                for path, fault, sample in found
-            )
+        if damage:
+            faults = [
+                f"{path} {fault} (sample {sample!r})" if sample else f"{path} {fault}"
+                for path, fault, sample in damage
+            ]
             problems.append(f"{listing(faults)}. Run {command(result)} again as before.")
     store.check_unchanged()
     if problems:
@@ -44,12 +47,13 @@ def _damaged_events(store: Store, executor: Executor, label: str, cube: CellArra
     """Also check that each sample has its own events, which a chunk's checksum cannot tell."""
     columns = {sample: origin.columns for sample, origin in store.origins.items()}
     checked = executor.per_sample(label, partial(_hashed, cube, columns), store.blocks())
-    recorded, found = store.checksums, []
+    recorded = store.checksums
+    all_damage = []
     for sample, (damage, hashes) in checked.items():
-        found += damage
+        all_damage += damage
         if not damage and fingerprint(hashes) != recorded[sample]:
-            found.append(foreign_chunks(cube, sample, recorded.index.get_loc(sample)))
-    return found
+            all_damage.append(foreign_chunks(cube, sample, recorded.index.get_loc(sample)))
+    return all_damage
 
 
 def _hashed(

@@ -22,7 +22,7 @@ Coding = dict[str, Any]
 
 
 def covariate_coding(column: pd.Series) -> Coding:
-    """Code a column as a number, or else one-hot. `usual` stands in for a missing value."""
+    """Code a column as a number, or else one-hot. `usual` replaces a missing value."""
     known = column[column != ""]
     if known.nunique() < 2:
         raise InputError(
@@ -51,7 +51,8 @@ def covariate_matrix(
     for coding in codings:
         text = store.column(coding["column"])[samples]
         coded = _coded(text, coding["levels"])
-        if len(unknown := text.index[np.isnan(coded[:, 0])]):
+        unknown = text.index[np.isnan(coded[:, 0])]
+        if len(unknown):
             log.warning(
                 "Covariate %r is blank, or unlike any training value, for %s. "
                 "They get the training samples' average.",
@@ -83,15 +84,16 @@ def visit_table(store: Store, coding: Coding | None, samples: list[str]) -> NDAr
     if not coding:
         return np.zeros((len(samples), 0), np.int64)
     subject, visit = (store.column(name)[samples] for name in ("subject", coding["column"]))
-    if strange := set(visit) - {"", *coding["order"]}:
+    if unknown := set(visit) - {"", *coding["order"]}:
         raise InputError(
-            f"Column {visit.name!r} holds {listing(sorted(strange))}, and the model knows only the "
+            f"Column {visit.name!r} holds {listing(sorted(unknown))}, and the model knows only the "
             f"visits {listing(coding['order'], 20)}. Correct the sheet, and ingest again."
         )
     is_control = store.sheet["control"][samples]
     rows = pd.DataFrame({"subject": subject, "visit": visit, "place": range(len(samples))})
     rows = rows[(subject != "") & (visit != "") & ~is_control]
-    if (twice := rows.duplicated(["subject", "visit"], keep=False)).any():
+    twice = rows.duplicated(["subject", "visit"], keep=False)
+    if twice.any():
         raise InputError(
             f"These samples share a subject and a {visit.name!r} with another: "
             f"{listing(rows.index[twice])}. Keep one sample per visit, and ingest again."

@@ -29,7 +29,7 @@ def stray_words(column: pd.Series) -> pd.Series:
 def name_strays(column: pd.Series) -> str:
     """Return a sentence that names a column's stray words, if it has any."""
     strays = listing(f"{word!r} for {sample}" for sample, word in stray_words(column).items())
-    return strays and f"Column {column.name!r} holds numbers, but also {strays}."
+    return f"Column {column.name!r} holds numbers, but also {strays}." if strays else ""
 
 
 def holds_numbers(column: pd.Series, otherwise: str = "") -> bool:

@@ -11,7 +11,7 @@ from cytoscale.network.inference import Kind
 from cytoscale.wording import listing
 
 FEWEST_PER_CLASS = 3
-MOST_NUMBERED_CLASSES = 5
+MOST_NUMBERED_CLASSES = 5  # a column with more distinct numbers is a continuous outcome
 POSITIVE_WORDS = {
     *("1", "yes", "y", "true", "positive", "pos", "+"),
     *("case", "patient", "disease", "diseased", "infected"),
@@ -39,7 +39,8 @@ class Outcome(NamedTuple):
 def read_outcome(column: pd.Series, positive: str | None, kind: str | None = None) -> Outcome:
     """Read a column of text as classes or numbers. Blanks are left out, and ids are sorted."""
     known = column[column != ""].sort_index()
-    classes, numbers = sorted(set(known)), as_numbers(known)
+    classes = sorted(set(known))
+    numbers = as_numbers(known)
     if len(classes) < 2:
         found = f"only {classes[0]!r}" if classes else "none"
         raise InputError(
@@ -50,11 +51,11 @@ def read_outcome(column: pd.Series, positive: str | None, kind: str | None = Non
         kind = "continuous" if numbers.nunique() > MOST_NUMBERED_CLASSES else "classes"
     if kind == "continuous":
         return _continuous(known, positive)
-    if positive or len(classes) == 2:
-        positive = (
-            find_value(known, positive, "--positive") if positive else _infer(column, classes)
-        )
-        classes.sort(key=lambda name: name == positive)
+    if positive:
+        positive = find_value(known, positive, "--positive")
+    elif len(classes) == 2:
+        positive = _infer_positive(column, classes)
+    classes.sort(key=lambda name: name == positive)
     counts = known.value_counts()
     if counts.min() < FEWEST_PER_CLASS:
         raise InputError(
@@ -69,7 +70,8 @@ def read_outcome(column: pd.Series, positive: str | None, kind: str | None = Non
 def measurements(column: pd.Series) -> pd.Series:
     """Return a column that must hold numbers, with NaN for blanks."""
     numbers = as_numbers(column)
-    if len(words := column[numbers.isna() & (column != "")]):
+    words = column[numbers.isna() & (column != "")]
+    if len(words):
         strays = listing(f"{word!r} for {sample}" for sample, word in words.items())
         raise InputError(
             f"Column {column.name!r} is read as numbers, but holds {strays}. "
@@ -88,7 +90,7 @@ def _continuous(known: pd.Series, positive: str | None) -> Outcome:
     return Outcome(str(known.name), "continuous", [], numbers)
 
 
-def _infer(column: pd.Series, classes: list[str]) -> str:
+def _infer_positive(column: pd.Series, classes: list[str]) -> str:
     for positive, negative in (classes, classes[::-1]):
         if positive.casefold() in POSITIVE_WORDS and negative.casefold() in NEGATIVE_WORDS:
             return positive

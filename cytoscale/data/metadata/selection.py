@@ -12,7 +12,11 @@ def choose_samples(store: Store, wanted: list[str] | None) -> list[str]:
     ids = store.sheet.index
     chosen = pd.Series(wanted is None, ids)
     for term in wanted or []:
-        column, value = ("sample", term) if term in ids or "=" not in term else term.split("=", 1)
+        if term in ids or "=" not in term:
+            column = "sample"
+            value = term
+        else:
+            column, value = term.split("=", 1)
         known = store.column(column)
         if not (known == value).any():
             raise InputError(
@@ -28,7 +32,9 @@ def choose_samples(store: Store, wanted: list[str] | None) -> list[str]:
 def find_value(column: pd.Series, wanted: str, option: str) -> str:
     """Return the value of a column that the user means, in whichever case it was typed."""
     known = sorted(set(column))
-    alike = [wanted] if wanted in known else [v for v in known if v.casefold() == wanted.casefold()]
+    if wanted in known:
+        return wanted
+    alike = [value for value in known if value.casefold() == wanted.casefold()]
     if len(alike) != 1:
         raise InputError(
             f"Column {column.name!r} has no value {wanted!r}.{suggestion(wanted, known)} "
