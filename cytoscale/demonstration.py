@@ -73,7 +73,8 @@ def demo(
         What was found, beside the truth.
     """
     request = Demo.parse({"dir": dir, **options})
-    folder, study = request.dir.expanduser(), request.dir.expanduser() / "study.toml"
+    folder = request.dir.expanduser()
+    study = folder / "study.toml"
     is_earlier_demo = study.is_file() and study.read_bytes() == STUDY.encode()
     if any(folder.glob("*")) and not is_earlier_demo:
         raise InputError(f"{folder} holds files that the demo could overwrite. Name a new folder.")
@@ -82,7 +83,8 @@ def demo(
 
     # Folds of fewer than a dozen donors could not confirm even a true population.
     simulation = Simulation(samples=64, cells=4_000, fold=6, seed=request.seed)
-    sheet_path, sheet = simulation.write(folder / "fcs"), simulation.sheet.copy()
+    sheet_path = simulation.write(folder / "fcs")
+    sheet = simulation.sheet.copy()
     withheld = sheet.index[sheet["control"] == "no"][-WITHHELD:]
     sheet.loc[withheld, "status"] = ""
     sheet.to_csv(sheet_path)
@@ -99,12 +101,13 @@ def _findings(cohort: Cohort, simulation: Simulation, withheld: pd.Index) -> dic
     populations = np.array([simulation.labels(sample) for sample in samples])
     cells = cohort.dataset[["cluster", "population"]].sel(sample=samples).compute()
 
-    before, after = (_batch_gap(cohort, simulation, populations, v) for v in (RAW, REGISTERED))
+    before = _batch_gap(cohort, simulation, populations, RAW)
+    after = _batch_gap(cohort, simulation, populations, REGISTERED)
     overlap = pd.crosstab(cells["cluster"].to_numpy().ravel(), populations.ravel())
     tests = cohort.result("compare")
     is_case = simulation.sheet.loc[withheld, "status"] == "case"
     score = cohort.result("predict").set_index("sample")["score"][withheld]
-    true_share = (populations[samples.get_indexer(withheld)] == PLANTED).mean(axis=1)
+    true_proportion = (populations[samples.get_indexer(withheld)] == PLANTED).mean(axis=1)
     f1 = f1_score(populations.ravel() == PLANTED, cells["population"].to_numpy().ravel() == 1)
     return {
         "Batch effect left by register": [f"{after / before:.0%}", "0%"],
@@ -118,7 +121,7 @@ def _findings(cohort: Cohort, simulation: Simulation, withheld: pd.Index) -> dic
         ],
         f"AUROC on {WITHHELD} unseen donors": [
             f"{roc_auc_score(is_case, score):.2f}",
-            f"{roc_auc_score(is_case, true_share):.2f} (by the true share)",
+            f"{roc_auc_score(is_case, true_proportion):.2f} (by the true share)",
         ],
         "Population behind the outcome": [cohort.result("explain").attrs["rule"], PLANTED_RULE],
         "Its cells, as F1": [f"{f1:.2f}", "1.00"],

@@ -77,14 +77,15 @@ def scan(input: AnyPath | pd.DataFrame, **options: Unpack[keywords.Scan]) -> Sur
     1
     """
     request = Scan.parse({"input": input, **options})
-    found = survey(input)
-    if found.files.empty:
-        raise_problems("There is nothing to scan:", found.problems)
-    log.info("scan: %s", describe(found))
+    study_survey = survey(input)
+    if study_survey.files.empty:
+        raise_problems("There is nothing to scan:", study_survey.problems)
+    log.info("scan: %s", describe(study_survey))
     folder = request.out or _folder_of(input)
-    drafts = [path.name for path in found.write_drafts(folder)]
-    if is_free(study := folder / "study.toml"):
-        write_whole(study, [_draft_study(found, input, folder).encode()])
+    drafts = [path.name for path in study_survey.write_drafts(folder)]
+    study = folder / "study.toml"
+    if is_free(study):
+        write_whole(study, [_draft_study(study_survey, input, folder).encode()])
         drafts.append(study.name)
     if drafts:
         log.info("Drafted %s in %s.", joined(drafts), folder)
@@ -93,24 +94,28 @@ def scan(input: AnyPath | pd.DataFrame, **options: Unpack[keywords.Scan]) -> Sur
             log.info("Left %s as it is. --out names another folder for drafts.", folder / name)
     if study.name in drafts:
         log.info("Check them, then run: cytoscale run %s", shlex.quote(str(study)))
-    return found
+    return study_survey
 
 
-def _draft_study(found: Survey, input: str | Location | pd.DataFrame, folder: Location) -> str:
+def _draft_study(
+    study_survey: Survey, input: str | Location | pd.DataFrame, folder: Location
+) -> str:
     """Return a study file that runs what needs no decision, and shows how to add the rest."""
     sheet = folder / "samples.csv"
     if not isinstance(input, pd.DataFrame) and location(input).suffix.lower() in TABLE_SUFFIXES:
         sheet = location(input)  # a second list of the samples would go unedited
+    common_markers = set(study_survey.panels[0]).intersection(*study_survey.panels)
     return STUDY.format(
         sheet=json.dumps(as_text(relative(absolute(sheet), absolute(folder))), ensure_ascii=False),
-        no_panel="# " * found.draft_panel.empty,
-        no_markers="# " * (not set(found.panels[0]).intersection(*found.panels)),
-        no_batches="# " * (found.draft_samples["batch"].nunique() < 2),
+        no_panel="# " if study_survey.draft_panel.empty else "",
+        no_markers="" if common_markers else "# ",
+        no_batches="# " if study_survey.draft_samples["batch"].nunique() < 2 else "",
     )
 
 
-def describe(found: Survey) -> str:
-    files, events = found.files, found.files["events"]
+def describe(study_survey: Survey) -> str:
+    files = study_survey.files
+    events = study_survey.files["events"]
     lines = [
         f"{counted(len(files), 'sample')}, {counted(events.sum(), 'event')} "
         f"({events.min():,} to {events.max():,} a sample)."
@@ -118,27 +123,29 @@ def describe(found: Survey) -> str:
     columns = {
         "Instruments": files["instrument"],
         "Dates": files["date"],
-        "Batches": found.draft_samples["batch"],
+        "Batches": study_survey.draft_samples["batch"],
     }
     for title, column in columns.items():
         if any(column):
             counts = column.replace("", "not stated").value_counts(sort=False)
             lines.append(f"{title}: {listing(f'{name} ({n:,})' for name, n in counts.items())}.")
-    lines += _panels(found)
-    lines += [f"Note: {note}" for note in found.notes[:MAX_PROBLEMS_SHOWN]]
-    if len(found.notes) > MAX_PROBLEMS_SHOWN:
-        lines.append(f"{len(found.notes) - MAX_PROBLEMS_SHOWN:,} more notes are not shown.")
-    if not found.problems:
+    lines += _panels(study_survey)
+    lines += [f"Note: {note}" for note in study_survey.notes[:MAX_PROBLEMS_SHOWN]]
+    if len(study_survey.notes) > MAX_PROBLEMS_SHOWN:
+        lines.append(f"{len(study_survey.notes) - MAX_PROBLEMS_SHOWN:,} more notes are not shown.")
+    if not study_survey.problems:
         return "\n".join([*lines, "No problems."])
-    lines.append(f"{counted(len(found.problems), 'problem')} would stop an ingest:")
-    return "\n".join(lines + [f"  {problem}" for problem in found.problems[:MAX_PROBLEMS_SHOWN]])
+    lines.append(f"{counted(len(study_survey.problems), 'problem')} would stop an ingest:")
+    lines += [f"  {problem}" for problem in study_survey.problems[:MAX_PROBLEMS_SHOWN]]
+    return "\n".join(lines)
 
 
-def _panels(found: Survey) -> list[str]:
+def _panels(study_survey: Survey) -> list[str]:
     """Spell out the commonest panel, and the others as their differences from it."""
-    lines, usual = [], found.panels[0]
-    for number, markers in enumerate(found.panels[:MAX_PANELS_SHOWN], 1):
-        samples = found.files["sample"][found.files["panel"] == number]
+    lines = []
+    usual = study_survey.panels[0]
+    for number, markers in enumerate(study_survey.panels[:MAX_PANELS_SHOWN], 1):
+        samples = study_survey.files["sample"][study_survey.files["panel"] == number]
         changes = {
             "adds": [marker for marker in markers if marker not in usual],
             "lacks": [marker for marker in usual if marker not in markers],
@@ -148,8 +155,8 @@ def _panels(found: Survey) -> list[str]:
             f"Panel {number}, {counted(len(samples), 'sample')} ({listing(samples, 3)}): "
             f"{text or listing(markers, 100) or 'no markers'}."
         )
-    if len(found.panels) > MAX_PANELS_SHOWN:
-        lines.append(f"There are {len(found.panels):,} panels in all.")
+    if len(study_survey.panels) > MAX_PANELS_SHOWN:
+        lines.append(f"There are {len(study_survey.panels):,} panels in all.")
     return lines
 
 

@@ -19,7 +19,7 @@ from cytoscale.kernels.transform import Cells, Scale, Transform
 
 LINEAGE = ["CD3", "CD8", "CD27", "CD94", "CD4", "CD19", "CD14", "CD56"]
 FURTHER = ["CD45RA", "CD16", "HLA-DR", "CD38"]
-# Each population's usual share, and the markers that it is positive for. The planted one comes
+# Each population's usual proportion, and the markers that it is positive for. The planted one comes
 # last, after four that differ from it in one marker each, so that its rule is unique.
 POPULATIONS = {
     "naive CD4 T": (0.20, "CD3 CD4 CD27 CD45RA CD38"),
@@ -36,12 +36,12 @@ POPULATIONS = {
 }
 PLANTED = len(POPULATIONS) - 1
 PLANTED_RULE = "CD3+ CD8+ CD27- CD94+"
-ROWS = 65_536
+ROWS = 65_536  # cells simulated at a time
 
 
 @dataclass(frozen=True)
 class Simulation:
-    """A cohort in which only the share of one population depends on `status`."""
+    """A cohort in which only the proportion of one population depends on `status`."""
 
     samples: int = 48
     cells: int | Sequence[int] = 5_000  # per sample; a sequence is cycled through
@@ -55,21 +55,16 @@ class Simulation:
 
     @cached_property
     def sheet(self) -> pd.DataFrame:
-        rows = [
-            (
-                f"donor{i + 1:03d}",
-                f"donor{i + 1:03d}",
-                i % self.batches,
-                "no",
-                i // self.batches % 2,
-            )
-            for i in range(self.samples)
-        ]
+        rows = []
+        for index in range(self.samples):
+            donor = f"donor{index + 1:03d}"
+            round_, batch = divmod(index, self.batches)
+            status = "case" if round_ % 2 else "healthy"
+            rows.append((donor, donor, f"batch{batch + 1}", "no", status))
         if self.controls:
-            rows += [(f"control{i + 1}", "standard", i, "yes", 2) for i in range(self.batches)]
+            for number in range(1, self.batches + 1):
+                rows.append((f"control{number}", "standard", f"batch{number}", "yes", ""))
         sheet = pd.DataFrame(rows, columns=["sample", "subject", "batch", "control", "status"])
-        sheet["batch"] = [f"batch{index + 1}" for index in sheet["batch"]]
-        sheet["status"] = np.array(["healthy", "case", ""])[sheet["status"]]
         sheet.insert(0, "file", sheet["sample"] + ".fcs")
         return sheet.set_index("sample")
 
@@ -86,19 +81,19 @@ class Simulation:
         return int(sizes[self.sheet.index.get_loc(sample) % len(sizes)])
 
     def shares(self, sample: str) -> NDArray[np.float64]:
-        """Return the expected share of each population in a sample."""
+        """Return the expected proportion of each population in a sample."""
         subject, status = self.sheet.loc[sample, ["subject", "status"]]
         shares = np.array([share for share, _ in POPULATIONS.values()])
         shares *= stream(self.seed, "shares", subject).lognormal(0, 0.3, len(shares))
-        shares[PLANTED] *= self.fold if status == "case" else 1
+        if status == "case":
+            shares[PLANTED] *= self.fold
         return shares / shares.sum()
 
     def labels(self, sample: str) -> NDArray[np.int8]:
         """Return each cell's index in `POPULATIONS`."""
         rng = stream(self.seed, "labels", sample)
-        return rng.choice(len(POPULATIONS), self.n_cells(sample), p=self.shares(sample)).astype(
-            "i1"
-        )
+        labels = rng.choice(len(POPULATIONS), self.n_cells(sample), p=self.shares(sample))
+        return labels.astype(np.int8)
 
     def draw(self, labels: NDArray[np.int8], rng: np.random.Generator) -> Cells:
         """Return cells of these populations in arcsinh units, before any batch effect."""
@@ -136,6 +131,8 @@ class Simulation:
         positive = np.array(
             [self.panel["marker"].isin(markers.split()) for _, markers in POPULATIONS.values()]
         )
+        # Markers past the named ones are random, but alike in the planted population and its four
+        # neighbours.
         extra = positive[:, len(LINEAGE + FURTHER) :]
         extra[:] = rng.random(extra.shape) < 0.3
         extra[PLANTED - 4 :] = extra[PLANTED]
@@ -143,16 +140,20 @@ class Simulation:
         return np.where(positive, bright, 0.2).astype(np.float32)
 
     def _events(self, sample: str) -> Iterator[Cells]:
-        batch = stream(self.seed, "batch", self.sheet.loc[sample, "batch"])
+        batch_rng = stream(self.seed, "batch", self.sheet.loc[sample, "batch"])
         # A batch changes each marker's gain, and a little differently in each population.
-        gains = batch.normal(0, 1, self.markers) + batch.normal(0, 0.25, self._centres.shape)
-        gains = np.exp(self.batch_effect * gains).astype(np.float32)
+        by_marker = batch_rng.normal(0, 1, self.markers)
+        by_population = batch_rng.normal(0, 0.25, self._centres.shape)
+        gains = np.exp(self.batch_effect * (by_marker + by_population)).astype(np.float32)
         transform = Transform([Scale("arcsinh", (self.panel["cofactor"][0],))] * self.markers)
-        rng, labels = stream(self.seed, "cells", sample), self.labels(sample)
+        rng = stream(self.seed, "cells", sample)
+        labels = self.labels(sample)
         for start in range(0, len(labels), ROWS):
             rows = labels[start : start + ROWS]
             events = transform.inverse(self.draw(rows, rng))
             events *= gains[rows]
             if self.instrument == "flow":
                 events @= self._spillover.astype(np.float32)
-            yield events if self.instrument == "flow" else events.clip(0)
+            else:
+                events = events.clip(0)
+            yield events

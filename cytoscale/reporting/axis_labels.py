@@ -46,7 +46,9 @@ def label_axis(axis: Axis, labels: Sequence, rotation: int = 0, most: int = MOST
         if not middles or middle - middles[-1] >= len(names) / most:
             middles.append(middle)
     texts = [literal(name, 24) for name in names[np.array(middles, int)]]
-    axis.set_ticks(middles, texts, rotation=rotation, size=style.SMALL - (len(texts) > 0.6 * most))
+    is_crowded = len(texts) > 0.6 * most
+    size = style.SMALL - 1 if is_crowded else style.SMALL
+    axis.set_ticks(middles, texts, rotation=rotation, size=size)
 
 
 def sample_labels(groups: pd.Series) -> pd.Series:

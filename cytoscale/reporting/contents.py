@@ -30,9 +30,11 @@ class Contents(NamedTuple):
 def gather(store: Store, executor: Executor, stopped: str = "") -> Contents:
     """Results that this release does not know are left out."""
     study = Study(store, executor)
-    entries, stale = [], {}
+    entries = []
+    stale = {}
     for verb in verbs().values():
-        for id_ in sorted(id_ for id_ in store.records if id_.partition(".")[0] == verb.name):
+        ids = [id_ for id_ in store.records if id_.partition(".")[0] == verb.name]
+        for id_ in sorted(ids):
             if reason := store.why_stale(id_):
                 stale[command(id_)] = reason
             elif verb.has("report"):

@@ -1,5 +1,6 @@
 """Figures of `cohort.histograms()`, with a panel for each marker."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,9 @@ from cytoscale.reporting.style import literal
 HISTOGRAMS = Argument("cohort.histograms()", xr.DataArray, {"centre"})
 GATES = Argument('cohort.result("gate")', xr.Dataset, {"saved_count"})
 
-MOST_CURVES, MOST_CUTOFFS = 6, 40
-ACROSS = 5
+MOST_CURVES = 6  # samples that are drawn as curves, each in a colour of its own
+MOST_CUTOFFS = 40  # panels
+ACROSS = 5  # panels in a row
 
 
 @takes(HISTOGRAMS)
@@ -34,18 +36,20 @@ def marker_distributions(
 
     A few samples are curves. Of more, each is a row that is brightest at its peak.
     """
-    shares = _by_batch(pick(histograms, "values", values))
-    names, n = sample_labels(shares["batch"].to_series()), shares.sizes["sample"]
+    ordered = _by_batch(pick(histograms, "values", values))
+    names = sample_labels(ordered["batch"].to_series())
+    n_samples = ordered.sizes["sample"]
     # Each row gets a line of pixels at least, so that one odd sample cannot drop out.
-    rows = max(0.115 * names.nunique(), n / 140)
-    tall = 1.7 if n <= MOST_CURVES else float(np.clip(0.6 + rows, 2.2, 4.2))
-    figure, axes = _grid(figure, shares.sizes["marker"], ACROSS, tall)
+    rows_inches = max(0.115 * names.nunique(), n_samples / 140)
+    panel_inches = 1.7 if n_samples <= MOST_CURVES else float(np.clip(0.6 + rows_inches, 2.2, 4.2))
+    figure, axes = _grid(figure, ordered.sizes["marker"], ACROSS, panel_inches)
     for index, ax in enumerate(axes):
-        own = shares.isel(marker=index)
-        x, heights = own["centre"].to_numpy(), _smoothed(own.to_numpy())
+        of_marker = ordered.isel(marker=index)
+        x = of_marker["centre"].to_numpy()
+        heights = _smoothed(of_marker.to_numpy())
         heights /= heights.max(axis=1, keepdims=True)
-        ax.set_title(literal(own["marker"].item(), 22), fontsize=9)
-        if n <= MOST_CURVES:
+        ax.set_title(literal(of_marker["marker"].item(), 22), fontsize=9)
+        if n_samples <= MOST_CURVES:
             for place, row in enumerate(heights):
                 ax.plot(x, row, **_curve(place))
             ax.set_ylim(0, 1.05)
@@ -57,11 +61,11 @@ def marker_distributions(
             colours,
             aspect="auto",
             interpolation="nearest",
-            extent=(x[0], x[-1], n - 0.5, -0.5),
+            extent=(x[0], x[-1], n_samples - 0.5, -0.5),
         )
         if index % ACROSS == 0:
-            label_axis(ax.yaxis, names, most=int(8.5 * tall))
-    if n <= MOST_CURVES:
+            label_axis(ax.yaxis, names, most=int(8.5 * panel_inches))
+    if n_samples <= MOST_CURVES:
         _legend(figure, names)
     return figure
 
@@ -74,16 +78,16 @@ def batch_distributions(
 
     Where there is only one batch, each sample has a curve.
     """
-    shares = _by_batch(pick(histograms, "values", [RAW, REGISTERED]))
-    batches = shares["batch"].to_series()
+    ordered = _by_batch(pick(histograms, "values", [RAW, REGISTERED]))
+    batches = ordered["batch"].to_series()
     codes, names = pd.factorize(batches if batches.nunique() > 1 else batches.index)
-    figure, axes = _grid(figure, 2 * shares.sizes["marker"], 6, 1.5)
+    figure, axes = _grid(figure, 2 * ordered.sizes["marker"], 6, 1.5)
     for index, (before, after) in enumerate(zip(axes[::2], axes[1::2], strict=True)):
-        own = shares.isel(marker=index)
+        of_marker = ordered.isel(marker=index)
         top = 0.0
-        for ax, kind, when in zip([before, after], own, ["before", "after"], strict=True):
-            top = max(top, _pooled_curves(ax, kind, codes))
-            ax.set_title(f"{literal(own['marker'].item(), 15)}, {when}", fontsize=9)
+        for ax, layer, when in zip([before, after], of_marker, ["before", "after"], strict=True):
+            top = max(top, _group_curves(ax, layer, codes))
+            ax.set_title(f"{literal(of_marker['marker'].item(), 15)}, {when}", fontsize=9)
         before.set_ylim(0, top)
         after.set(ylim=(0, top), facecolor="#F0F0F0")
     _legend(figure, names)
@@ -98,34 +102,32 @@ def gate_cutoffs(
 
     Markers that are not modelled have no histogram, and are left out.
     """
-    shares = _by_batch(histograms)
-    codes, names = pd.factorize(shares["batch"].to_series())
+    ordered = _by_batch(histograms)
+    codes, names = pd.factorize(ordered["batch"].to_series())
     rows = gates[[f"cutoff_{name}" for name in ("gate", "marker", "batch", "value")]].to_pandas()
-    rows = rows[rows["cutoff_marker"].isin(shares["marker"].to_numpy())]
+    rows = rows[rows["cutoff_marker"].isin(ordered["marker"].to_numpy())]
     panels = list(rows.groupby(["cutoff_gate", "cutoff_marker"], sort=False))[:MOST_CUTOFFS]
     if not panels:
         raise InputError(
             'No gate has an automatic cutoff on a modelled marker. Add one, as "CD3+".'
         )
     figure, axes = _grid(figure, len(panels), ACROSS, 1.9)
-    for ax, ((gate, marker), own) in zip(axes, panels, strict=True):
-        top = _pooled_curves(ax, shares.sel(marker=marker), codes)
-        places = names.get_indexer(own["cutoff_batch"])
+    for ax, ((gate, marker), cutoffs) in zip(axes, panels, strict=True):
+        top = _group_curves(ax, ordered.sel(marker=marker), codes)
+        places = names.get_indexer(cutoffs["cutoff_batch"])
         told_apart = len(names) <= style.MOST_IN_LEGEND and (places >= 0).all()
         colours = [_curve(place)["color"] for place in places] if told_apart else style.INK
-        ax.vlines(own["cutoff_value"], 0, top, colours, linewidth=0.8)
+        ax.vlines(cutoffs["cutoff_value"], 0, top, colours, linewidth=0.8)
         ax.set_ylim(0, top)
         ax.set_title(f"{literal(gate, 26)}\n{literal(marker, 22)}", fontsize=9)
     _legend(figure, names)
     return figure
 
 
-def _pooled_curves(ax: Axes, shares: xr.DataArray, codes: np.ndarray) -> float:
+def _group_curves(ax: Axes, histograms: xr.DataArray, codes: np.ndarray) -> float:
     """Draw the root of each group's mean histogram, and return a height that holds them all."""
-    x, rows = (
-        shares["centre"].to_numpy(),
-        pd.DataFrame(shares.to_numpy()).groupby(codes).mean().to_numpy(),
-    )
+    x = histograms["centre"].to_numpy()
+    rows = pd.DataFrame(histograms.to_numpy()).groupby(codes).mean().to_numpy()
     heights = _smoothed(rows) ** 0.5
     looks = pd.DataFrame(map(_curve, range(len(rows)))).to_dict("list")
     if len(rows) > style.MOST_IN_LEGEND:
@@ -140,13 +142,14 @@ def _by_batch(histograms: xr.DataArray) -> xr.DataArray:
 
 
 def _grid(
-    figure: FigureBase | None, n: int, across: int, tall: float
+    figure: FigureBase | None, n_panels: int, across: int, panel_inches: float
 ) -> tuple[FigureBase, list[Axes]]:
-    columns, rows = min(n, across), -(-n // across)
-    size = min(12, 1 + 2.4 * columns), 0.4 + tall * rows
+    columns = min(n_panels, across)
+    rows = math.ceil(n_panels / across)
+    size = min(12, 1 + 2.4 * columns), 0.4 + panel_inches * rows
     figure = figure or style.new_figure(size)
     grid = figure.add_gridspec(rows, columns)
-    axes = [style.axes(figure.add_subplot(grid[index])) for index in range(n)]
+    axes = [style.axes(figure.add_subplot(grid[index])) for index in range(n_panels)]
     for ax in axes:
         ax.set_yticks([])
         ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
@@ -154,12 +157,13 @@ def _grid(
     return figure, axes
 
 
-def _smoothed(shares: np.ndarray) -> np.ndarray:
-    padded = np.pad(shares, [(0, 0)] * (shares.ndim - 1) + [(1, 1)])
-    return (padded[..., :-2] + 2 * shares + padded[..., 2:]) / 4
+def _smoothed(histograms: np.ndarray) -> np.ndarray:
+    padded = np.pad(histograms, [(0, 0)] * (histograms.ndim - 1) + [(1, 1)])
+    return (padded[..., :-2] + 2 * histograms + padded[..., 2:]) / 4
 
 
 def _curve(index: int) -> dict:
+    """Return the look of a curve. Once the colours are used up, they come again dashed."""
     dashes = "--" if index // len(style.CATEGORICAL) % 2 else "-"
     return {"color": style.category(index)["color"], "ls": dashes, "lw": 1}
 

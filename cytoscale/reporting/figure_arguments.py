@@ -20,7 +20,7 @@ class Argument(NamedTuple):
 
     source: str  # how the user gets one
     types: type | tuple[type, ...]
-    marks: set[str]  # variables that tell it from other results
+    variables: set[str]  # those that tell it from other results
 
 
 def takes(*kinds: Argument) -> Callable[[Callable[P, T]], Callable[P, T]]:
@@ -37,9 +37,9 @@ def takes(*kinds: Argument) -> Callable[[Callable[P, T]], Callable[P, T]]:
                 return draw(*arguments, **options)
             except (InputError, AttributeError, LookupError, TypeError, ValueError):
                 for kind, (name, value) in zip(kinds, given.items(), strict=False):
-                    source, types, marks = kind
+                    source, types, variables = kind
                     value = getattr(value, "_whole_result", value)
-                    if not (isinstance(value, types) and marks <= _names(value)):
+                    if not (isinstance(value, types) and variables <= _names(value)):
                         raise InputError(
                             f"plots.{draw.__name__} cannot draw what it was given as `{name}`. "
                             f"Pass {source}."

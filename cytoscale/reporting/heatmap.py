@@ -10,7 +10,8 @@ from cytoscale.reporting.style import literal
 
 CLUSTERS = Argument('cohort.result("assign"), or a template', xr.Dataset, {"median", "cutoff"})
 
-ROW_INCHES, COLUMN_INCHES = 0.14, 0.2
+ROW_INCHES = 0.14
+COLUMN_INCHES = 0.2
 
 
 @takes(CLUSTERS)
@@ -37,8 +38,10 @@ def cluster_heatmap(clusters: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     ]
     if "count" in clusters:
         counts = clusters["count"].sum("sample").to_numpy()
-        shares = 100 * counts / max(1, counts.sum())
-        names = [f"{name} ({share:.3g}%)" for name, share in zip(names, shares, strict=True)]
+        percentages = 100 * counts / max(1, counts.sum())
+        names = [
+            f"{name} ({percent:.3g}%)" for name, percent in zip(names, percentages, strict=True)
+        ]
 
     n_rows, n_columns = scaled.shape
     height = max(3.0, 2 + ROW_INCHES * n_rows)

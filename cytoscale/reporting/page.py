@@ -25,8 +25,9 @@ from cytoscale.store import Store
 from cytoscale.wording import joined
 
 SIGNATURE = b'<meta name="generator" content="cytoscale report">'
-DPI, PAGE_DPI = 144, 96
-MOST_ROWS = 2_000
+DPI = 144
+PAGE_DPI = 96  # CSS pixels to the inch
+MOST_ROWS = 2_000  # of a table
 _CLOSING = re.compile(rb"\n<!-- (\w+) (?:(\w+) )?-->\n\Z")
 
 
@@ -37,17 +38,17 @@ class Image(NamedTuple):
 
 
 def render(contents: Contents, key: str) -> bytes:
-    """Return the page. `key` stands for its content, and `key_of` finds it again."""
+    """Return the page. `key` identifies its content, and `key_of` finds it again."""
     charts = {entry.id: list(entry.section.charts) for entry in contents.entries}
-    drawn: dict[str, list] = {id_: [] for id_ in charts}
+    images: dict[str, list] = {id_: [] for id_ in charts}
     with progress_bar("Drawing", sum(map(len, charts.values()))) as advance:
-        for id_, own in charts.items():
-            for chart in own:
-                drawn[id_].append((chart, _image(chart)))
+        for id_, section_charts in charts.items():
+            for chart in section_charts:
+                images[id_].append((chart, _image(chart)))
                 advance(1)
     methods = " ".join(entry.section.methods for entry in contents.entries)
     page = template("report.html").render(
-        contents=contents, charts=drawn, references=cited_in(methods), versions=_versions(contents)
+        contents=contents, charts=images, references=cited_in(methods), versions=_versions(contents)
     )
     body = page.encode(errors="replace")
     return body + f"\n<!-- {key} {xxhash.xxh3_64_hexdigest(body)} -->\n".encode()
@@ -55,7 +56,8 @@ def render(contents: Contents, key: str) -> bytes:
 
 def key_of(page: bytes) -> str | None:
     """Return the key that a report was made with, "" if it is cut short, and None if edited."""
-    if not (closing := _CLOSING.search(page)):
+    closing = _CLOSING.search(page)
+    if not closing:
         return None if b"</html>" in page else ""
     key, stated = closing.groups()
     if not stated:  # the first release's reports have no hash
@@ -89,7 +91,8 @@ def _versions(contents: Contents) -> dict[str, str]:
 def _image(chart: Chart) -> Image:
     # The user's own matplotlib settings, such as TeX for all text, must not reach these figures.
     with mpl.style.context(["default", {"svg.fonttype": "none", "svg.hashsalt": ""}]):
-        figure, file, kind = chart.draw().figure, io.BytesIO(), "png"
+        figure = chart.draw().figure
+        file = io.BytesIO()
         figure.set_dpi(DPI)
         with warnings.catch_warnings(record=True) as raised:
             warnings.filterwarnings("always", "Glyph .* missing")
@@ -100,6 +103,7 @@ def _image(chart: Chart) -> Image:
                 kind = "svg+xml"
                 figure.savefig(file, format="svg", metadata={"Date": None})
             else:
+                kind = "png"
                 pixels = PIL.Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
                 # A palette takes under half the space.
                 pixels.quantize().save(file, "png")
@@ -118,7 +122,8 @@ def _shown(value: Any) -> str:
     if isinstance(value, list | tuple):
         return ", ".join(map(_shown, value))
     if isinstance(value, dict):
-        return "(" + ", ".join(f"{k} {_shown(v)}" for k, v in value.items() if v is not None) + ")"
+        fields = [f"{name} {_shown(item)}" for name, item in value.items() if item is not None]
+        return f"({', '.join(fields)})"
     if pd.api.types.is_bool(value):
         return "yes" if value else "no"
     if pd.isna(value):

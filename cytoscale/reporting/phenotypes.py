@@ -21,5 +21,6 @@ def phenotype_chart(clusters: xr.Dataset, sizes: pd.Series) -> Chart:
 
 
 def largest_clusters(clusters: xr.Dataset, sizes: pd.Series) -> tuple[xr.Dataset, str]:
-    note = f" The {MOST_CLUSTERS} largest clusters are shown." * (len(sizes) > MOST_CLUSTERS)
+    """Return as many clusters as a figure can show, and a sentence for its caption if not all."""
+    note = f" The {MOST_CLUSTERS} largest clusters are shown." if len(sizes) > MOST_CLUSTERS else ""
     return clusters.sel(cluster=sorted(sizes.nlargest(MOST_CLUSTERS).index)), note

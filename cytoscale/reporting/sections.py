@@ -87,14 +87,14 @@ def caution(text: str) -> Finding:
     return Finding(text, caution=True)
 
 
-def percent(share: float) -> str:
-    """Return a share in which a few cells, or all but a few, do not round to none or all."""
-    if 0 < share < 0.001:
+def percent(proportion: float) -> str:
+    """Format a proportion so that a few cells, or all but a few, do not round to none or all."""
+    if 0 < proportion < 0.001:
         return "under 0.1%"
-    return "over 99.9%" if 0.999 < share < 1 else f"{share:.1%}"
+    return "over 99.9%" if 0.999 < proportion < 1 else f"{proportion:.1%}"
 
 
 def range_table(percentages: pd.DataFrame, of: str) -> pd.DataFrame:
     """Return each column's lowest, median and highest value, as a row."""
-    spread = percentages.quantile([0, 0.5, 1]).T
-    return spread.set_axis([f"{end} % {of}" for end in ("lowest", "median", "highest")], axis=1)
+    quantiles = percentages.quantile([0, 0.5, 1]).T
+    return quantiles.set_axis([f"{end} % {of}" for end in ("lowest", "median", "highest")], axis=1)

@@ -1,4 +1,4 @@
-"""Each sample's share of each cluster or label, as a figure."""
+"""Each cluster's or label's proportion of each sample, as a figure."""
 
 import numpy as np
 import pandas as pd
@@ -26,22 +26,24 @@ def cluster_shares(
     labels = ordered(clusters, groups)
     counts = clusters["count"].to_pandas().loc[labels.index]
     totals = counts.sum(axis=1).where(lambda total: total > 0)
-    shares = counts.div(totals, axis=0)
+    proportions = counts.div(totals, axis=0)
     xlabel = clusters.attrs.get("name", "Cluster")
-    if len(shares) == 1:
+    if len(proportions) == 1:
         ax = style.axes(ax, 12, 3.2)
-        ax.bar(range(shares.shape[1]), 100 * shares.iloc[0], color=style.BLUE)
-        label_axis(ax.xaxis, shares.columns, most=60)
+        ax.bar(range(proportions.shape[1]), 100 * proportions.iloc[0], color=style.BLUE)
+        label_axis(ax.xaxis, proportions.columns, most=60)
         ax.set(xlabel=xlabel, ylabel="Share of cells (%)")
         return ax
     # A cell more on both sides keeps an absent cluster from looking infinitely rare.
-    folds = np.log2((counts + 1) / (np.outer(totals, shares.median()) + 1))
+    log_folds = np.log2((counts + 1) / (np.outer(totals, proportions.median()) + 1))
     ax = style.axes(ax, 12, 1.8 + 0.15 * min(len(labels), MOST_LABELS))
     colours = colormaps[style.DIVERGING].with_extremes(bad=style.MUTED)
-    image = ax.imshow(folds, colours, CenteredNorm(0, 3), aspect="auto", interpolation="nearest")
+    image = ax.imshow(
+        log_folds, colours, CenteredNorm(0, 3), aspect="auto", interpolation="nearest"
+    )
     bar = ax.figure.colorbar(image, ax=ax, label="Share / median share", ticks=range(-3, 4))
     bar.set_ticklabels(["≤ ⅛", "¼", "½", "1", "2", "4", "≥ 8"])
-    label_axis(ax.xaxis, shares.columns, rotation=90, most=60)
+    label_axis(ax.xaxis, proportions.columns, rotation=90, most=60)
     label_axis(ax.yaxis, sample_labels(labels))
     ax.set_xlabel(xlabel)
     return ax

@@ -27,7 +27,8 @@ class _Displayed(Figure):
     """A notebook displays a plain `Figure` only once pyplot has drawn something."""
 
     def _repr_png_(self) -> bytes:
-        self.savefig(file := io.BytesIO(), format="png")
+        file = io.BytesIO()
+        self.savefig(file, format="png")
         return file.getvalue()
 
 

@@ -60,20 +60,20 @@ def qc_dots(
 
     A row is a marker and a column a sample. For bright clusters the height is a log ratio.
     """
-    labels, medians = ordered(clusters, groups), shown_medians(clusters)
-    usual = (medians if standard is None else pick(medians, "sample", list(standard))).mean(
-        "sample"
-    )
+    labels = ordered(clusters, groups)
+    medians = shown_medians(clusters)
+    standards = medians if standard is None else pick(medians, "sample", list(standard))
+    usual = standards.mean("sample")
     gaps = (medians - usual).sel(sample=labels.index)
     gaps = gaps if markers is None else pick(gaps, "marker", list(markers))
     figure = figure or style.new_figure((12, 2.2 + 0.6 * gaps.sizes["marker"]))
     rows = figure.subplots(gaps.sizes["marker"], sharex=True, sharey=True, squeeze=False)[:, 0]
     places = np.arange(len(labels))[:, None] + np.linspace(-0.3, 0.3, gaps.sizes["cluster"])
-    second = np.repeat(pd.factorize(labels)[0] % 2 == 1, gaps.sizes["cluster"])
+    in_odd_group = np.repeat(pd.factorize(labels)[0] % 2 == 1, gaps.sizes["cluster"])
     size = 4 if places.size < 2_000 else 1.5
     for ax, marker in zip(rows, gaps["marker"].to_numpy(), strict=True):
         heights = gaps.sel(marker=marker).to_numpy().ravel()
-        for part, colour in [(~second, style.BLUE), (second, style.ORANGE)]:
+        for part, colour in [(~in_odd_group, style.BLUE), (in_odd_group, style.ORANGE)]:
             x, y = places.ravel()[part], heights[part]
             style.axes(ax).plot(x, y, ".", ms=size, mew=0, color=colour, rasterized=True)
         ax.axhline(0, color=style.INK, lw=0.6)
@@ -103,8 +103,10 @@ def movement(
     Both `assign` results must come from one template. `curve` adds where NDCR would take them.
     """
     _check_same_clusters(before, after)
-    medians = (pick(shown_medians(result), "marker", marker) for result in (before, after))
-    (start, _), (end, goal) = (pick(m, "sample", [sample, reference]).to_numpy() for m in medians)
+    medians_before = pick(shown_medians(before), "marker", marker)
+    medians_after = pick(shown_medians(after), "marker", marker)
+    start, _ = pick(medians_before, "sample", [sample, reference]).to_numpy()
+    end, goal = pick(medians_after, "sample", [sample, reference]).to_numpy()
     seen = np.isfinite(start + end + goal)
     start, end, goal = start[seen], end[seen], goal[seen]
     ax = style.axes(ax, 5.2, 5)
@@ -126,15 +128,17 @@ def movement(
 def relative_errors(before: xr.Dataset, after: xr.Dataset, reference: str) -> pd.DataFrame:
     """Return each sample's RMSE from a reference sample, after over before, given `assign` results.
 
-    `position` compares the clusters' medians, and `size` their shares.
+    `position` compares the clusters' medians, and `size` their proportions.
     """
     _check_same_clusters(before, after)
-    positions, sizes = [], []
+    positions = []
+    sizes = []
     for result in (before, after):
-        medians, shares = shown_medians(result), result["size"] / result["size"].sum("cluster")
+        medians = shown_medians(result)
+        proportions = result["size"] / result["size"].sum("cluster")
         gaps = medians - pick(medians, "sample", reference)
         positions.append((gaps**2).sum("marker", skipna=False))
-        sizes.append((shares - pick(shares, "sample", reference)) ** 2)
+        sizes.append((proportions - pick(proportions, "sample", reference)) ** 2)
     both = (positions[0] + positions[1]).notnull()
     pairs = {"position": [squares.where(both) for squares in positions], "size": sizes}
     ratios = {
@@ -149,7 +153,8 @@ def relative_rmse(
     before: xr.Dataset, after: xr.Dataset, reference: str, ax: Axes | None = None
 ) -> Axes:
     """Plot `relative_errors`. Below 1, registration brought a sample nearer to the reference."""
-    errors, ax = relative_errors(before, after, reference), style.axes(ax, 8, 4)
+    errors = relative_errors(before, after, reference)
+    ax = style.axes(ax, 8, 4)
     for index, (name, ratios) in enumerate(errors.items()):
         size = 20 if len(ratios) < 150 else 7
         ax.scatter(
@@ -171,12 +176,13 @@ def cluster_gating(
     A gate is written as for `compare`, such as "T helpers: CD3+ CD4+".
     """
     across, up = pick(clusters["template_median"], "marker", [x, y]).to_numpy().T
-    shares = (clusters["size"].sum("sample") / clusters["size"].sum()).to_numpy()
-    areas, ax = 6 + 1500 * shares, style.axes(ax, 5.5, 5)
+    proportions = (clusters["size"].sum("sample") / clusters["size"].sum()).to_numpy()
+    areas = 6 + 1500 * proportions
+    ax = style.axes(ax, 5.5, 5)
     ax.scatter(across, up, areas, style.MUTED, lw=0, alpha=0.6)
     for index, text in enumerate(gates):
         label, _, inside = gate_clusters(text, clusters)
-        name = f"{literal(label, 40)} ({shares[inside].sum():.1%})"
+        name = f"{literal(label, 40)} ({proportions[inside].sum():.1%})"
         look = {"lw": 0, "alpha": 0.8, "label": name, **style.category(index)}
         ax.scatter(across[inside], up[inside], areas[inside], **look)
     if gates:

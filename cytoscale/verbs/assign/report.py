@@ -26,14 +26,15 @@ from cytoscale.verbs.assign.figures import correlation_heatmap, qc_dots, shown_m
 from cytoscale.verbs.assign.summary import HIGH_MISFIT
 from cytoscale.wording import counted, joined
 
-NAMED, DRIFTING = 4, 8
+NAMED_CLUSTERS = 4  # the largest, in the finding
+PLOTTED_MARKERS = 8  # those that vary most between samples
 
 
 def section(study: Study, clusters: xr.Dataset, settings: dict[str, Any]) -> Section:
     counts = clusters["count"].to_pandas()
-    shares = 100 * counts.div(counts.sum(axis=1), axis=0)
+    percentages = 100 * counts.div(counts.sum(axis=1), axis=0)
     rows = pd.DataFrame({"name": clusters["name"].to_series(), "cells": counts.sum()})
-    rows = rows.join(range_table(shares, "of a sample"))
+    rows = rows.join(range_table(percentages, "of a sample"))
     values = clusters.attrs["values"]
     saved = "" if study.input_id(clusters, "template") else " of a saved template"
     return Section(
@@ -47,19 +48,22 @@ def section(study: Study, clusters: xr.Dataset, settings: dict[str, Any]) -> Sec
 
 
 def _findings(study: Study, clusters: xr.Dataset) -> Iterator[Finding]:
-    cells, misfit = clusters["count"].sum("cluster").to_series(), clusters["misfit"].to_series()
+    cells = clusters["count"].sum("cluster").to_series()
+    misfit = clusters["misfit"].to_series()
     sizes = clusters["count"].sum("sample").to_series()
-    values, fitting = clusters.attrs["values"], 1 - (misfit * cells).sum() / max(1, cells.sum())
+    values = clusters.attrs["values"]
+    well_fitted = 1 - (misfit * cells).sum() / max(1, cells.sum())
     yield Finding(
         f"Assigned {counted(cells.sum(), 'cell')} by their {study.values(values)}"
-        f"{in_gate(values)}; {percent(fitting)} fit a cluster well. The largest:",
+        f"{in_gate(values)}; {percent(well_fitted)} fit a cluster well. The largest:",
         examples=[
-            f"Cluster {cluster}, {clusters['name'].sel(cluster=cluster).item()}: {share:.1%}"
-            for cluster, share in (sizes / sizes.sum()).nlargest(NAMED).items()
+            f"Cluster {cluster}, {clusters['name'].sel(cluster=cluster).item()}: {proportion:.1%}"
+            for cluster, proportion in (sizes / sizes.sum()).nlargest(NAMED_CLUSTERS).items()
         ],
     )
-    if len(high := misfit[misfit > HIGH_MISFIT].sort_values(ascending=False, kind="stable")):
-        listed = joined(f"{sample} ({share:.0%})" for sample, share in high.items())
+    high = misfit[misfit > HIGH_MISFIT].sort_values(ascending=False, kind="stable")
+    if len(high):
+        listed = joined(f"{sample} ({proportion:.0%})" for sample, proportion in high.items())
         yield caution(f"The clusters describe these samples poorly: {listed}.")
     yield from study.gating_cautions(values)
 
@@ -70,22 +74,25 @@ def _charts(study: Study, clusters: xr.Dataset) -> Iterator[Chart]:
         yield phenotype_chart(clusters, counts)  # a saved template has no section of its own
     shown, note = largest_clusters(clusters, counts)
     several = clusters.sizes["sample"] > 1
+    colours = "Red is commoner than in the median sample, and blue is rarer." if several else ""
     yield Chart(
         "Each sample's clusters",
-        "Red is commoner than in the median sample, and blue is rarer." * several + note,
+        colours + note,
         partial(cluster_shares, shown, groups=study.batches),
     )
     if not several:
         return
     groups = study.batches
     if groups is not None and len(groups) <= MOST_LABELS:
-        shown, groups = shown.sel(sample=in_order(groups).index), None
+        shown = shown.sel(sample=in_order(groups).index)
+        groups = None
     if (counts > 0).sum() > 2:
+        caption = "A dark row is an outlier."
+        if study.batches is not None:
+            caption += " A bright square that spans a batch may be its effect."
         yield Chart(
             "Likeness of the samples",
-            "A dark row is an outlier."
-            + (study.batches is not None)
-            * " A bright square that spans a batch may be its effect.",
+            caption,
             partial(correlation_heatmap, shown, groups=groups),
         )
     medians = shown_medians(shown)
@@ -95,5 +102,5 @@ def _charts(study: Study, clusters: xr.Dataset) -> Iterator[Chart]:
             "The markers that vary most between samples",
             "A dot is one cluster of one sample. Dots that leave the line together are a shift in "
             "staining or gain, or a real change in all cells.",
-            partial(qc_dots, shown, list(drift.nlargest(DRIFTING).index), groups=groups),
+            partial(qc_dots, shown, list(drift.nlargest(PLOTTED_MARKERS).index), groups=groups),
         )

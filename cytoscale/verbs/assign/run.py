@@ -39,21 +39,24 @@ def run(store: Store, options: Assign, executor: Executor) -> xr.Dataset:
     template, values, settings, inputs = load_fit(store, "template", options.template, options)
     reader = MarkerReader.of(store, values, modelled_markers(store))
     usable = samples_with(store, values.kind, values.markers)
-    if len(left_out := store.sheet.index.drop(usable)):
+    left_out = store.sheet.index.drop(usable)
+    if len(left_out):
         log.warning("Leaving out samples that lack the template's markers: %s.", listing(left_out))
 
     def compute(draft: Draft) -> xr.Dataset:
         resumable = executor.resuming(draft)
-        scorer, samples = _scorer_of(template), store.sheet.index
+        scorer = _scorer_of(template)
+        samples = store.sheet.index
         labels = draft.cell_variable(CLUSTER)
         work = partial(_assign_block, reader, scorer, frozenset(left_out), labels)
-        found = resumable.per_sample("Assigning", work, store.blocks(), _combine, _finish)
+        by_sample = resumable.per_sample("Assigning", work, store.blocks(), _combine, _finish)
 
-        size, misfit = np.zeros((len(samples), scorer.n_clusters)), np.full(len(samples), np.nan)
+        size = np.zeros((len(samples), scorer.n_clusters))
+        misfit = np.full(len(samples), np.nan)
+        medians = {}
         for row, sample in enumerate(samples):
-            if sample in found:
-                size[row], misfit[row], _ = found[sample]
-        medians = {sample: own for sample, (_, _, own) in found.items()}
+            if sample in by_sample:
+                size[row], misfit[row], medians[sample] = by_sample[sample]
         clusters = stacked(store, reader, medians, scorer.n_clusters).rename(population="cluster")
         # The template knows nothing of the further markers, and may spell its own otherwise.
         known = template[["name", "median", "cutoff"]].assign_coords(marker=values.markers)
@@ -77,13 +80,13 @@ def _scorer_of(template: xr.Dataset) -> Scorer:
     return prepare(mixture, template["cluster_of"].to_numpy() - 1)
 
 
-def _warn_of_misfits(shares: pd.Series) -> None:
-    high = shares[shares > HIGH_MISFIT].sort_index().sort_values(ascending=False, kind="stable")
+def _warn_of_misfits(misfit: pd.Series) -> None:
+    high = misfit[misfit > HIGH_MISFIT].sort_index().sort_values(ascending=False, kind="stable")
     if len(high):
         log.warning(
             "Many cells fit no component of the template in %s. They still count towards the "
             "nearest cluster. Register the batches, or fit the template on such samples too.",
-            listing(f"{sample} ({share:.0%})" for sample, share in high.items()),
+            listing(f"{sample} ({proportion:.0%})" for sample, proportion in high.items()),
         )
 
 
@@ -96,7 +99,8 @@ def _assign_block(
 ) -> ClusterSums:
     cells, measured, usable = reader.read(block)
     if block.sample in left_out:
-        cells, usable = cells[:0], np.zeros_like(usable)
+        cells = cells[:0]
+        usable = np.zeros_like(usable)
     labels, sizes, misfits = label_cells(scorer, cells)
     clusters.write(block, labels + 1, usable)
     return sizes, misfits, sort_populations(measured, rows_by_label(labels, scorer.n_clusters))
@@ -106,7 +110,9 @@ def _combine(first: ClusterSums, second: ClusterSums) -> ClusterSums:
     return first[0] + second[0], first[1] + second[1], merge(first[2], second[2])
 
 
-def _finish(_: str, tally: ClusterSums) -> tuple[NDArray, float, Medians]:
-    sizes, misfits, clusters = tally
-    found = summarise(clusters)
-    return sizes, misfits / found.count.sum() if found.count.any() else np.nan, found
+def _finish(_: str, sums: ClusterSums) -> tuple[NDArray, float, Medians]:
+    sizes, misfits, clusters = sums
+    medians = summarise(clusters)
+    n_cells = medians.count.sum()
+    misfit = misfits / n_cells if n_cells else np.nan
+    return sizes, misfit, medians

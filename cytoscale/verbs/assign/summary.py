@@ -6,11 +6,12 @@ import xarray as xr
 from cytoscale.data.values import in_gate
 from cytoscale.wording import counted
 
-HIGH_MISFIT = 0.05
+HIGH_MISFIT = 0.05  # the proportion of a sample's cells that may fit no component without a warning
 
 
 def describe(result: xr.Dataset) -> str:
-    values, cells = result.attrs["values"], result["count"].sum("cluster")
+    values = result.attrs["values"]
+    cells = result["count"].sum("cluster")
     misfit = float((result["misfit"] * cells).sum()) / max(1, int(cells.sum()))
     return (
         f"Assigned {int(cells.sum()):,} cells of {counted((cells > 0).sum(), 'sample')} to "

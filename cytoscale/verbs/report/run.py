@@ -20,13 +20,13 @@ def run(store: Store, options: Report, executor: Executor, stopped: str = "") ->
     """`stopped` is the stage at which a study has just failed."""
     out = absolute(options.out)
     # With their content: a repair keeps a result's key, but need not give the same numbers.
-    records = {id_: [each.key, each.files] for id_, each in store.records.items()}
+    records = {id_: [record.key, record.files] for id_, record in store.records.items()}
     key = fingerprint([records, store.path.name, stopped, version("cytoscale")])
     reused = holds_report(out) and key_of(out.read_bytes()) == key
     if not reused:
         page = render(gather(store, executor, stopped), key)
-        with replacing(out) as partial:
-            partial.write_bytes(page)
+        with replacing(out) as temporary:
+            temporary.write_bytes(page)
     result = xr.Dataset(attrs={"out": str(out)})
     result.encoding["reused"] = reused
     return result

@@ -12,9 +12,10 @@ from cytoscale.wording import counted, joined
 
 
 def section(study: Study, template: xr.Dataset, settings: dict[str, Any]) -> Section:
-    shares, values = template["share"].to_series(), template.attrs["values"]
+    proportions = template["share"].to_series()
+    values = template.attrs["values"]
     finding = Finding(
-        f"Found {counted(len(shares), 'cluster')} in {study.values(values)} of "
+        f"Found {counted(len(proportions), 'cluster')} in {study.values(values)} of "
         f"{counted(len(values['markers']), 'marker')}{in_gate(values)}."
     )
     fit = (
@@ -24,10 +25,11 @@ def section(study: Study, template: xr.Dataset, settings: dict[str, Any]) -> Sec
         else "expectation-maximisation"
     )
     chosen = joined(settings.get("samples", []))
-    drawn = f"the samples chosen by {chosen}" if chosen else "the study"
+    origin = f"the samples chosen by {chosen}" if chosen else "the study"
     methods = (
         f"A mixture of {counted(template.sizes['component'], 'Gaussian')}, grouped into "
-        f"{counted(len(shares), 'cluster')}, was fitted to {study.values(values)} of "
-        f"{joined(values['markers'], 100)}{in_gate(values)}, in cells drawn from {drawn}, by {fit}."
+        f"{counted(len(proportions), 'cluster')}, was fitted to {study.values(values)} of "
+        f"{joined(values['markers'], 100)}{in_gate(values)}, "
+        f"in cells drawn from {origin}, by {fit}."
     )
-    return Section("Clusters", [finding], [phenotype_chart(template, shares)], [], methods)
+    return Section("Clusters", [finding], [phenotype_chart(template, proportions)], [], methods)

@@ -29,17 +29,17 @@ def run(store: Store, options: Template, executor: Executor) -> xr.Dataset:
             store, values, samples, resumable, options.components, options.cells, options.seed
         )
         fit = fitter.swift_style() if options.method == "swift" else fitter.gmm(options.passes)
-        shares = np.bincount(fit.cluster_of, fit.mixture.weights)
+        proportions = np.bincount(fit.cluster_of, fit.mixture.weights)
         return xr.Dataset(
             {
                 "weight": ("component", fit.mixture.weights),
                 "mean": (("component", "marker"), fit.mixture.means),
                 "covariance": (("component", "marker", "other"), fit.mixture.covariances),
                 "cluster_of": ("component", fit.cluster_of + 1),
-                "share": ("cluster", shares),
-                **describe_clusters(*fit.examples(), shares, values.markers, values.transform),
+                "share": ("cluster", proportions),
+                **describe_clusters(*fit.examples(), proportions, values.markers, values.transform),
             },
-            coords={"marker": values.markers, "cluster": np.arange(1, len(shares) + 1)},
+            coords={"marker": values.markers, "cluster": np.arange(1, len(proportions) + 1)},
             attrs={"verb": "template", "method": options.method, "values": values.provenance()},
         )
 
@@ -54,14 +54,16 @@ def _gate(store: Store, options: Template, samples: list[str]) -> Mask | None:
     """Return the gate to fit in. Only the chosen samples need have it."""
     if options.gate is None:
         return None
-    is_needed = bool(set(samples) & set(find_mask(store, options.gate, options.name).lacking))
+    lacking = find_mask(store, options.gate, options.name).lacking
+    is_needed = not set(lacking).isdisjoint(samples)
     return choose_gate(store, options.gate, options.name, in_every_sample=is_needed)
 
 
 def _type_markers(store: Store, options: Template, samples: list[str]) -> list[str]:
-    """Return those that all of the samples have."""
+    """Return the type markers that all of the samples have."""
     common = choose_values(store, options.values, None, samples).markers
-    if not (markers := [marker for marker in type_markers(store) if marker in common]):
+    markers = [marker for marker in type_markers(store) if marker in common]
+    if not markers:
         raise InputError(
             "No marker of class type is measured in all of these samples. Name some with "
             "--markers, or set their class in the panel and ingest again."
