@@ -26,7 +26,8 @@ def in_polygon(axes: Axes, vertices: Sequence[Sequence[float]]) -> NDArray[np.bo
     x, y = axes
     (left, bottom), (right, top) = corners.min(axis=0), corners.max(axis=0)
     inside = (x >= left) & (x <= right) & (y >= bottom) & (y <= top)
-    if len(near := np.flatnonzero(inside)):
+    near = np.flatnonzero(inside)
+    if len(near):
         inside[near] = points_in_polygon(corners, np.stack([x[near], y[near]], 1, dtype=float))
     return inside
 

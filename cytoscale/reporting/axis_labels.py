@@ -24,7 +24,8 @@ def check_known(what: str, wanted: str, known: list[str]) -> None:
 def pick(data: xr.DataArray | xr.Dataset, dim: str, wanted: str | list[str]) -> xr.DataArray:
     """Select by name, with a suggestion for a name that is not there."""
     known = data[dim].to_numpy().tolist()
-    for name in [wanted] if isinstance(wanted, str) else wanted:
+    names = [wanted] if isinstance(wanted, str) else wanted
+    for name in names:
         check_known(dim, name, known)
     return data.sel({dim: wanted}, drop=True)  # type: ignore[return-value]
 

@@ -42,9 +42,9 @@ def read_outcome(column: pd.Series, positive: str | None, kind: str | None = Non
     classes = sorted(set(known))
     numbers = as_numbers(known)
     if len(classes) < 2:
-        found = f"only {classes[0]!r}" if classes else "none"
+        held = f"only {classes[0]!r}" if classes else "none"
         raise InputError(
-            f"An outcome needs two values or more, and column {column.name!r} has {found} outside "
+            f"An outcome needs two values or more, and column {column.name!r} has {held} outside "
             "the controls. Fill it in, leave samples without one blank, and ingest again."
         )
     if kind is None and holds_numbers(known, "give --kind classes"):
