@@ -158,7 +158,7 @@ def split(
     jobs = [(sample.within(row.toarray()), int(rng.integers(2**63))) for row in membership]
     total = sample.weights.sum(dtype=float)
     modes_of_each = map_tasks(partial(_modes, resolution, total), jobs)
-    components = []
+    components: list[tuple] = []
     for modes, whole in zip(modes_of_each, zip(*mixture, strict=True), strict=True):
         components += modes or [whole]
     return Mixture(*map(np.array, zip(*components, strict=True)))
