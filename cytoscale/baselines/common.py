@@ -1,7 +1,8 @@
 """What the baselines share."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,6 @@ from cytoscale.network.inference import Kind
 CELLS_PER_SAMPLE = 10_000
 COMBINED_CELLS = 100_000
 NO_PENALTY = 1e-6  # next to none, as the penalty is a divisor
-
-# An unpenalised fit to separable classes never converges, and ranks them all the same.
-warnings.filterwarnings("ignore", category=ConvergenceWarning, module="sklearn.linear_model")
 
 
 def cells_of(examples: Examples, sample: int, rng: np.random.Generator) -> Cells:
@@ -52,8 +50,26 @@ def linear_model(
     """Fit a logistic or linear regression on standardised features, and return its prediction."""
     scaler = StandardScaler().fit(features)
     model = Ridge(penalty) if kind == "continuous" else LogisticRegression(C=1 / penalty)
-    model.fit(scaler.transform(features), targets)
+    # An unpenalised fit to separable classes never converges, and ranks them all the same.
+    with _ignoring(ConvergenceWarning):
+        model.fit(scaler.transform(features), targets)
     # With the scaling folded into the model, new cells need no copy.
     model.coef_ = model.coef_ / scaler.scale_.astype(model.coef_.dtype)
     model.intercept_ = model.intercept_ - model.coef_ @ scaler.mean_
     return lambda new: outputs_of(model, kind, new)
+
+
+@contextmanager
+def _ignoring(category: type[Warning]) -> Iterator[None]:
+    """Add one warnings filter, and then remove that one alone.
+
+    `catch_warnings` puts back a whole list, which goes wrong when fits overlap on threads.
+    """
+    filters: Any = warnings.filters
+    entry = ("ignore", None, category, None, 0)
+    filters.insert(0, entry)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # the filters were reset meanwhile
+            filters.remove(entry)

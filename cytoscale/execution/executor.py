@@ -1,5 +1,6 @@
 """Running graphs: the same ones on local threads and on a distributed cluster."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -95,8 +96,9 @@ class Executor:
         return list(results[: len(keys)])
 
     def _on_threads(self, graph: Graph, keys: list, finished: Callable[[Any], None]) -> Sequence:
+        # Libraries change the warnings filters for a moment, and on threads may fail to undo that.
         # Leaving the pool waits for running tasks, so that none writes after a failure.
-        with ThreadPoolExecutor(self.workers) as pool:
+        with warnings.catch_warnings(), ThreadPoolExecutor(self.workers) as pool:
             # Of Dask's five hooks, the fourth is called after each task.
             callbacks = [(None, None, None, lambda key, *_: finished(key), None)]
             return dask.threaded.get(graph.tasks, keys, pool=pool, callbacks=callbacks)
