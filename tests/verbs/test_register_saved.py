@@ -1,6 +1,8 @@
 """A saved registration is made to be shared."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +11,8 @@ from numpy.testing import assert_array_equal
 from scipy.spatial import KDTree
 
 from cytoscale.store import load_bundle
+from tests import archive
+from tests.archive import write
 from tests.verbs.batches import QUICK, SWIFTREG, assert_aligned, design
 
 
@@ -50,3 +54,23 @@ def test_a_later_batch_finds_its_control_by_the_alias(make, tmp_path):
     later = make(design({"C": "x", "D": "y"}), "later")
     assert later.register(target=file)["anchor"].values.tolist() == ["control x", "consensus"]
     assert_aligned(cohort, later)
+
+
+@pytest.mark.parametrize("name", ["registration", "swiftreg"])
+def test_a_file_of_the_first_release_is_saved_again_without_its_cells(tmp_path, name):
+    shutil.unpack_archive(
+        Path(archive.__file__).with_name("format1.tar.xz"), tmp_path, filter="data"
+    )
+    old, new = tmp_path / f"{name}.npz", tmp_path / "new.npz"
+    first, second = (write.ingest(tmp_path, "samples.csv", store) for store in ("first", "second"))
+    first.register(target=old, out=new)
+    second.register(target=new)
+    assert_array_equal(second.dataset["registered"], first.dataset["registered"])
+    was, now = (load_bundle(file).attrs["registration"] for file in (old, new))
+    for secret in ("batch1", "case"):
+        assert secret in json.dumps(was)
+        assert secret not in json.dumps(now)
+    for target in now["panels"][0]["targets"].values():
+        assert set(target) == {"sizes", "means", "covariances", "curves"}
+    later = write.ingest(tmp_path, "later.csv", "later").register(target=new)
+    assert later["distance_after"].mean() < later["distance_before"].mean()
