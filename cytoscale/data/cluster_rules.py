@@ -30,8 +30,8 @@ def gate_clusters(text: str, clusters: xr.Dataset) -> ClusterGate:
         bound = float(clusters["cutoff"].sel(marker=marker)) if bound is None else bound
         if np.isnan(bound):
             raise InputError(
-                f"{marker} has no separate positive and negative clusters, so the gate {rule!r} "
-                f"has no cutoff for it. Its medians run from {medians.min():.3g} to "
+                f"{marker} has no separate positive and negative cells, so the gate {rule!r} "
+                f"has no cutoff for it. The clusters' medians run from {medians.min():.3g} to "
                 f"{medians.max():.3g}. Drop it, or give a value, as in "
                 f"{marker}>{np.median(medians):.3g}."
             )

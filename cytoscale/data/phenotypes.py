@@ -6,20 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from cytoscale.kernels.cutoffs import settled
 from cytoscale.kernels.phenotypes import (
     Profiles,
     cluster_profiles,
-    marker_cutoffs,
     standout_marker,
     telling_markers,
 )
-from cytoscale.kernels.transform import Scale, Transform
-
-# On the instrument's scale: ten ion counts, or the first decade of a log amplifier.
-BACKGROUND = 10
-SLICES, FEWEST_CELLS = 60, 50
-STRAY = 0.0005  # share of cells at either end that has no say in a cutoff
 
 
 def describe_clusters(
@@ -27,35 +19,20 @@ def describe_clusters(
     labels: NDArray[np.integer],
     weights: NDArray,
     markers: Sequence[str],
-    transform: Transform,
+    cutoffs: NDArray[np.float64],
 ) -> dict[str, tuple]:
     """Return a template's variables `median`, `cutoff` and `name`.
 
     `cells` are transformed, and `labels` count from 0 and leave no cluster empty. Rare clusters
-    may be over-represented: `weights` gives each cluster's true share.
+    may be over-represented: `weights` gives each cluster's true share. `cutoffs` has each marker's,
+    or NaN.
     """
     profiles = cluster_profiles(cells, labels)
-    background = transform.forward(np.full((1, len(markers)), BACKGROUND, np.float32))[0]
-    background[[scale.kind == "none" for scale in transform.scales]] = -np.inf
-    cutoffs = marker_cutoffs(profiles, weights, cells, labels, background)
     return {
         "median": (("cluster", "marker"), profiles.medians.astype(np.float32)),
         "cutoff": ("marker", cutoffs),
         "name": ("cluster", np.array(_names(profiles, cutoffs, np.asarray(weights), markers))),
     }
-
-
-def cell_cutoff(values: NDArray[np.float32], scale: Scale) -> float:
-    """Return one marker's cutoff, or NaN. Thin slices of its values stand in for clusters."""
-    if len(values) < FEWEST_CELLS:
-        return np.nan
-    stray = int(STRAY * len(values))
-    values = np.sort(values)[stray : len(values) - stray]
-    slices = np.digitize(values, np.linspace(values.min(), values.max(), SLICES)[1:-1])
-    labels = np.unique(slices, return_inverse=True)[1]
-    shares = np.bincount(labels) / len(values)
-    about = describe_clusters(values[:, None], labels, shares, [""], Transform([scale]))
-    return settled(values, float(about["cutoff"][1][0]))
 
 
 def _names(

@@ -26,6 +26,11 @@ class Term(NamedTuple):
     bound: float | None  # None stands for the marker's cutoff
 
 
+def signed_markers(terms: Iterable[Term]) -> list[str]:
+    """Return the markers whose cutoffs these terms need, each once."""
+    return list(dict.fromkeys(term.marker for term in terms if term.bound is None))
+
+
 def plain(text: str) -> str:
     """Undo what word processors do to signs and spaces."""
     signs = str.maketrans({"−": "-", "–": "-", "—": "-", "\u2010": "-", "≥": ">=", "≤": "<="})

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cytoscale.kernels.cutoffs import levels_near, marker_levels
+from cytoscale.kernels.levels import levels_near, marker_levels
 from cytoscale.kernels.transform import Cells, Transform
 
 FITTED_CELLS = 90_000

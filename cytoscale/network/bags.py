@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cytoscale.kernels.cutoffs import levels_near, marker_levels
+from cytoscale.kernels.levels import levels_near, marker_levels
 from cytoscale.kernels.random_streams import stream
 from cytoscale.network.examples import Examples
 from cytoscale.network.recipe import Recipe

@@ -90,6 +90,15 @@ def test_released_clusters_are_compared_as_new_ones_are(released):
     assert on_released.equals(cohort.compare("status"))
 
 
+def test_a_released_template_is_named_afresh_when_it_is_run_again(released):
+    settings = Store(released / "study.zarr").records["template"].settings
+    cohort = cytoscale.open(released / "study.zarr")
+    before = cohort.result("template")
+    after = cohort.template(**settings)
+    assert not after.encoding.get("reused")
+    assert not after["cutoff"].equals(before["cutoff"])
+
+
 def test_the_cells_outlive_an_emptied_root(released):
     (released / "study.zarr/zarr.json").write_bytes(b"")
     cohort, stored = cytoscale.open(released / "study.zarr"), np.load(released / "stored.npz")

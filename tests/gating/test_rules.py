@@ -8,8 +8,6 @@ import pytest
 import cytoscale
 from cytoscale import CytoscaleError
 from cytoscale.cli import main
-from cytoscale.data.phenotypes import cell_cutoff
-from cytoscale.kernels.transform import Scale
 from cytoscale.runner import run_verb
 from cytoscale.simulate import PLANTED, PLANTED_RULE, POPULATIONS
 from cytoscale.store import Store
@@ -42,16 +40,6 @@ def test_cutoffs_agree_with_the_hipc_teams_gates(real_data, tmp_path):
         first = np.load(folder / f"gates/{sample}.npy") <= 5
         halves = [members(cohort, gate, sample) for gate in "ab"]
         assert max(np.mean(half == first) for half in halves) > 0.95
-
-
-@pytest.mark.parametrize("share", [0.005, 0.05, 0.5, 0.97])
-def test_a_cutoff_parts_two_peaks_of_any_sizes_and_never_one(share):
-    rng, scale = np.random.default_rng(0), Scale("arcsinh", (150,))
-    noise = rng.normal(0, 0.45, 40_000).astype(np.float32)
-    bright = rng.random(len(noise)) < share
-    called = noise + 3.5 * bright > cell_cutoff(noise + np.float32(3.5) * bright, scale)
-    assert (called != bright).sum() < 0.05 * min(bright.sum(), (~bright).sum())
-    assert np.isnan(cell_cutoff(noise + 7 * share, scale))
 
 
 def test_a_parent_with_one_side_takes_the_cutoff_of_all_cells(cohort):

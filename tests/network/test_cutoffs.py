@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import silhouette_score
 
-from cytoscale.kernels.cutoffs import levels_near, marker_levels, silhouette_cutoff
+from cytoscale.kernels.cutoffs import silhouette_cutoff
 from cytoscale.kernels.gains import match_batches
+from cytoscale.kernels.levels import levels_near, marker_levels
 from cytoscale.kernels.transform import Scale, Transform
 
 

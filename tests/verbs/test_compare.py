@@ -12,7 +12,6 @@ import cytoscale
 from cytoscale import CytoscaleError
 from cytoscale.cli import main
 from cytoscale.data.phenotypes import describe_clusters
-from cytoscale.kernels.transform import Scale, Transform
 from cytoscale.simulate import PLANTED, PLANTED_RULE, Simulation
 from cytoscale.store import Store, save_bundle
 
@@ -36,7 +35,8 @@ def annotated(folder):
 
 def true_template(cohort):
     """One Gaussian for each simulated population, so that no test hangs on the luck of a fit."""
-    attrs = cohort.template(method="gmm", components=2, cells=500, passes=0).attrs
+    fitted = cohort.template(method="gmm", components=2, cells=500, passes=0)
+    attrs = fitted.attrs
     markers = attrs["values"]["markers"]
     cells = cohort.cube.sel(marker=markers)[:, :2500].to_numpy().reshape(-1, len(markers))
     labels = np.concatenate([SIMULATION.labels(sample) for sample in cohort.samples.index])
@@ -50,9 +50,7 @@ def true_template(cohort):
         "mean": (("component", "marker"), [part.mean(axis=0, dtype=float) for part in parts]),
         "covariance": (("component", "marker", "other"), [np.cov(part.T) for part in parts]),
         "cluster_of": ("component", numbers),
-        **describe_clusters(
-            cells, labels, shares, markers, Transform([Scale("none", ())] * len(markers))
-        ),
+        **describe_clusters(cells, labels, shares, markers, fitted["cutoff"].to_numpy()),
     }
     return xr.Dataset(variables, {"marker": markers, "cluster": numbers}, attrs)
 

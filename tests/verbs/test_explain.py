@@ -13,7 +13,7 @@ from cytoscale.network.inference import Layer, Network
 from cytoscale.simulate import PLANTED, PLANTED_RULE
 from cytoscale.store import Store, load_bundle, save_bundle
 from cytoscale.verbs.explain import summary as explain
-from cytoscale.verbs.explain.named_populations import named_rules
+from cytoscale.verbs.explain.named_populations import hipc_rules
 from cytoscale.verbs.explain.summary import verdict
 from tests.network.networks import (
     gate_network,
@@ -417,8 +417,8 @@ def test_composition_sets_the_population_against_its_parent(tmp_path):
 def test_the_hipc_populations_are_those_that_the_markers_allow():
     full = "CD3 CD4 CD8 CD14 CD16 CD19 CD20 CD24 CD25 CD27 CD33 CD38 CD45RA CD56 CD127 CCR7 TCRγδ"
 
-    assert len(named_rules(None, full.split())) == 24
-    assert list(named_rules(None, ["CD3e", "CD8a", "CD16"])) == ["T", "CD8 T"]
+    assert len(hipc_rules(full.split())) == 24
+    assert list(hipc_rules(["CD3e", "CD8a", "CD16"])) == ["T", "CD8 T"]
 
 
 @pytest.mark.parametrize("n_cells", [1, 3000])

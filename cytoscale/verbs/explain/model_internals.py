@@ -9,19 +9,18 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from cytoscale.data.metadata.covariates import covariate_coding, covariate_matrix
-from cytoscale.data.rules import Term
 from cytoscale.data.values import Values
-from cytoscale.kernels.cutoffs import marker_levels
 from cytoscale.network.inference import Ensemble
 from cytoscale.network.layers import cell_sums, head_levels, layer_names
 from cytoscale.network.population import DIRECTIONS
 from cytoscale.network.rules import population
-from cytoscale.network.tree import Rule, Threshold
+from cytoscale.network.tree import Rule
 from cytoscale.stats.anova import variance_shares
 from cytoscale.stats.findings import benjamini_hochberg
 from cytoscale.store import Block, Store
 from cytoscale.verbs.explain.confirmation import Found
 from cytoscale.verbs.explain.inputs import ExplainInputs
+from cytoscale.verbs.explain.named_populations import NamedPopulations
 from cytoscale.verbs.explain.subsample import Subsample
 
 USUAL_FACTORS = ("age", "sex", "race")
@@ -42,11 +41,10 @@ def look(
     setting: ExplainInputs,
     drawn: Subsample,
     whole: Found,
-    named: dict[str, list[Term]],
+    named: NamedPopulations,
     factors: list[str],
 ) -> xr.Dataset:
-    by_batch = _rules_by_batch(drawn, whole, named, setting.values.markers)
-    rules = {name: by_batch[batch] for name, batch in setting.samples["batch"].items()}
+    rules = _rules_by_sample(setting, drawn, whole, named)
     work = partial(_look_at_block, setting.values, setting.ensemble, rules)
     sums = setting.executor.per_sample("Looking inside", work, setting.store.blocks(rules))
     together, levels, responses = map(np.array, zip(*(sums[name] for name in rules), strict=True))
@@ -59,39 +57,27 @@ def look(
             {
                 **_layers(setting, levels, factors),
                 **_activation(setting, (responses.sum(axis=0) / sizes)[..., 3:]),
-                **_composition(setting, whole, together, list(named)),
+                **_composition(setting, whole, together, list(named.rules)),
+                "named_cutoff": (("sample", "named_marker"), named.cutoffs.loc[list(rules)]),
             },
-            coords={"layer": layer_names(setting.ensemble[0]), "named": np.array(list(named), str)},
+            coords={
+                "layer": layer_names(setting.ensemble[0]),
+                "named": np.array(list(named.rules), str),
+                "named_marker": np.array(named.cutoffs.columns, str),
+            },
+            attrs={"without_cutoff": named.without_cutoff},
         )
 
 
-def _rules_by_batch(
-    drawn: Subsample, whole: Found, named: dict[str, list[Term]], markers: list[str]
+def _rules_by_sample(
+    setting: ExplainInputs, drawn: Subsample, whole: Found, named: NamedPopulations
 ) -> dict[str, list[Rule]]:
-    """Return the rules found, then the named ones. A bound that the user gave stays as it is."""
-    boundaries = marker_levels(drawn.evidence.cells[drawn.shown]).mean(axis=0)
-
-    def rule_in(batch: str, terms: list[Term]) -> Rule:
-        rule: Rule = ()
-        for marker, relation, bound in terms:
-            column, above = markers.index(marker), relation[0] in "+>"
-            if bound is None:
-                rule += drawn.in_batch((Threshold(column, above, boundaries[column]),), batch)
-            else:
-                # To take in the bound itself, or to leave it out, cut just below it.
-                below = np.nextafter(np.float32(bound), np.float32(-np.inf))
-                rule += (
-                    Threshold(column, above, float(below) if relation in (">=", "<") else bound),
-                )
-        return rule
-
-    return {
-        batch: [
-            *(drawn.in_batch(rule, batch) for rule in whole.rules),
-            *(rule_in(batch, terms) for terms in named.values()),
-        ]
-        for batch in drawn.corrections
-    }
+    """Return the rules found, then the named ones."""
+    rules = {}
+    for sample, batch in setting.samples["batch"].items():
+        rules[sample] = [drawn.in_batch(rule, batch) for rule in whole.rules]
+        rules[sample] += named.in_sample(sample, setting.values.markers)
+    return rules
 
 
 def _look_at_block(

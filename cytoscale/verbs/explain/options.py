@@ -19,7 +19,8 @@ class Explain(Analysis):
         "expected", "Let a cell's copies replace average cells, or a random draw of them."
     )
     cutoffs: Literal["matched", "silhouette"] = option(
-        "matched", "Let cutoffs follow each batch's gain, or seek them afresh as MetaCyto does."
+        "matched",
+        "Let a rule's thresholds follow each batch's gain, or seek them afresh as MetaCyto does.",
     )
     depth: int | None = option(None, "Depth of the tree. Default: at the elbow.", ge=1, le=10)
     repeats: int = option(5, "Shuffles of each marker, for its importance.", ge=1, le=1000)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from cytoscale.data.models import coverage_notes, score_meaning
@@ -43,7 +44,9 @@ def section(study: Study, result: xr.Dataset, settings: dict[str, Any]) -> Secti
         f"Cells behind {result.attrs['outcome']}",
         _findings(result),
         _charts(result),
-        [Table("Cutoffs in each batch, on transformed values", cutoffs)] if len(cutoffs) else [],
+        [Table("The rules' thresholds in each batch, on transformed values", cutoffs)]
+        if len(cutoffs)
+        else [],
         _methods(result, settings),
     )
 
@@ -51,6 +54,16 @@ def section(study: Study, result: xr.Dataset, settings: dict[str, Any]) -> Secti
 def _rules(result: xr.Dataset) -> dict[str, str]:
     rules = {name: rule_of(result.sel(direction=name)) for name in result.indexes["direction"]}
     return {direction: rule for direction, rule in rules.items() if rule}
+
+
+def _thresholds(result: xr.Dataset, direction: str) -> str:
+    """Return a rule with the median batch's numbers."""
+    terms = []
+    for index in np.flatnonzero(result["term_direction"] == direction):
+        term = result.isel(term=index)
+        relation = ">" if term["above"] else "≤"
+        terms.append(f"{term['term_marker'].item()} {relation} {np.median(term['cutoff']):.3g}")
+    return ", ".join(terms)
 
 
 def _findings(result: xr.Dataset) -> Iterator[Finding]:
@@ -63,7 +76,8 @@ def _findings(result: xr.Dataset) -> Iterator[Finding]:
         text = (
             f"The cells that {'raise' if direction == 'rising' else 'lower'} the score for "
             f"{score} are {rule}, {own['share'].median().item():.2%} of the median "
-            f"sample{in_gate(about['values'])}. "
+            f"sample{in_gate(about['values'])}. The signs stand for thresholds fitted to the "
+            f"model ({_thresholds(result, direction)}), not for the markers' cutoffs. "
         )
         text += (
             verdict(own)
@@ -95,7 +109,7 @@ def _charts(result: xr.Dataset) -> Iterator[Chart]:
         yield chart(
             f"Gates of {who}",
             "A panel shows the cells that the one before it kept, on the batches' common scale. "
-            "+ and - mean above and below a line, which need not divide positive from negative."
+            "+ and - mean above and below a fitted threshold, which is not the marker's cutoff."
             + " This population is not confirmed."
             * (not own["confirmed"]),
             gate_sequence,
@@ -150,7 +164,7 @@ def _methods(result: xr.Dataset, settings: dict[str, Any]) -> str:
     return (
         f"Each cell's effect on the score was measured as ΔY {cite('network')}, and populations "
         f"were drawn from a regression tree of ΔY."
-        + f" Their cutoffs {cutoffs}." * (batches or settings["cutoffs"] != "matched")
+        + f" Their thresholds {cutoffs}." * (batches or settings["cutoffs"] != "matched")
         + tested * bool(result.attrs["confirmation"] and _rules(result))
         + f" Marker importance is the mean of {counted(settings['repeats'], 'shuffle')}."
     )

@@ -2,6 +2,7 @@
 
 import xarray as xr
 
+from cytoscale.data.cutoffs import CUTOFF_INPUTS
 from cytoscale.data.gates import gates_to_test
 from cytoscale.data.saved_models import check_outcome_balance, load_model
 from cytoscale.execution import Executor
@@ -14,13 +15,13 @@ from cytoscale.verbs.explain import (
     nearest_gates,
 )
 from cytoscale.verbs.explain.inputs import aimed, sheet_inputs, survey
-from cytoscale.verbs.explain.named_populations import named_rules
+from cytoscale.verbs.explain.named_populations import named_populations, user_rules
 from cytoscale.verbs.explain.options import Explain
 from cytoscale.verbs.explain.populations import findings_dataset
 from cytoscale.verbs.explain.subsample import draw
 
 # Raised when the same model and cells would give another result.
-METHOD = 2
+METHOD = 3
 
 
 def run(store: Store, options: Explain, executor: Executor) -> xr.Dataset:
@@ -30,7 +31,8 @@ def run(store: Store, options: Explain, executor: Executor) -> xr.Dataset:
     masks = gates_to_test(store, values.gate, options.name)
     inputs += [name for mask in masks for name in mask.inputs]
     if looks_inside := options.inside or options.populations or options.factors:
-        named = named_rules(options.populations, values.markers)
+        given = user_rules(options.populations, values.markers)
+        inputs += CUTOFF_INPUTS
         factors = model_internals.choose_factors(store, model, options.factors)
         inputs += map(
             column_input, [*factors, *(() if options.factors else model_internals.USUAL_FACTORS)]
@@ -38,6 +40,9 @@ def run(store: Store, options: Explain, executor: Executor) -> xr.Dataset:
 
     def compute(draft: Draft) -> xr.Dataset:
         resumable = executor.resuming(draft)
+        if looks_inside:
+            # First, so that a sign without a cutoff is refused before the long passes.
+            named = named_populations(store, values, resumable, given)
         setting = survey(store, model, values, resumable, options.seed)
         plan, shuffled = confirmation.plan(setting), importance.choose_samples(setting)
         drawn = draw(setting, shuffled, options)

@@ -1,4 +1,4 @@
-"""The one draw of cells that rules, cutoffs, importance and figures all come from."""
+"""The one draw of cells that rules, thresholds, importance and figures all come from."""
 
 from collections import Counter
 from functools import partial

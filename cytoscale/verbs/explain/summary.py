@@ -13,6 +13,10 @@ from cytoscale.wording import listing
 
 MARKERS_NAMED = 5
 WEAK_FOLD = 15  # subjects
+FITTED_SIGNS = (
+    "Here + and - mean above and below thresholds that were fitted to the model. They are not the "
+    "markers' cutoffs, so give the numbers to gate the same cells."
+)
 # Each table's variables. Those of `--inside` are there only if it was asked for.
 TABLES = {
     "population_shares": ["count", "share", "confirming_share"],
@@ -37,6 +41,7 @@ TABLES = {
     "layer_variance": ["variance_share"],
     "filter_activation": ["activation", "filter_layer"],
     "named_shares": ["named_share"],
+    "named_cutoffs": ["named_cutoff"],
     "named_tests": ["named_effect", "named_p", "named_q"],
     "population_composition": [
         "composition",
@@ -60,6 +65,7 @@ def describe(result: xr.Dataset) -> str:
     ]
     if not about["rule"] and not about["falling_rule"]:
         return "\n".join(lines)
+    lines.append(FITTED_SIGNS)
     if not about["confirmation"]:
         lines.append(
             f"Nothing could be confirmed: {about['unconfirmed_because']}. "
@@ -84,7 +90,7 @@ def _population(result: xr.Dataset, direction: str, rule: str, does: str) -> lis
     lines = [
         f"The population that {does} is {rule}: {int(own['count'].sum()):,} cells, "
         f"{own['share'].median().item():.2%} of the median sample. "
-        f"Its cutoffs, on transformed {result.attrs['values']['kind']} values:"
+        f"Its thresholds, on transformed {result.attrs['values']['kind']} values:"
     ]
     for index in np.flatnonzero(result["term_direction"] == direction):
         marker, above = (result[name][index].item() for name in ("term_marker", "above"))
@@ -155,6 +161,11 @@ def _checks(result: xr.Dataset) -> str:
 def _inside(result: xr.Dataset) -> list[str]:
     first, last = result["variance_share"].sel(factor="batch").to_numpy()[[0, -1]]
     lines = [f"Batch explains {first:.0%} of the input's variance and {last:.0%} of the output's."]
+    if markers := result.attrs.get("without_cutoff"):
+        lines.append(
+            f"There is no cutoff for {listing(markers)}, so the HIPC populations that need one are "
+            "left out. Name your own with --populations, with a number in place of the sign."
+        )
     if not result.sizes["named"]:
         lines.append("The markers allow no HIPC population. Name your own with --populations.")
     elif result.attrs["rule"]:

@@ -4,17 +4,20 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from cytoscale.data.cutoffs import CutoffFinder
 from cytoscale.data.layers import REGISTERED
+from cytoscale.data.rules import Term, signed_markers
 from cytoscale.data.values import lacking, unmeasured
 from cytoscale.errors import raise_problems
 from cytoscale.execution import Executor
-from cytoscale.store import Store
-from cytoscale.verbs.gate.cutoffs import Cutoffs
+from cytoscale.store import Block, Store
 from cytoscale.verbs.gate.drawn_gates import drawn_tests
 from cytoscale.verbs.gate.rules import Parsed
-from cytoscale.verbs.gate.steps import Boolean, RuleTest, Steady, Test
+from cytoscale.verbs.gate.steps import Boolean, RuleTest, Steady, Steps, Test, apply
 from cytoscale.verbs.gate.tree import Tree
 from cytoscale.wording import listing
 
@@ -24,6 +27,20 @@ class Loss(NamedTuple):
 
     gate: str  # the one at fault: itself, or one that it needs
     reason: str
+
+
+class PlannedGate(NamedTuple):
+    """A gate whose cells are not stored yet. `steps` leads to it in each sample."""
+
+    path: str
+    steps: dict[str, Steps]
+
+    @property
+    def lacking(self) -> list[str]:
+        return [sample for sample, steps in self.steps.items() if self.path not in steps]
+
+    def read(self, block: Block) -> NDArray[np.bool_]:
+        return apply(self.steps[block.sample], block).within(self.path)
 
 
 class GatingPlan:
@@ -41,7 +58,11 @@ class GatingPlan:
         spans: dict[str, list[tuple[int, int]]],
         executor: Executor,
     ) -> None:
-        self.store, self.tree, self.finder = store, tree, Cutoffs(store, executor)
+        self.store = store
+        self.tree = tree
+        self.rules = rules
+        self._finder = CutoffFinder(store, executor)
+        self._cutoffs_by_parent: dict[tuple[str, str], pd.DataFrame] = {}
         self.steps: dict[str, Any] = {sample: {} for sample in store.sheet.index}
         self.cutoffs: dict[tuple[str, str], pd.Series] = {}
         self.losses: dict[str, dict[str, Loss]] = {sample: {} for sample in self.steps}
@@ -110,17 +131,16 @@ class GatingPlan:
             return {}
         if gate.parent and not any(gate.parent in steps for steps in self.steps.values()):
             return dict.fromkeys(self.steps, "its parent is not counted")
-        above = self._leading_to(gate.parent)
-        for marker in {term.marker: 0 for term in rule.terms if term.bound is None}:
-            self.cutoffs[path, marker] = self.finder.find(marker, gate.values, gate.parent, above)
+        cutoffs = self._cutoffs_within(gate.parent, gate.values)
+        for marker in signed_markers(rule.terms):
+            self.cutoffs[path, marker] = cutoffs[marker].dropna()
         values, batches = rule.values(store, gate.values), store.batches()
 
         def test(batch: str) -> Test:
             bounds = []
             for marker, relation, bound in rule.terms:
                 if bound is None:
-                    found = self.cutoffs[path, marker]
-                    bound = float(found.get(batch, found.median()))
+                    bound = float(cutoffs[marker][batch])
                 bounds.append((rule.markers.index(marker), relation, bound))
             parts: list[Test] = [term.test for term in rule.on_variables]
             if rule.markers:
@@ -134,7 +154,20 @@ class GatingPlan:
         unstained = _reasons(lacking(store, gate.values)[rule.markers], "it has no stain for")
         return tests | unstained | _reasons(unmeasured(store)[rule.markers], "the FCS file has no")
 
-    def _leading_to(self, path: str) -> dict[str, Any]:
+    def _cutoffs_within(self, parent: str, layer: str) -> pd.DataFrame:
+        """Return (batch, marker) cutoffs for all the rules beneath a parent, which is read once."""
+        if (parent, layer) not in self._cutoffs_by_parent:
+            terms: list[Term] = []
+            for path, rule in self.rules.items():
+                gate = self.tree.gates[path]
+                if gate.parent == parent and gate.values == layer:
+                    terms += rule.terms
+            cells = PlannedGate(parent, self._leading_to(parent)) if parent else None
+            cutoffs = self._finder.find(signed_markers(terms), layer, cells, required=True)
+            self._cutoffs_by_parent[parent, layer] = cutoffs
+        return self._cutoffs_by_parent[parent, layer]
+
+    def _leading_to(self, path: str) -> dict[str, Steps]:
         """Return the steps so far, without those that a gate has no need of."""
         needed, waiting = set(), [path] if path else []
         while waiting:

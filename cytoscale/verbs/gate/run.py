@@ -8,6 +8,7 @@ import xarray as xr
 import xxhash
 from numpy.typing import NDArray
 
+from cytoscale.data.cutoffs import CUTOFF_INPUTS
 from cytoscale.data.gates import STEADY, create_arrays, write_masks
 from cytoscale.data.layers import RAW, layer_inputs
 from cytoscale.execution import Executor
@@ -17,7 +18,6 @@ from cytoscale.store import (
     CellArray,
     Draft,
     Store,
-    column_input,
     fingerprint,
     result_id,
 )
@@ -109,7 +109,7 @@ def _reads(tree: Tree, rules: dict[str, Parsed]) -> dict[str, list[str]]:
         own = {name for need in tree.needs(path) for name in reads[need]}
         own.update(layer_inputs(tree.gates[path].values))
         if path in rules and any(term.bound is None for term in rules[path].terms):
-            own.add(column_input("batch"))
+            own.update(CUTOFF_INPUTS)
         if path in rules:
             own.update(term.result for term in rules[path].on_variables)
         reads[path] = sorted(own)

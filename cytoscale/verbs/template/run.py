@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from cytoscale.data.cutoffs import CUTOFF_INPUTS, sample_cutoffs
 from cytoscale.data.gates import Mask, choose_gate, find_mask
 from cytoscale.data.marker_classes import has_classes, type_markers
 from cytoscale.data.metadata.selection import choose_samples, choosing_columns
@@ -14,6 +15,9 @@ from cytoscale.errors import InputError
 from cytoscale.execution import Executor
 from cytoscale.store import Draft, Store, result_id
 from cytoscale.verbs.template.options import Template
+
+# Raised when the same clusters would get other names or cutoffs.
+NAMING = 2
 
 
 def run(store: Store, options: Template, executor: Executor) -> xr.Dataset:
@@ -30,6 +34,9 @@ def run(store: Store, options: Template, executor: Executor) -> xr.Dataset:
         )
         fit = fitter.swift_style() if options.method == "swift" else fitter.gmm(options.passes)
         proportions = np.bincount(fit.cluster_of, fit.mixture.weights)
+        by_sample = sample_cutoffs(store, values, resumable, values.markers, required=False)
+        # A cluster spans the batches, so its medians are set against the median sample's cutoffs.
+        cutoffs = by_sample.loc[samples].median().to_numpy()
         return xr.Dataset(
             {
                 "weight": ("component", fit.mixture.weights),
@@ -37,14 +44,14 @@ def run(store: Store, options: Template, executor: Executor) -> xr.Dataset:
                 "covariance": (("component", "marker", "other"), fit.mixture.covariances),
                 "cluster_of": ("component", fit.cluster_of + 1),
                 "share": ("cluster", proportions),
-                **describe_clusters(*fit.examples(), proportions, values.markers, values.transform),
+                **describe_clusters(*fit.examples(), proportions, values.markers, cutoffs),
             },
             coords={"marker": values.markers, "cluster": np.arange(1, len(proportions) + 1)},
             attrs={"verb": "template", "method": options.method, "values": values.provenance()},
         )
 
-    settings = options.settings() | {"values": values.kind, "markers": markers}
-    inputs = [*values.inputs, *choosing_columns(store, options.samples)]
+    settings = options.settings() | {"values": values.kind, "markers": markers, "naming": NAMING}
+    inputs = [*values.inputs, *CUTOFF_INPUTS, *choosing_columns(store, options.samples)]
     result = store.produce(result_id("template", options.name), settings, inputs, compute)
     save_fit(store, result, options.out)
     return result

@@ -1,0 +1,53 @@
+"""Where each marker's dim and bright cells lie, from which a batch's gain is first estimated.
+
+Levels are (2, markers): the dim level of each marker, then the bright one.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Values beyond these quantiles are pulled in, so that a few wild events cannot pass for a mode.
+TAIL = 0.001
+# A reference level counts as this many cells, and so holds where a batch has none near it.
+REFERENCE_CELLS = 20
+ROUNDS = 10
+
+
+def _tamed(cells: NDArray[np.float32]) -> NDArray[np.float64]:
+    """Return each marker's values in rising order, (markers, cells), with the tails pulled in."""
+    ordered = np.sort(np.ascontiguousarray(cells.T), axis=1).astype(np.float64)
+    tail = int(TAIL * len(cells))
+    return ordered.clip(ordered[:, [tail]], ordered[:, [-1 - tail]])
+
+
+def marker_levels(cells: NDArray[np.float32]) -> NDArray[np.float64]:
+    """Return the means of each marker's two-way split of least squared error.
+
+    Unlike quantiles, they stay put when a separate population merely grows. `cells` is
+    (cells, markers). A constant marker has equal levels.
+    """
+    ordered, n = _tamed(cells), len(cells)
+    mean = ordered.mean(axis=1)
+    if n < 2:
+        return np.stack([mean, mean])
+    n_dim = np.arange(1, n)
+    dim_totals = np.cumsum(ordered - mean[:, None], axis=1)[:, :-1]
+    best = np.argmax(dim_totals**2 / (n_dim * (n - n_dim)), axis=1)
+    total = dim_totals[np.arange(len(best)), best]
+    return np.stack([mean + total / n_dim[best], mean - total / (n - n_dim[best])])
+
+
+def levels_near(cells: NDArray[np.float32], reference: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the levels of one batch or sample, by k-means from the cohort's levels.
+
+    A marker can have several good splits. Starting from the cohort's keeps to the same one.
+    """
+    values, levels = _tamed(cells), reference
+    for _ in range(ROUNDS):
+        bright = values > levels.mean(axis=0)[:, None]
+        sides = np.stack([~bright, bright])
+        totals = (sides * values).sum(axis=2) + REFERENCE_CELLS * reference
+        levels = totals / (sides.sum(axis=2) + REFERENCE_CELLS)
+    # A level that has moved by more than the gap between the two has followed a stray tail.
+    gap = reference[1] - reference[0]
+    return levels.clip(reference - gap, reference + gap)
