@@ -142,7 +142,7 @@ def test_a_file_system_that_remembers_absent_files_is_not_refused(tmp_path, monk
     """Like NFS, it sees what is new in a folder only once that is opened."""
     (token := tmp_path / "new/token").parent.mkdir()
     token.write_bytes(b"new")
-    expected, opened, real_open, real_stat = preflight._glance(token), set(), os.open, Path.stat
+    expected, opened, real_open, real_stat = preflight._signature(token), set(), os.open, Path.stat
 
     def stat(path, **options):
         if not opened >= {tmp_path, token.parent}:
