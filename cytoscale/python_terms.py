@@ -71,7 +71,8 @@ def _keyword(name: str, values: list[str]) -> str:
     if not values:
         return f"{name}={'True' if bool in types else '...'}"
     quoted = ", ".join(f'"{value}"' for value in values)
-    return f"{name}=[{quoted}]" if list in map(get_origin, types) else f"{name}={quoted}"
+    is_list = any(get_origin(each) is list for each in types)
+    return f"{name}=[{quoted}]" if is_list else f"{name}={quoted}"
 
 
 def _types_of(name: str) -> list[Any]:
