@@ -11,10 +11,11 @@ import numpy as np
 from cytoscale.fcs.keywords import bad_keyword, real_number, required_count, whole_number
 from cytoscale.fcs.source import Refusal
 
-MAX_CHANNELS = 4096
+MAX_CHANNELS = 4096  # far beyond any instrument; bounds the work that a damaged header can ask for
 MAX_VALUE_WIDTH = 64  # bits of an integer, or characters of an ASCII value
-DEFAULT_RANGE = 262144.0
+DEFAULT_RANGE = 262144.0  # 18 bits, as on most digital flow cytometers
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+_FLOAT32_DECADES = 38  # float32 ends at 3.4e38
 _FLOAT_BITS = {"F": 32, "D": 64}
 
 
@@ -39,11 +40,14 @@ class StoredChannel(NamedTuple):
 
     @property
     def width(self) -> int:
-        return -(-self.bits // 8)
+        """The bytes that one value takes."""
+        return math.ceil(self.bits / 8)
 
     @property
     def mask(self) -> int:
-        return (1 << min((math.ceil(self.stored_range) - 1).bit_length(), self.bits)) - 1
+        """The bits of an integer that its range needs. Instruments put flags in the others."""
+        range_bits = (math.ceil(self.stored_range) - 1).bit_length()
+        return (1 << min(range_bits, self.bits)) - 1
 
     @property
     def is_scaled(self) -> bool:
@@ -63,7 +67,7 @@ def parse_channels(
     if not 0 < count <= MAX_CHANNELS:
         raise Refusal(f"$PAR is {count:,}, but a file must have 1 to {MAX_CHANNELS:,} channels")
     prefixes = [f"$P{number}" for number in range(1, count + 1)]
-    columns = tuple(_column(keywords, prefix, repairs) for prefix in prefixes)
+    columns = tuple(_stored_channel(keywords, prefix, repairs) for prefix in prefixes)
     names = _unique_names([keywords.get(prefix + "N", "") for prefix in prefixes], repairs)
     channels = tuple(
         Channel(name, keywords.get(prefix + "S", ""), column.scaled_range)
@@ -88,7 +92,7 @@ def _unique_names(stated: Sequence[str], repairs: list[str]) -> list[str]:
     return names
 
 
-def _column(keywords: Mapping[str, str], prefix: str, repairs: list[str]) -> StoredChannel:
+def _stored_channel(keywords: Mapping[str, str], prefix: str, repairs: list[str]) -> StoredChannel:
     kind, bits = _storage(keywords, prefix)
     is_time = "time" in (
         keywords.get(prefix + "N", "").lower(),
@@ -145,4 +149,5 @@ def amplification_of(text: str) -> tuple[float, float] | None:
     if decades is None or log_zero is None or decades < 0 or log_zero < 0:
         return None
     log_zero = log_zero or 1.0
-    return (decades, log_zero) if decades + max(math.log10(log_zero), 0) <= 38 else None
+    top_decade = decades + max(math.log10(log_zero), 0)
+    return (decades, log_zero) if top_decade <= _FLOAT32_DECADES else None

@@ -39,8 +39,8 @@ def exported_keywords(
     """Return the keywords of a new file, other than those of its layout and its channels."""
     source = {key.strip().upper(): value for key, value in source.items()}
     source_channels = whole_number(source.get("$PAR", "")) or len(names)
-    kept = {key: value for key, value in source.items() if _still_holds(key, source_channels)}
-    kept = {key: value for key, value in kept.items() if not _holds_path(key, value)}
+    kept = {key: value for key, value in source.items() if _still_applies(key, source_channels)}
+    kept = {key: value for key, value in kept.items() if not _contains_path(key, value)}
     if real_number(kept.get("$TIMESTEP", "")) is None:
         kept.pop("$TIMESTEP", None)
     if applied is not None:
@@ -52,12 +52,12 @@ def exported_keywords(
     return kept | {"$FIL": as_name(file_name), "$ORIGINALITY": "DataModified"}
 
 
-def _holds_path(key: str, value: str) -> bool:
+def _contains_path(key: str, value: str) -> bool:
     names_channels = key in (*SPELLINGS, APPLIED_SPILLOVER, TRANSFORMED, PANEL, CORRECTED)
     return not names_channels and bool(_PATH.search(key) or _PATH.search(value))
 
 
-def _still_holds(key: str, source_channels: int) -> bool:
+def _still_applies(key: str, source_channels: int) -> bool:
     if DECISIVE.fullmatch(key) or _OF_THE_OLD_FILE.fullmatch(key):
         return False
     # Leftovers from channels that the source no longer has would describe the added ones.
@@ -75,4 +75,6 @@ def _with_exact_spillover(
         return kept
     spellings = ["$SPILLOVER", "SPILL"] if "SPILL" in kept else ["$SPILLOVER"]
     others = {key: value for key, value in kept.items() if key not in SPELLINGS}
-    return others | dict.fromkeys(spellings, format_spillover(spillover)) if spillover else others
+    if spillover is None:
+        return others
+    return others | dict.fromkeys(spellings, format_spillover(spillover))

@@ -30,22 +30,25 @@ class FixedWidthData:
         """Fill `out` with the scaled events from `start` on."""
         event_bytes = sum(column.width for column in self.columns)
         offset = self.offset + start * event_bytes
-        if np.dtype(f"{self.byte_order}f4").isnative and all(
+        is_native = np.dtype(f"{self.byte_order}f4").isnative
+        if is_native and all(
             column.kind == "F" and not column.is_scaled for column in self.columns
         ):
             read_into(file, offset, out.data)
             return
-        runs = [list(run) for _, run in groupby(self.columns, lambda c: (c.kind, c.width))]
-        rows = max(BLOCK_BYTES // event_bytes, 256)
-        for row in range(0, len(out), rows):
-            block = out[row : row + rows]
+        alike = groupby(self.columns, lambda column: (column.kind, column.width))
+        runs = [list(run) for _, run in alike]
+        block_rows = max(BLOCK_BYTES // event_bytes, 256)
+        for row in range(0, len(out), block_rows):
+            block = out[row : row + block_rows]
             content = read_at(file, offset + row * event_bytes, len(block) * event_bytes)
             events = np.frombuffer(content, np.uint8).reshape(len(block), event_bytes)
             for run in runs:
                 run_bytes = len(run) * run[0].width
                 stored = _decode(events[:, :run_bytes], run, self.byte_order)
                 scale_into(block[:, : len(run)], stored, run)
-                events, block = events[:, run_bytes:], block[:, len(run) :]
+                events = events[:, run_bytes:]
+                block = block[:, len(run) :]
 
 
 def fixed_width_data(data_set: DataSet, columns: tuple[StoredChannel, ...]) -> FixedWidthData:
@@ -65,7 +68,8 @@ def _byte_order(keywords: Mapping[str, str]) -> str:
 
 def _decode(raw: NDArray[np.uint8], run: Sequence[StoredChannel], byte_order: str) -> NDArray:
     """Turn (events, bytes) into (events, columns), for neighbouring columns stored alike."""
-    kind, width = run[0].kind, run[0].width
+    kind = run[0].kind
+    width = run[0].width
     if kind == "A":
         try:
             return raw.view(f"S{width}").astype(np.float64)
@@ -76,9 +80,9 @@ def _decode(raw: NDArray[np.uint8], run: Sequence[StoredChannel], byte_order: st
     machine_width = 1 << (width - 1).bit_length()
     if width < machine_width:
         padded = np.zeros((len(raw), len(run) * machine_width), np.uint8)
-        lead = 0 if byte_order == "<" else machine_width - width
+        leading_zeros = 0 if byte_order == "<" else machine_width - width
         for byte in range(width):
-            padded[:, lead + byte :: machine_width] = raw[:, byte::width]
+            padded[:, leading_zeros + byte :: machine_width] = raw[:, byte::width]
         raw = padded
     masks = np.array([column.mask for column in run], f"u{machine_width}")
     return raw.view(f"{byte_order}u{machine_width}") & masks

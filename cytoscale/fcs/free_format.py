@@ -25,7 +25,7 @@ class FreeFormatData:
     columns: tuple[StoredChannel, ...]
     n_events: int
     offsets: list[int]  # of each piece, then of the end
-    values_before: list[int]  # each offset
+    values_before: list[int]  # how many values precede each offset
 
     def fill(self, file: BinaryIO, start: int, out: NDArray[np.float32]) -> None:
         """Fill `out` with the scaled events from `start` on."""
@@ -56,22 +56,22 @@ def free_format_data(
     if any(column.bits for column in columns):
         raise Refusal("$PnB is * for some channels and a fixed width for others")
     n_events = required_count(data_set.keywords, "$TOT")
-    need = n_events * len(columns)
+    n_needed = n_events * len(columns)
     indexes = {
         span: _index(file, data_set, span)
         for span in data_spans(data_set)
         # A span that the file cuts short may end in the middle of a number.
-        if is_clear_of_text(data_set, span.first, span.length) and span.last <= data_set.room
+        if is_clear_of_text(data_set, span.first, span.length) and span.last <= data_set.length
     }
-    held = {span: values_before[-1] for span, (_, values_before) in indexes.items()}
-    if need == 0:
-        if any(held.values()):
+    n_values = {span: values_before[-1] for span, (_, values_before) in indexes.items()}
+    if n_needed == 0:
+        if any(n_values.values()):
             data_set.repairs.append(SURPLUS)
         return FreeFormatData(columns, 0, [], [])
 
-    fitting = [span for span in held if held[span] == need]
-    longer = [span for span in held if held[span] > need]
-    needs = f"$TOT {n_events:,} events of {len(columns):,} channels need {need:,} values"
+    fitting = [span for span in n_values if n_values[span] == n_needed]
+    longer = [span for span in n_values if n_values[span] > n_needed]
+    requirement = f"$TOT {n_events:,} events of {len(columns):,} channels need {n_needed:,} values"
     if fitting:
         # Two spans with one count differ by padding, or else the shorter cuts a number.
         chosen = max(fitting, key=lambda span: span.length)
@@ -79,19 +79,22 @@ def free_format_data(
         chosen = max(longer)
         data_set.repairs.append(SURPLUS)
     elif longer:
-        raise Refusal(f"DATA cannot be located: {needs}, but {describe_spans(data_set)}")
+        raise Refusal(f"DATA cannot be located: {requirement}, but {describe_spans(data_set)}")
     else:
-        found = f"DATA holds {max(held.values()):,}" if held else "DATA is not all in the file"
+        found = (
+            f"DATA holds {max(n_values.values()):,}" if n_values else "DATA is not all in the file"
+        )
         raise Refusal(
-            f"is truncated: {needs}, but {found} ({describe_spans(data_set)})", COPY_AGAIN
+            f"is truncated: {requirement}, but {found} ({describe_spans(data_set)})", COPY_AGAIN
         )
     note_choice(data_set, chosen)
     return FreeFormatData(columns, n_events, *indexes[chosen])
 
 
 def _index(file: BinaryIO, data_set: DataSet, span: Span) -> tuple[list[int], list[int]]:
-    offsets, values_before = [data_set.origin + span.first], [0]
-    end = data_set.origin + min(span.last + 1, data_set.room)
+    offsets = [data_set.origin + span.first]
+    values_before = [0]
+    end = data_set.origin + min(span.last + 1, data_set.length)
     while (offset := offsets[-1]) < end:
         piece = read_at(file, offset, min(PIECE_BYTES, end - offset)).translate(_TO_SPACES)
         if offset + len(piece) < end:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from cytoscale.fcs.source import Refusal
 
-MAX_DELIMITERS = 1_000_000
+MAX_DELIMITERS = 1_000_000  # bounds the memory that a damaged TEXT can take
 # The keywords on which the values of events depend.
 DECISIVE = re.compile(r"\$(?:TOT|PAR|MODE|DATATYPE|BYTEORD|P\d+(?:[BEGNR]|DATATYPE))")
 
@@ -16,7 +16,8 @@ _WHOLE_NUMBER = re.compile(r"\+?0*([0-9]{1,18})(?:\.0*)?")
 
 def parse_keywords(text: bytes, repairs: list[str]) -> dict[str, str]:
     """Return upper-case keywords and trimmed values; the first byte is the delimiter."""
-    delimiter, body = text[:1], text[1:].rstrip(b" \0")
+    delimiter = text[:1]
+    body = text[1:].rstrip(b" \0")
     if (count := body.count(delimiter)) > MAX_DELIMITERS:
         raise Refusal(f"TEXT has {count:,} delimiters, and the limit is {MAX_DELIMITERS:,}")
     if delimiter not in _PADDING and not body.rstrip(_PADDING).endswith(delimiter):
@@ -34,7 +35,7 @@ def parse_keywords(text: bytes, repairs: list[str]) -> dict[str, str]:
         value = raw_value.replace(escape, delimiter).strip(_PADDING).decode(errors="replace")
         if not raw_value:
             repairs.append("empty keyword values")
-        if key in keywords and _meaning(keywords[key]) != _meaning(value):
+        if key in keywords and _normalised(keywords[key]) != _normalised(value):
             if DECISIVE.fullmatch(key):
                 raise Refusal(f"{key} is given twice, as {keywords[key]!r:.40} and {value!r:.40}")
             repairs.append("a keyword has two values; took the last")
@@ -43,10 +44,11 @@ def parse_keywords(text: bytes, repairs: list[str]) -> dict[str, str]:
     return keywords
 
 
-def _meaning(value: str) -> list[float | str]:
+def _normalised(value: str) -> list[float | str]:
     """Return something that is equal for two spellings of the same numbers."""
     parts = value.split(",", 8)
-    return [part if (number := real_number(part)) is None else number for part in parts]
+    numbers = map(real_number, parts)
+    return [part if number is None else number for part, number in zip(parts, numbers, strict=True)]
 
 
 def _check_lined_up(keywords: Mapping[str, str]) -> None:

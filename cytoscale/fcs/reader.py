@@ -48,8 +48,9 @@ class FcsFile:
 def open_fcs(path: str | Location, data_set: int = 1) -> FcsFile:
     """Describe one data set of a file, counted from 1, and check that its events are all there."""
     with opened(str(path)) as file:
-        found, data_sets = find_data_set(file, data_set)
-        keywords, repairs = found.keywords, found.repairs
+        segments, data_sets = find_data_set(file, data_set)
+        keywords = segments.keywords
+        repairs = segments.repairs
         if (mode := keywords.get("$MODE") or "L").upper() != "L":
             raise Refusal(
                 f"$MODE is {mode!r:.40}, not L, so it holds histograms and no events",
@@ -57,9 +58,9 @@ def open_fcs(path: str | Location, data_set: int = 1) -> FcsFile:
             )
         channels, columns = parse_channels(keywords, repairs)
         data = (
-            fixed_width_data(found, columns)
+            fixed_width_data(segments, columns)
             if all(column.bits for column in columns)
-            else free_format_data(file, found, columns)
+            else free_format_data(file, segments, columns)
         )
     if real_number(keywords.get("$TIMESTEP", "1")) is None:
         repairs.append("$TIMESTEP is not a number; ignored")

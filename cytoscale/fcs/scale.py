@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from cytoscale.fcs.channels import StoredChannel
 
+# Integers of up to 16 bits are looked up in a table, which is quicker than a power for each.
 _MAX_TABLE_ENTRIES = 2**16
 
 

@@ -10,6 +10,7 @@ from cytoscale.fcs.source import COPY_AGAIN, Refusal, read_at, size_of
 HEADER_BYTES = 58
 LAST_HEADER_OFFSET = 99_999_999  # HEADER has eight digits for each
 CRC_BYTES = 8  # a file may end with a checksum, or with zeros in its place
+# Limits on the work that a damaged file can ask for.
 MAX_TEXT_BYTES = 64 * 2**20
 MAX_DATA_SETS = 4096
 
@@ -30,8 +31,10 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class DataSet:
-    origin: int
-    room: int  # bytes from the origin to the end of the file
+    """What one data set's HEADER and TEXT say, and the repairs that reading them took."""
+
+    origin: int  # the offset of its HEADER in the file
+    length: int  # bytes from the origin to the end of the file
     text: Span
     header_data: Span | None
     delimiter: bytes
@@ -45,20 +48,23 @@ class DataSet:
 def find_data_set(file: BinaryIO, number: int) -> tuple[DataSet, int]:
     """Return a data set by its number, counted from 1, and how many the file holds."""
     current = _read_data_set(file, 0)
-    chosen, count, broken = current if number == 1 else None, 1, False
+    chosen = current if number == 1 else None
+    count = 1
+    has_broken_link = False
     while (step := whole_number(current.keywords.get("$NEXTDATA") or "0")) != 0:
-        following = _following(file, current, step)
+        following = _next_data_set(file, current, step)
         if following is None:
-            broken = True
+            has_broken_link = True
             break
-        current, count = following, count + 1
+        current = following
+        count += 1
         if count > MAX_DATA_SETS:
             raise Refusal(f"$NEXTDATA links more data sets than the limit of {MAX_DATA_SETS:,}")
         if count == number:
             chosen = current
     if chosen is None:
         raise Refusal(f"has no data set {number}", f"Choose one from 1 to {count}.")
-    if broken:
+    if has_broken_link:
         chosen.repairs.append("$NEXTDATA leads to no readable data set; ignored")
     if count > 1:
         chosen.repairs.append("several data sets; read only one")
@@ -66,9 +72,9 @@ def find_data_set(file: BinaryIO, number: int) -> tuple[DataSet, int]:
     return chosen, count
 
 
-def _following(file: BinaryIO, current: DataSet, step: int | None) -> DataSet | None:
+def _next_data_set(file: BinaryIO, current: DataSet, step: int | None) -> DataSet | None:
     # Each step must clear the TEXT just read, so the walk can neither loop nor read it again.
-    if step is None or not current.text.last < step < current.room:
+    if step is None or not current.text.last < step < current.length:
         return None
     try:
         return _read_data_set(file, current.origin + step)
@@ -77,17 +83,19 @@ def _following(file: BinaryIO, current: DataSet, step: int | None) -> DataSet | 
 
 
 def _read_data_set(file: BinaryIO, origin: int) -> DataSet:
-    room = size_of(file) - origin
-    if room == 0:
+    bytes_left = size_of(file) - origin
+    if bytes_left == 0:
         raise Refusal("is empty (0 bytes)", COPY_AGAIN)
-    header = read_at(file, origin, min(room, HEADER_BYTES))
+    header = read_at(file, origin, min(bytes_left, HEADER_BYTES))
     if not re.match(rb"FCS\d\.\d", header):
         raise Refusal(
             f"is not an FCS file: it starts with {header[:6]!r}, not with a version like FCS3.1",
             "Export it as FCS, or leave it out.",
         )
-    if room < HEADER_BYTES:
-        raise Refusal(f"is truncated: HEADER needs {HEADER_BYTES} bytes, not {room}", COPY_AGAIN)
+    if bytes_left < HEADER_BYTES:
+        raise Refusal(
+            f"is truncated: HEADER needs {HEADER_BYTES} bytes, not {bytes_left}", COPY_AGAIN
+        )
 
     offsets = header.decode("ascii", errors="replace")[10:]
     fields = [offsets[at : at + 8] for at in range(0, 48, 8)]
@@ -97,33 +105,33 @@ def _read_data_set(file: BinaryIO, origin: int) -> DataSet:
     if text.length > MAX_TEXT_BYTES:
         raise Refusal(f"TEXT has {text.length:,} bytes, and the limit is {MAX_TEXT_BYTES:,}")
     # A last byte just past the end is a common slip, and harmless where no DATA follows.
-    if text.last > room or text.first >= room:
-        raise Refusal(f"is truncated: TEXT is at {text}, of {room:,} in the file", COPY_AGAIN)
+    if text.last > bytes_left or text.first >= bytes_left:
+        raise Refusal(f"is truncated: TEXT is at {text}, of {bytes_left:,} in the file", COPY_AGAIN)
 
     repairs: list[str] = []
     analysis = _span(*fields[4:])
-    if "".join(fields[4:]).strip(" 0\0") and (analysis is None or analysis.last > room):
+    if "".join(fields[4:]).strip(" 0\0") and (analysis is None or analysis.last > bytes_left):
         repairs.append("unusable ANALYSIS offsets; ignored")
-    content = read_at(file, origin + text.first, min(text.length, room - text.first))
-    of_text: list[str] = []
-    keywords = parse_keywords(content, of_text)
+    content = read_at(file, origin + text.first, min(text.length, bytes_left - text.first))
+    text_repairs: list[str] = []
+    keywords = parse_keywords(content, text_repairs)
     data = _span(*fields[2:4])
-    if _ends_in_data(content, text, data or _keyword_span(keywords, "DATA"), room):
-        of_text = ["TEXT end is off by one byte"]
+    if _ends_in_data(content, text, data or _keyword_span(keywords, "DATA"), bytes_left):
+        text_repairs = ["TEXT end is off by one byte"]
         text = Span(text.first, text.last - 1)
-        keywords = parse_keywords(content[:-1], of_text)
-    return DataSet(origin, room, text, data, content[:1], keywords, repairs + of_text)
+        keywords = parse_keywords(content[:-1], text_repairs)
+    return DataSet(origin, bytes_left, text, data, content[:1], keywords, repairs + text_repairs)
 
 
-def _ends_in_data(content: bytes, text: Span, data: Span | None, room: int) -> bool:
+def _ends_in_data(content: bytes, text: Span, data: Span | None, bytes_left: int) -> bool:
     """Tell whether TEXT's last byte is DATA's first, as in files from the Nolan lab's tools."""
-    if data is None or data.first != text.last or text.last >= room:
+    if data is None or data.first != text.last or text.last >= bytes_left:
         return False
     delimiter = content[:1]
     closed_before = content[:-1].rstrip(b" \0").endswith(delimiter)
     could_be_text = content[-1:] in (delimiter, b" ", b"\0")
     # Such writers overshoot DATA's end as well, which then lies outside the file or on its CRC.
-    return closed_before and (not could_be_text or room - data.last in (0, CRC_BYTES))
+    return closed_before and (not could_be_text or bytes_left - data.last in (0, CRC_BYTES))
 
 
 def _add_supplemental_text(file: BinaryIO, data_set: DataSet) -> None:
@@ -140,7 +148,7 @@ def _add_supplemental_text(file: BinaryIO, data_set: DataSet) -> None:
 
 
 def _supplemental_keywords(file: BinaryIO, data_set: DataSet, span: Span) -> dict[str, str] | None:
-    if not 0 < span.length <= MAX_TEXT_BYTES or span.last >= data_set.room:
+    if not 0 < span.length <= MAX_TEXT_BYTES or span.last >= data_set.length:
         return None
     start = data_set.origin + span.first
     if read_at(file, start, 1) != data_set.delimiter:

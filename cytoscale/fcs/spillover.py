@@ -68,7 +68,8 @@ def _parse(key: str, keywords: Mapping[str, str], names: Sequence[str]) -> Spill
     if not count or count > len(names):
         cause = f"{key} starts with {stated_count!r:.40}, not with a count from 1 to {len(names)}"
         raise Refusal(cause, _CURE)
-    if (found := rest.count(",") + bool(rest)) != count + count**2:
+    found = rest.count(",") + 1 if rest else 0
+    if found != count + count**2:
         cause = f"{key} needs {count} names and {count**2:,} numbers, but has {found:,} entries"
         raise Refusal(cause, _CURE)
     entries = rest.split(",")

@@ -84,7 +84,10 @@ def _layout(channels: Sequence[Channel], n_events: int) -> dict[str, str]:
 
 def _header_and_text(keywords: Mapping[str, str], data_bytes: int) -> bytes:
     pairs = [(_clean(key), _clean(value)) for key, value in keywords.items()]
-    words = [word for pair in pairs if all(pair) for word in pair]
+    words = []
+    for key, value in pairs:
+        if key and value:
+            words += [key, value]
     used = set("".join(words))
     delimiter = next(candidate for candidate in _DELIMITERS if candidate not in used)
 

@@ -45,7 +45,7 @@ def request(name: str, url: str, sending: int = 0) -> Iterator[Any]:
     """
     settings = tuple(sorted(item for item in os.environ.items() if item[0].startswith("AWS_")))
     try:
-        yield _bucket(name, settings, _patience(sending))
+        yield _bucket(name, settings, _read_timeout(sending))
     except FileNotFoundError:
         raise FileNotFoundError(errno.ENOENT, "No such object or bucket", url) from None
     except ValueError as error:
@@ -60,7 +60,7 @@ def request(name: str, url: str, sending: int = 0) -> Iterator[Any]:
         raise _translated(error, name, url) from None
 
 
-def _patience(sending: int) -> timedelta:
+def _read_timeout(sending: int) -> timedelta:
     """Return how long a server may be silent, which it is until an upload has all arrived."""
     # Rounded up to a power of two, so that a few clients, and their connections, serve all sizes.
     doublings = int(sending / SLOWEST_UPLOAD / SILENT_SECONDS).bit_length()
@@ -68,35 +68,35 @@ def _patience(sending: int) -> timedelta:
 
 
 @lru_cache(maxsize=32)
-def _bucket(name: str, settings: tuple[tuple[str, str], ...], patience: timedelta) -> Any:
+def _bucket(name: str, settings: tuple[tuple[str, str], ...], read_timeout: timedelta) -> Any:
     try:
         from obstore.store import S3Store
     except ImportError:
         raise InputError(f"s3://{name} {INSTALL}") from None
     _check_credentials(name, dict(settings))
     _check_values(dict(settings))
-    plain = any(key in ENDPOINTS and url.startswith("http:") for key, url in settings)
-    client = {"allow_http": plain, "timeout": NO_LIMIT, "read_timeout": patience}
+    is_http = any(key in ENDPOINTS and url.startswith("http:") for key, url in settings)
+    client = {"allow_http": is_http, "timeout": NO_LIMIT, "read_timeout": read_timeout}
     options: Any = {"retry_config": RETRIES, "client_options": client}
     return S3Store(name, **options)
 
 
 def _check_credentials(name: str, given: dict[str, str]) -> None:
-    """Refuse unless the first set of credentials that is begun is whole."""
+    """Refuse unless the first set of credentials that has any variable set has them all."""
     if given.get("AWS_SKIP_SIGNATURE", "").lower() in ("1", "true"):
         return
-    # Other programs read a role's name too, so by itself it begins nothing.
-    named = given.keys() - {"AWS_ROLE_ARN"}
-    begun = next((keys for keys in CREDENTIAL_SETS if named.intersection(keys)), None)
-    if begun is None:
+    # Other programs read a role's name too, so by itself it chooses no set.
+    set_names = given.keys() - {"AWS_ROLE_ARN"}
+    partly_set = next((keys for keys in CREDENTIAL_SETS if set_names.intersection(keys)), None)
+    if partly_set is None:
         raise InputError(
             f"There are no credentials for s3://{name}. Set AWS_ACCESS_KEY_ID and "
             "AWS_SECRET_ACCESS_KEY, or AWS_SKIP_SIGNATURE=true for a public bucket."
         )
-    if missing := [key for key in begun if not given.get(key)]:
+    if missing := [key for key in partly_set if not given.get(key)]:
         raise InputError(
             f"There are no credentials for s3://{name}, as {missing[0]} has no value. "
-            f"Set {' and '.join(begun)}. To sign in another way, unset what is set of these."
+            f"Set {' and '.join(partly_set)}. To sign in another way, unset what is set of these."
         )
 
 
@@ -117,7 +117,8 @@ class RefusedError(StoreError):
 
 
 def _translated(error: Exception, name: str, url: str) -> Exception:
-    kind, text = type(error).__name__, str(error)
+    kind = type(error).__name__
+    text = str(error)
     if kind in ("AlreadyExistsError", "PreconditionError"):
         return FileExistsError(errno.EEXIST, "Changed by another process", url)
     if kind == "InvalidPathError":

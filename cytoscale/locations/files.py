@@ -20,7 +20,7 @@ Location: TypeAlias = Path | S3Path
 AnyPath: TypeAlias = str | Location  # as a user gives it
 T = TypeVar("T")
 
-PARALLEL_REQUESTS = 16
+PARALLEL_REQUESTS = 16  # to S3, where a small request is mostly waiting
 
 
 def location(given: Any) -> Location:
@@ -28,10 +28,12 @@ def location(given: Any) -> Location:
     if isinstance(given, S3Path):
         return given
     # One slash too: that is what is left of a URL that has been through `Path`.
-    if url := re.match(r"(?is)(?:s3://?|([a-z][a-z0-9+.-]+)://)(.*)", str(given)):
-        if url[1]:
-            raise InputError(f"Cannot open a {url[1]}:// URL. Give a path or an s3:// URL.")
-        return S3Path.parse(url[2])
+    url = re.match(r"(?is)(?:s3://?|([a-z][a-z0-9+.-]+)://)(.*)", str(given))
+    if url:
+        other_scheme, rest = url.groups()
+        if other_scheme:
+            raise InputError(f"Cannot open a {other_scheme}:// URL. Give a path or an s3:// URL.")
+        return S3Path.parse(rest)
     return Path(os.path.expanduser(from_text(os.fspath(given))))  # noqa: PTH111 (never raises)
 
 
@@ -70,7 +72,8 @@ def version_of(given: Any) -> list[int]:
 
     Unlike `stamp_of`, it differs between copies of a file, and may between two machines.
     """
-    path, stamp = location(given), stamp_of(given)
+    path = location(given)
+    stamp = stamp_of(given)
     if not stamp or isinstance(path, S3Path):
         return stamp
     status = path.stat()
@@ -87,7 +90,7 @@ def files_under(folder: Location) -> dict[str, os.stat_result | Status]:
 
 
 def each(near: Location, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-    """Map a function that handles small files; many at once on S3, where it mostly waits."""
+    """Map a function that handles small files; many at once if `near` is on S3."""
     if isinstance(near, Path):
         return list(map(function, items))
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
@@ -125,12 +128,12 @@ def write_whole(path: Location, parts: Iterable[Any], scratch: Location | None =
 
 @contextmanager
 def replacing(path: Location, scratch: Location | None = None) -> Iterator[Path]:
-    """Yield a local namesake that takes the place of `path` once it is written whole."""
-    near = None
+    """Yield a local file of the same name, which replaces `path` once it is written whole."""
+    parent = None
     if isinstance(path, Path):
-        near = Path(str(scratch or path.parent))
-        near.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".partial-", dir=near) as folder:
+        parent = Path(str(scratch or path.parent))
+        parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".partial-", dir=parent) as folder:
         partial = Path(folder, path.name)
         yield partial
         if isinstance(path, S3Path):
@@ -144,7 +147,8 @@ def move(source: Location, target: Location) -> None:
     if isinstance(source, S3Path) and isinstance(target, S3Path):
         # Empty objects are what some copying tools leave for folders.
         names = [name for name, status in source.objects().items() if status.st_size]
-        names = names or [""] * source.is_file()
+        if not names and source.is_file():
+            names = [""]
         each(source, lambda name: (source / name).rename(target / name), names)
     elif source.is_dir() and target.is_dir():  # a dead run's worker has written to it again
         for name in files_under(source):

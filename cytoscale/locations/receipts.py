@@ -23,7 +23,7 @@ S3_READ_BYTES = 16 << 20  # each read is a request
 class Receipt(NamedTuple):
     """What a file holds. All but `hashes` is for an export to find its outdated files."""
 
-    store: str = ""  # a hash of the way from the file's folder to the store
+    store: str = ""  # a hash of the relative path from the file's folder to the store
     format: str = ""
     sample: str = ""
     result: str = ""
@@ -59,9 +59,11 @@ def content_hash(path: Location) -> str:
 
 def why_kept(path: Location, receipt: Receipt) -> str:
     """Say why a file must not be replaced or removed; "" if nothing would be lost."""
-    if not (stamp := stamp_of(path)):
+    stamp = stamp_of(path)
+    if not stamp:
         return "is not a regular file" if os.path.lexists(str(path)) else ""
-    if not stamp[0]:
+    size = stamp[0]
+    if size == 0:
         return ""
     if not receipt.hashes:
         return "is not on record as a file that cytoscale wrote"
@@ -78,16 +80,17 @@ class Claim(NamedTuple):
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
-        """Yield a local namesake that takes the file's place, with a receipt, once it is whole."""
+        """Yield a local file, which is put in place with a receipt once it is whole."""
         with replacing(self.path, self.scratch) as local:
             yield local
-            new, earlier = content_hash(local), read_receipt(self.path)
+            new_hash = content_hash(local)
+            earlier = read_receipt(self.path)
             if stamp_of(self.path) != self.checked:
-                self._check(earlier._replace(hashes=(*earlier.hashes, new)))
+                self._check(earlier._replace(hashes=(*earlier.hashes, new_hash)))
             # A kill may leave either file, so the receipt covers both until one has won.
-            self._record(*earlier.hashes, new)
+            self._record(*earlier.hashes, new_hash)
         if earlier.hashes:
-            self._record(new)
+            self._record(new_hash)
 
     def _check(self, receipt: Receipt) -> None:
         if why_kept(self.path, receipt):

@@ -25,9 +25,9 @@ class Status(NamedTuple):
     version: int  # changes with the content; the time has whole seconds only
 
     @classmethod
-    def of(cls, about: Any) -> "Status":
-        changed = int(about["last_modified"].timestamp()) * 10**9
-        return cls(about["size"], changed, zlib.crc32(str(about["e_tag"]).encode()))
+    def of(cls, metadata: Any) -> "Status":
+        changed = int(metadata["last_modified"].timestamp()) * 10**9
+        return cls(metadata["size"], changed, zlib.crc32(str(metadata["e_tag"]).encode()))
 
 
 @dataclass(frozen=True, order=True)
@@ -115,13 +115,17 @@ class S3Path:
         """Return every object below this folder, by its relative path."""
         with self._request() as bucket:
             found = bucket.list(self.key or None).collect()
-        return {about["path"][len(self.key) :].lstrip("/"): Status.of(about) for about in found}
+        return {
+            metadata["path"][len(self.key) :].lstrip("/"): Status.of(metadata) for metadata in found
+        }
 
     def glob(self, pattern: str) -> list["S3Path"]:
         first, _, rest = pattern.partition("/")
         with self._request() as bucket:
             found = bucket.list_with_delimiter(self.key or None)
-        keys = found["common_prefixes"] + [about["path"] for about in found["objects"] if not rest]
+        keys = list(found["common_prefixes"])
+        if not rest:
+            keys += [metadata["path"] for metadata in found["objects"]]
         # A folder made in a web console is an empty object, which is listed as its own entry.
         keys = [key for key in keys if key != self.key and PurePosixPath(key).match(first)]
         paths = [S3Path(self.bucket, key) for key in keys]
@@ -132,7 +136,7 @@ class S3Path:
 
     def open(self, _mode: str = "rb") -> BinaryIO:
         """Open the object for reading by ranges."""
-        return io.BufferedReader(_Ranges(self, self.stat().st_size), HEADER_BYTES)
+        return io.BufferedReader(_RangeReader(self, self.stat().st_size), HEADER_BYTES)
 
     def read_bytes(self) -> bytes:
         return self.read_tagged()[0]
@@ -146,7 +150,13 @@ class S3Path:
 
     def write_bytes(self, content: bytes, over: str | None = None) -> None:
         """Write the object. With `over`, only if it has that tag, or is absent for ""."""
-        mode = "overwrite" if over is None else {"e_tag": over} if over else "create"
+        mode: str | dict[str, str]
+        if over is None:
+            mode = "overwrite"
+        elif over == "":
+            mode = "create"
+        else:
+            mode = {"e_tag": over}
         with self._request(sending=len(content)) as bucket:
             bucket.put(self.key, content, mode=mode, use_multipart=False)
 
@@ -173,9 +183,11 @@ class S3Path:
         return request(self.bucket, str(self), sending)
 
 
-class _Ranges(io.RawIOBase):
+class _RangeReader(io.RawIOBase):
     def __init__(self, path: S3Path, size: int) -> None:
-        self.path, self.size, self.position = path, size, 0
+        self.path = path
+        self.size = size
+        self.position = 0
 
     def readable(self) -> bool:
         return True
@@ -183,7 +195,8 @@ class _Ranges(io.RawIOBase):
     seekable = readable
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self.position = offset + (0, self.position, self.size)[whence]
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self.position, io.SEEK_END: self.size}
+        self.position = origins[whence] + offset
         return self.position
 
     def readinto(self, buffer: Any) -> int:
