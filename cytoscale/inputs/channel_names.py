@@ -4,6 +4,7 @@ import functools
 import re
 import unicodedata
 
+# The lightest and the heaviest isotope of each element that mass cytometers record.
 _MASSES = {
     "Y": (89, 89), "Rh": (103, 103), "Pd": (102, 110), "Ag": (107, 109), "Cd": (106, 116),
     "In": (113, 115), "Sn": (112, 124), "Sb": (121, 123), "Te": (120, 130), "I": (127, 127),
@@ -24,7 +25,8 @@ _START, _END = r"(?<![A-Za-z0-9])", r"(?![A-Za-z0-9])"
 # Case matters: Cd112 is cadmium and CD112 is an antigen.
 # R puts an X before a name that starts with a digit.
 _METAL = re.compile(
-    rf"{_START}(?:X(?=\d))?([A-Za-z]{{1,4}}\d{{2,3}}|\d{{2,3}}[A-Za-z]+?)(\)?D[id])?{_END}"
+    rf"{_START}(?:X(?=\d))?(?P<isotope>[A-Za-z]{{1,4}}\d{{2,3}}|\d{{2,3}}[A-Za-z]+?)"
+    rf"(?P<suffix>\)?D[id])?{_END}"
 )
 
 _SIGNAL = re.compile(
@@ -80,8 +82,8 @@ def folded(name: str) -> str:
 def metal(name: str) -> str:
     """Return the isotope that a name mentions, as in "Nd142", or ""."""
     # The tag comes last in "Cd112(Nd142)Di", and has the suffix.
-    tags = sorted(_METAL.finditer(name), key=lambda tag: not tag[2])
-    return next((_ISOTOPES[tag[1]] for tag in tags if tag[1] in _ISOTOPES), "")
+    tags = sorted(_METAL.finditer(name), key=lambda tag: not tag["suffix"])
+    return next((_ISOTOPES[tag["isotope"]] for tag in tags if tag["isotope"] in _ISOTOPES), "")
 
 
 def is_compensated(name: str) -> bool:
@@ -96,8 +98,11 @@ def before_transform(name: str) -> str:
 
 
 def _unmarked(name: str) -> str:
+    """Return a channel's name without FlowJo's mark of compensation."""
     marked = _COMPENSATED.fullmatch(name)
-    return marked[1] or marked[2] or marked[3] if marked else name
+    if not marked:
+        return name
+    return marked[1] or marked[2] or marked[3]
 
 
 def channel_key(name: str) -> str:
@@ -114,7 +119,8 @@ def split_signal(name: str) -> tuple[str, str]:
         return name, ""
     pulse = found["pulse"] or found["word"]
     signal = pulse[0].upper() + (found["log"] or "") if pulse else found["scale"].title()
-    return name[: found.start()], re.sub("(?<=Lin|Log)[ah]$", lambda end: end[0].upper(), signal)
+    signal = re.sub("(?<=Lin|Log)[ah]$", lambda end: end[0].upper(), signal)  # Lina is LinA
+    return name[: found.start()], signal
 
 
 def signal_rank(signal: str) -> int:
@@ -124,26 +130,31 @@ def signal_rank(signal: str) -> int:
 
 def antigen(label: str, channel: str = "") -> str:
     """Return a label without its metal, dye and signal; "" if that is all there is to it."""
-    text = _unmarked(re.sub("[™®]", "", label.split("::")[-1].split(";")[0]).strip())
+    text = label.split("::")[-1].split(";")[0]  # FlowJo writes "FITC-A :: CD3"
+    text = _unmarked(re.sub("[™®]", "", text).strip())
     text = text.replace(f"({channel})", "").strip()
     bare, signal = split_signal(text)
-    own_signal = signal and (not channel or signal == split_signal(channel)[1])
+    is_channels_signal = signal and (not channel or signal == split_signal(channel)[1])
     if (signal or text == channel) and _DETECTOR.fullmatch(bare):
         return ""
-    if own_signal and not _ENDS_IN_A_LETTER.search(text):
+    if is_channels_signal and not _ENDS_IN_A_LETTER.search(text):
         text = bare
-    own_metal = metal(channel)
+    channel_metal = metal(channel)
 
     def without_metal(tag: re.Match[str]) -> str:
         # A mouse antigen may be written Cd115, so this form is a metal only on its own channel.
-        is_antigen = tag[0].startswith("Cd") and not tag[2] and tag[1] != own_metal
-        return " " if tag[1] in _ISOTOPES and not is_antigen else tag[0]
+        is_antigen = (
+            tag[0].startswith("Cd") and not tag["suffix"] and tag["isotope"] != channel_metal
+        )
+        return " " if tag["isotope"] in _ISOTOPES and not is_antigen else tag[0]
 
     def without_detector(tag: re.Match[str]) -> str:
         return " " if folded(tag[0]) in folded(channel) or tag[0] == tag.string.strip() else tag[0]
 
     text = _TAG.sub(" ", _METAL.sub(without_metal, text))
     text = _SHORT_DETECTOR.sub(without_detector, text)
-    text = " ".join(re.sub(r"[(\[][\s_]*[)\]]|\((?=\s*$)", " ", text).split()).strip(" _-/:,.")
+    text = re.sub(r"[(\[][\s_]*[)\]]|\((?=\s*$)", " ", text)  # brackets that are now empty
+    text = " ".join(text.split()).strip(" _-/:,.")
+    # An "anti-" in front, or brackets around the whole.
     text = re.sub(r"^(anti[-_ ]|\(([^()]*)\)$)", r"\2", text, flags=re.I)
     return "" if _NO_ANTIGEN.fullmatch(folded(text)) else text

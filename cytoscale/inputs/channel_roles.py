@@ -69,20 +69,20 @@ class DescribedChannel(NamedTuple):
 
     name: str
     label: str
-    channel: str  # key shared by the spellings of `name`
+    channel_key: str  # shared by the spellings of `name`
     metal: str
     signal: str
     antigen: str  # as spelt here; "" if none is named
-    key: str  # shared by the spellings and aliases of `antigen`
+    antigen_key: str  # shared by the spellings and aliases of `antigen`
     role: str
     secondary: bool = False  # the same detector gives a better signal
     repeated: bool = False  # another detector of this file names the same antigen
-    idle: bool = False  # unlabelled among labelled channels, or a transformed copy of another
+    unused: bool = False  # unlabelled among labelled channels, or a transformed copy of another
 
     @property
     def labelled(self) -> bool:
         """Whether someone typed the antigen, as opposed to its being read off the name."""
-        return bool(self.key) and self.label not in ("", self.name)
+        return bool(self.antigen_key) and self.label not in ("", self.name)
 
     @property
     def is_stain(self) -> bool:
@@ -108,7 +108,7 @@ def _role(name: str, label: str, antigen: str, metal: str) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def _column(name: str, label: str) -> DescribedChannel:
+def _described(name: str, label: str) -> DescribedChannel:
     metal = channel_names.metal(name)
     antigen = channel_names.antigen(label, name) or channel_names.antigen(name, name)
     role = _role(name, label, antigen, metal)
@@ -121,68 +121,76 @@ def _column(name: str, label: str) -> DescribedChannel:
     )
 
 
-def _aliased(column: DescribedChannel, aliases: Mapping[str, str]) -> DescribedChannel:
+def _aliased(channel: DescribedChannel, aliases: Mapping[str, str]) -> DescribedChannel:
     """Apply an alias of the whole label, of the antigen in it, or of an unlabelled channel."""
-    for key in (channel_names.folded(column.label), column.key or column.channel):
+    for key in (channel_names.folded(channel.label), channel.antigen_key or channel.channel_key):
         if marker := aliases.get(key):
-            role = _role(column.name, marker, marker, column.metal)
-            return column._replace(antigen=marker, key=channel_names.folded(marker), role=role)
-    return column
+            role = _role(channel.name, marker, marker, channel.metal)
+            return channel._replace(
+                antigen=marker, antigen_key=channel_names.folded(marker), role=role
+            )
+    return channel
 
 
-def has_labels(columns: Iterable[DescribedChannel]) -> bool:
-    return any(column.labelled and column.role == "marker" for column in columns)
+def has_labels(channels: Iterable[DescribedChannel]) -> bool:
+    return any(channel.labelled and channel.role == "marker" for channel in channels)
 
 
 def _with_signals_ranked(
-    columns: list[DescribedChannel], logarithmic: Set[int]
+    channels: list[DescribedChannel], logarithmic: Set[int]
 ) -> list[DescribedChannel]:
     """Mark all but the best signal of each detector, and let them share its antigen."""
     compensated = {
-        column.channel for column in columns if channel_names.is_compensated(column.name)
+        channel.channel_key for channel in channels if channel_names.is_compensated(channel.name)
     }
     by_detector = defaultdict(list)
-    for place, column in enumerate(columns):
-        if column.channel in compensated and not channel_names.is_compensated(column.name):
-            signal = f"{column.signal}-raw".lstrip("-")
-            columns[place] = column._replace(channel=f"{column.channel} raw", signal=signal)
-        if not column.metal and column.role not in ("scatter", "time", "other"):
-            by_detector[channel_names.folded(channel_names.split_signal(column.name)[0])].append(
-                place
+    for place, channel in enumerate(channels):
+        if channel.channel_key in compensated and not channel_names.is_compensated(channel.name):
+            signal = f"{channel.signal}-raw".lstrip("-")
+            channels[place] = channel._replace(
+                channel_key=f"{channel.channel_key} raw", signal=signal
             )
+        if not channel.metal and channel.role not in ("scatter", "time", "other"):
+            detector, _ = channel_names.split_signal(channel.name)
+            by_detector[channel_names.folded(detector)].append(place)
     for places in by_detector.values():
         # An analogue instrument amplifies the stain logarithmically; its area is for doublets.
         best, *others = sorted(
             places,
-            key=lambda i: (i not in logarithmic, channel_names.signal_rank(columns[i].signal)),
+            key=lambda i: (i not in logarithmic, channel_names.signal_rank(channels[i].signal)),
         )
-        lead = columns[best]
+        primary = channels[best]
         for place in others:
-            column = columns[place]
+            channel = channels[place]
             # HLA-A and HLA-H are not two signals of one detector.
-            if column.signal != lead.signal and not column.antigen == column.name != lead.antigen:
-                if lead.key:
-                    column = column._replace(antigen=lead.antigen, key=lead.key, role=lead.role)
-                columns[place] = column._replace(secondary=True)
-    return columns
+            is_another_antigen = channel.antigen == channel.name and channel.name != primary.antigen
+            if channel.signal != primary.signal and not is_another_antigen:
+                if primary.antigen_key:
+                    channel = channel._replace(
+                        antigen=primary.antigen, antigen_key=primary.antigen_key, role=primary.role
+                    )
+                channels[place] = channel._replace(secondary=True)
+    return channels
 
 
 def describe(
     layout: Names, aliases: Mapping[str, str], logarithmic: Set[int]
 ) -> list[DescribedChannel]:
     """Describe a file's channels, given aliases by folded spelling and log-amplified positions."""
-    columns = [_aliased(_column(name, label), aliases) for name, label in layout]
-    columns = _with_signals_ranked(columns, logarithmic)
-    uses = Counter(column.key for column in columns if column.key and not column.secondary)
-    labelled = has_labels(columns)
-    present = {column.name for column in columns}
-    for place, column in enumerate(columns):
-        is_copy = channel_names.before_transform(column.name) in present
+    channels = [_aliased(_described(name, label), aliases) for name, label in layout]
+    channels = _with_signals_ranked(channels, logarithmic)
+    uses = Counter(
+        channel.antigen_key for channel in channels if channel.antigen_key and not channel.secondary
+    )
+    labelled = has_labels(channels)
+    present = {channel.name for channel in channels}
+    for place, channel in enumerate(channels):
+        is_copy = channel_names.before_transform(channel.name) in present
         # Live-cell barcoding puts one antibody, usually CD45, on several metals.
-        barcode = column.metal and uses[column.key] > 2 and column.key == "cd45"
-        columns[place] = column._replace(
-            role="barcode" if barcode and column.metal != "Y89" else column.role,
-            repeated=uses[column.key] > 1,
-            idle=column.role == "marker" and (is_copy or (labelled and not column.key)),
+        barcode = channel.metal and uses[channel.antigen_key] > 2 and channel.antigen_key == "cd45"
+        channels[place] = channel._replace(
+            role="barcode" if barcode and channel.metal != "Y89" else channel.role,
+            repeated=uses[channel.antigen_key] > 1,
+            unused=channel.role == "marker" and (is_copy or (labelled and not channel.antigen_key)),
         )
-    return columns
+    return channels

@@ -42,6 +42,7 @@ class CheckedStudy:
 
 
 def _parts(sheet: Sheet, data_set: int) -> dict[int, int | str]:
+    """Return, by row, the data set of an FCS file or the sample's name in an AnnData file."""
     typed = sheet.samples.get("data_set", {})
     return {
         row: sheet.parts.get(row, int(typed.get(row) or data_set)) for row in sheet.samples.index
@@ -52,12 +53,15 @@ def open_sources(
     sheet: Sheet, data_set: int, remembered: Mapping[Address, Source] = {}
 ) -> dict[int, Source]:
     """Open the files by sheet row, adding refusals to the sheet's problems."""
-    files, parts = sheet.samples["file"].to_dict(), _parts(sheet, data_set)
+    files = sheet.samples["file"].to_dict()
+    parts = _parts(sheet, data_set)
 
     def opened(row: int) -> Source | None:
         try:
-            gone = files[row] not in sheet.stamps and remembered.get((files[row], parts[row]))
-            return gone or open_source(files[row], parts[row])
+            address = files[row], parts[row]
+            if files[row] not in sheet.stamps and address in remembered:
+                return remembered[address]
+            return open_source(*address)
         except InputError as error:
             sheet.problems.append((row, str(error)))
             return None
@@ -72,17 +76,18 @@ def open_sources(
         writer = earlier_processing.was_rewritten(source.keywords), "$CYT" in source.keywords
         by_script[names, writer][row] = source
     for alike in by_script.values():
-        sources |= _following_the_transformed(sheet, alike)
+        sources |= _marked_like_their_peers(sheet, alike)
     return sources
 
 
-def _following_the_transformed(sheet: Sheet, alike: dict[int, Source]) -> dict[int, Source]:
-    """A file with too few or too dim cells to be judged has been through its fellows' script."""
-    marks = [s.keywords[TRANSFORMED] for s in alike.values() if TRANSFORMED in s.keywords]
+def _marked_like_their_peers(sheet: Sheet, alike: dict[int, Source]) -> dict[int, Source]:
+    """Mark as transformed the files too small or dim to judge, if most similar files are."""
+    marks = [
+        source.keywords[TRANSFORMED] for source in alike.values() if TRANSFORMED in source.keywords
+    ]
     others = {row: source for row, source in alike.items() if TRANSFORMED not in source.keywords}
-    if len(marks) <= sum(
-        source.n_events >= earlier_processing.MIN_EVENTS for source in others.values()
-    ):
+    n_linear = sum(source.n_events >= earlier_processing.MIN_EVENTS for source in others.values())
+    if len(marks) <= n_linear:
         return {}
     usual = {TRANSFORMED: commonest(marks)}
     tops = earlier_processing.marked_transforms(usual)
@@ -98,8 +103,8 @@ def _following_the_transformed(sheet: Sheet, alike: dict[int, Source]) -> dict[i
 
 def _note(sheet: Sheet, rows_by_remark: dict[str, list[int]]) -> None:
     for remark, rows in rows_by_remark.items():
-        who = listing(sheet.samples.loc[rows, "sample"], 3)
-        sheet.notes.append(f"{len(rows)} of {len(sheet.samples)} files ({who}): {remark}")
+        samples = listing(sheet.samples.loc[rows, "sample"], 3)
+        sheet.notes.append(f"{len(rows)} of {len(sheet.samples)} files ({samples}): {remark}")
 
 
 def _note_headers(sheet: Sheet, sources: dict[int, Source]) -> None:
@@ -123,8 +128,9 @@ def _found_compensated(
 ) -> list[int]:
     """Return those of these rows whose values are compensated, although the matrix was kept."""
 
-    def verdict(row: int) -> bool | None:
-        source, spillover = sources[row], spillovers[row]
+    def judge(row: int) -> bool | None:
+        source = sources[row]
+        spillover = spillovers[row]
         known = [channel.name for channel in source.channels]
         places = [known.index(name) for name in spillover.channels]
         return earlier_processing.looks_compensated(
@@ -140,10 +146,14 @@ def _found_compensated(
     rows = [row for row in present if is_suspect(sources[row])]
     if not rows:
         return []
-    verdicts = each(location(sources[rows[0]].path), verdict, rows)
+    verdicts = each(location(sources[rows[0]].path), judge, rows)
     # A file without bright cells cannot tell, and has been through the same script as the others.
-    usual = verdicts.count(True) > verdicts.count(False)
-    return [row for row, own in zip(rows, verdicts, strict=True) if own or (own is None and usual)]
+    most_are_compensated = verdicts.count(True) > verdicts.count(False)
+    return [
+        row
+        for row, is_compensated in zip(rows, verdicts, strict=True)
+        if is_compensated or (is_compensated is None and most_are_compensated)
+    ]
 
 
 def _lacks_matrix(source: Source) -> bool:
@@ -193,14 +203,14 @@ def plan_compensation(
     exports = {row for row in by_default if _is_untouched_export(sources[row])}
     spillovers |= dict.fromkeys(exports)
     by_default = {row: matrix for row, matrix in by_default.items() if row not in exports}
-    found = _found_compensated(sheet, sources, by_default)
-    for row in found:
+    found_compensated = _found_compensated(sheet, sources, by_default)
+    for row in found_compensated:
         applied = {APPLIED_SPILLOVER: format_spillover(by_default[row])}
         sources[row] = with_keywords(sources[row], applied)
         spillovers[row] = None
 
     remarks = defaultdict(list)
-    silent = []
+    without_matrix = []
     for row, spillover in spillovers.items():
         source = sources[row]
         choice = cells.get(row) or option
@@ -211,19 +221,19 @@ def plan_compensation(
             remarks["already transformed, so left as they are."].append(row)
         elif choice.lower() == "none":
             continue
-        elif row in found:
+        elif row in found_compensated:
             remarks[f"their values show no spillover, so {_NOT_APPLIED}"].append(row)
         elif row in exports:
             remarks[f"analysed without compensation before, so {_NOT_APPLIED}"].append(row)
         elif already_compensated(source):
             remarks["already compensated, so left as they are."].append(row)
         elif from_file and _lacks_matrix(source):
-            silent.append(row)
+            without_matrix.append(row)
         elif not is_mass(source.channels, source.keywords):
             remarks["not compensated, as the matrix is the identity."].append(row)
-    others_are = any(spillover is not None for spillover in spillovers.values())
-    for row in silent:
-        if cells.get(row) or others_are:
+    any_compensated = any(spillover is not None for spillover in spillovers.values())
+    for row in without_matrix:
+        if cells.get(row) or any_compensated:
             though = "its row asks for it" if cells.get(row) else "other files are compensated"
             problem = (
                 f"{sources[row].path} has no spillover matrix, though {though}. In the sheet's "
@@ -254,19 +264,19 @@ def read_study(
 ) -> CheckedStudy:
     """Check the samples, their headers and their matrices; raise all problems as one error.
 
-    `remembered` holds headers that stand in for files that are gone.
+    `remembered` has the headers to use for files that are gone.
     """
     sheet = read_sheet(input, {path for path, _ in remembered}, gone)
     sources = open_sources(sheet, data_set, remembered)
     spillovers = plan_compensation(sheet, sources, str(compensation))
     sheet.check()
-    name = sheet.samples["sample"]
+    names = sheet.samples["sample"]
     return CheckedStudy(
         sheet.samples.assign(file=sheet.samples["file"].map(as_text)).reset_index(drop=True),
-        {name[row]: source for row, source in sources.items()},
-        {name[row]: spillover for row, spillover in spillovers.items()},
+        {names[row]: source for row, source in sources.items()},
+        {names[row]: spillover for row, spillover in spillovers.items()},
         tuple(sheet.notes),
-        {name[row]: part for row, part in _parts(sheet, data_set).items()},
+        {names[row]: part for row, part in _parts(sheet, data_set).items()},
         sheet.stamps,
         _matrix_tables(sheet, str(compensation)),
     )

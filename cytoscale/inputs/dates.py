@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 
-_CLEAR = ("%Y %m %d", "%Y %b %d", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y")
+_UNAMBIGUOUS = ("%Y %m %d", "%Y %b %d", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y")
 _DAY_FIRST = ("%d %m %Y", "%d %m %y")
 _MONTH_FIRST = ("%m %d %Y", "%m %d %y")
 _MONTH = re.compile(
@@ -24,16 +24,17 @@ def possible_days(cells: Iterable[str]) -> list[dict[str, date]]:
     03/04/2024 has the day first beside 25/03/2024, and may have either first beside 2024-04-03.
     """
     words = {cell: _words(cell) for cell in cells if re.search(r"\d\d", cell)}
-    clear = _days(words, _CLEAR)
-    clear |= {cell: _from_serial(cell) for cell in words if _SERIAL.fullmatch(cell)}
-    numeric = {cell: text for cell, text in words.items() if cell not in clear}
+    unambiguous = _days(words, _UNAMBIGUOUS)
+    unambiguous |= {cell: _from_serial(cell) for cell in words if _SERIAL.fullmatch(cell)}
+    numeric = {cell: text for cell, text in words.items() if cell not in unambiguous}
     day_first = _days(numeric, _DAY_FIRST)
     # No country puts the month first and writes dots.
-    month_first = _days({c: text for c, text in numeric.items() if "." not in c}, _MONTH_FIRST)
-    clear |= {cell: day_first.pop(cell) for cell in list(day_first) if "." in cell}
+    without_dots = {cell: text for cell, text in numeric.items() if "." not in cell}
+    month_first = _days(without_dots, _MONTH_FIRST)
+    unambiguous |= {cell: day_first.pop(cell) for cell in list(day_first) if "." in cell}
     either = day_first | month_first
     orders = [order for order in (day_first, month_first) if len(order) == len(either)]
-    return [clear | either | order for order in orders or (day_first, month_first)]
+    return [unambiguous | either | order for order in orders or (day_first, month_first)]
 
 
 def _words(cell: str) -> str:
@@ -47,7 +48,9 @@ def _words(cell: str) -> str:
 def _days(words: dict[str, str], formats: tuple[str, ...]) -> dict[str, date]:
     days = {}
     for cell, text in words.items():
-        for form in formats if text.count(" ") == 2 else ():
+        if text.count(" ") != 2:
+            continue
+        for form in formats:
             with suppress(ValueError):
                 days[cell] = datetime.strptime(text, form).date()
                 break

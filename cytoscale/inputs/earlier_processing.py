@@ -22,7 +22,7 @@ from cytoscale.inputs.transforms import DISPLAY_RANGE, TRANSFORMED_RANGE
 
 Events = NDArray[np.float32]
 
-FIRST_EVENTS = 4096
+FIRST_EVENTS = 4096  # read from each file that is in doubt
 # Fewer events than this can all be dim by chance, so more evidence is needed than their values.
 MIN_EVENTS = 100
 FEWEST_EVENTS = 10  # fewer tell nothing
@@ -74,10 +74,10 @@ def with_transforms_marked(
     if markers and n_events:
         widest = max(channels[place].range for place in markers)
         mass = transforms.is_mass(channels, keywords)
-        file = _File(stains, markers, widest, mass, edited)
-        if edited or (n_events >= MIN_EVENTS and file.seems_scripted(keywords, first_events)):
+        clues = _ScaleClues(stains, markers, widest, mass, edited)
+        if edited or (n_events >= MIN_EVENTS and clues.seems_scripted(keywords, first_events)):
             events = np.nan_to_num(first_events(FIRST_EVENTS), posinf=0, neginf=0)
-            shared_top = file.top_of(events)
+            shared_top = clues.top_of(events)
             for place in stains:
                 top = _flowcore_top(keywords, place, channels[place].range, mass) or shared_top
                 if top and events[:, place].max() <= _limit(top):
@@ -98,7 +98,7 @@ def fit_under(tops: Mapping[str, float], channels: Sequence[Channel], events: Ev
     )
 
 
-class _File(NamedTuple):
+class _ScaleClues(NamedTuple):
     """What a header says that bears on the scale of the values."""
 
     stains: list[int]
@@ -126,11 +126,13 @@ class _File(NamedTuple):
         is_noisy = self.edited and self.is_digital
         if self._are_mostly_small(events):
             stains = events[:, self.stains]
-            telling = (stains <= TRANSFORMED_RANGE).all(axis=0) & (stains % 1 != 0).any(axis=0)
-            if is_noisy and len(events) >= FEWEST_EVENTS and telling.any():
+            informative = (stains <= TRANSFORMED_RANGE).all(axis=0) & (stains % 1 != 0).any(axis=0)
+            if is_noisy and len(events) >= FEWEST_EVENTS and informative.any():
                 return TRANSFORMED_RANGE
             # On other instruments, values may be small for want of stain.
-            if enough and (self.widest <= TRANSFORMED_RANGE or (telling & _gathered(stains)).any()):
+            if enough and (
+                self.widest <= TRANSFORMED_RANGE or (informative & _bunched_at_top(stains)).any()
+            ):
                 return TRANSFORMED_RANGE
         may_be_display = not self.mass and enough and (self.edited or self.widest <= _DISPLAY_LIMIT)
         if may_be_display and _are_on_display_axis(events[:, self.markers], is_noisy):
@@ -145,9 +147,13 @@ class _File(NamedTuple):
 @functools.lru_cache(maxsize=64)
 def _stains(layout: Names) -> tuple[list[int], list[int]]:
     """Return the positions of the channels that measure a stain, and of the markers among them."""
-    columns = list(enumerate(describe(layout, {}, set())))
-    stains = [place for place, column in columns if column.is_stain]
-    markers = [place for place, c in columns if c.role == "marker" and not (c.idle or c.secondary)]
+    stains = []
+    markers = []
+    for place, channel in enumerate(describe(layout, {}, set())):
+        if channel.is_stain:
+            stains.append(place)
+        if channel.role == "marker" and not (channel.unused or channel.secondary):
+            markers.append(place)
     return stains, markers
 
 
@@ -169,8 +175,8 @@ def _flowcore_top(keywords: Mapping[str, str], place: int, stated: float, mass: 
     return DISPLAY_RANGE if is_display else 0
 
 
-def _gathered(events: Events) -> NDArray[np.bool_]:
-    """A transform gathers positive cells under the maximum. Linear values trail far beyond them."""
+def _bunched_at_top(events: Events) -> NDArray[np.bool_]:
+    """A transform bunches positive cells near the maximum. Linear values have a long tail."""
     high, highest = np.quantile(events, [0.9, 1], axis=0)
     return (highest > 0) & (high > 0.6 * highest)
 
@@ -182,7 +188,7 @@ def _are_on_display_axis(markers: Events, is_noisy: bool) -> bool:
     # Compensation can spread dim cells to the foot of the axis. The typical cell will do
     # if the stated range is far wider, since linear values would not all stop this short of it.
     lifted = dim > DISPLAY_RANGE / 20 or (is_noisy and typical > DISPLAY_RANGE / 8)
-    return bool(markers.shape[1] >= 3 and fills_axis and lifted and _gathered(markers).any())
+    return bool(markers.shape[1] >= 3 and fills_axis and lifted and _bunched_at_top(markers).any())
 
 
 def looks_compensated(events: Events, spillover: Spillover) -> bool | None:
@@ -200,14 +206,14 @@ def looks_compensated(events: Events, spillover: Spillover) -> bool | None:
     # The low tail measures each detector's noise, since no stain is negative.
     lowest, low = np.quantile(observed, [0.01, 0.1], axis=0)
     noise = np.maximum(-lowest, low - lowest)
-    telling = predicted > 3 * noise + np.finfo(np.float32).eps
-    shares = np.divide(observed, predicted, out=np.full_like(observed, np.nan), where=telling)
-    absent = np.count_nonzero(shares < 0.25, axis=0)
-    present = np.count_nonzero(abs(shares - 1) < 0.25, axis=0)
+    informative = predicted > 3 * noise + np.finfo(np.float32).eps
+    ratios = np.divide(observed, predicted, out=np.full_like(observed, np.nan), where=informative)
+    absent = np.count_nonzero(ratios < 0.25, axis=0)
+    present = np.count_nonzero(abs(ratios - 1) < 0.25, axis=0)
     # A matrix that is merely too strong puts cells between the two. Each detector has one vote,
     # so that one wrong entry decides nothing.
     more, fewer = np.maximum(absent, present), np.minimum(absent, present)
-    has_vote = more >= np.maximum(0.1 * telling.sum(axis=0), FEWEST_EVENTS)
+    has_vote = more >= np.maximum(0.1 * informative.sum(axis=0), FEWEST_EVENTS)
     has_vote &= more >= 2 * fewer  # autofluorescence alone gives about as many of each
-    lead = np.sign(absent - present)[has_vote].sum()
-    return bool(lead > 0) if lead else None
+    net_votes = np.sign(absent - present)[has_vote].sum()
+    return bool(net_votes > 0) if net_votes else None

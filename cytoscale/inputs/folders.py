@@ -21,7 +21,8 @@ def data_files(folder: Location) -> tuple[list[Location], list[str]]:
 
 def without_exports(files: list[Location], top: Location) -> tuple[list[Location], list[str]]:
     """Leave out what was exported to subfolders, unless the folder holds nothing but exports."""
-    exported = {file for folder in {file.parent for file in files} for file in on_record(folder)}
+    folders = {file.parent for file in files}
+    exported = {file for folder in folders for file in on_record(folder)}
     if exported.issuperset(files):
         return files, []
     skipped = {file for file in exported.intersection(files) if file.parent != top}
@@ -46,13 +47,14 @@ def _files_on_disk(top: Path, notes: list[str]) -> Iterator[Path]:
     for start in starts:
         for parent, subfolders, names in os.walk(start, onerror=unreadable):
             folder = Path(parent)
-            if (first := searched.setdefault(folder.resolve(), folder)) != folder:
+            first = searched.setdefault(folder.resolve(), folder)
+            if first != folder:
                 notes.append(f"Skipped {folder}, which is the same folder as {first}.")
                 subfolders.clear()
                 continue
             subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
             for link in filter(os.path.islink, (folder / name for name in subfolders)):
-                if any(way.resolve().is_relative_to(link.resolve()) for way in (top, folder)):
+                if any(above.resolve().is_relative_to(link.resolve()) for above in (top, folder)):
                     notes.append(f"Skipped {link}, which links back to a folder above it.")
                 else:
                     starts.append(link)

@@ -25,8 +25,8 @@ from cytoscale.locations import Location, location, version_of
 from cytoscale.registry import cell_variables
 from cytoscale.wording import listing
 
-MAX_VARIABLES = 4096
-WINDOW_ROWS = 65_536
+MAX_VARIABLES = 4096  # as for an FCS file's channels; more suggests gene expression
+WINDOW_ROWS = 65_536  # read from the file at once
 # Where an export says which layer is untransformed, and what each sample's file was like.
 EXPORT_KEY = "cytoscale"
 
@@ -54,10 +54,14 @@ class H5adSample:
         if not len(rows):
             return np.empty((0, len(self.columns)), np.float32)
         # HDF5 picks scattered rows slowly, so windows are read whole and thinned here.
-        windows = np.split(rows, np.flatnonzero(np.diff((rows - rows[0]) // WINDOW_ROWS)) + 1)
+        window_numbers = (rows - rows[0]) // WINDOW_ROWS
+        windows = np.split(rows, np.flatnonzero(np.diff(window_numbers)) + 1)
         with _opened(self.path) as file:
             elements = [_matrix(file[self.element]), *(file["obs"][name] for name in self.in_obs)]
-            parts = [np.column_stack([_rows(each, own) for each in elements]) for own in windows]
+            parts = [
+                np.column_stack([_rows(element, window) for element in elements])
+                for window in windows
+            ]
         return _scaled(np.concatenate(parts).take(self.columns, axis=1), self.stored)
 
     def spillover(self) -> Spillover | None:
@@ -78,7 +82,9 @@ def _samples(path: Location, _version: tuple[int, ...]) -> dict[str, H5adSample]
     with _opened(path) as file:
         from anndata.io import read_elem
 
-        uns, var, obs = file.get("uns", {}), read_elem(file["var"]), file["obs"]
+        uns = file.get("uns", {})
+        var = read_elem(file["var"])
+        obs = file["obs"]
         export = read_elem(uns[EXPORT_KEY]) if EXPORT_KEY in uns else None
         element = f"layers/{export['values']}" if export else "X"
         events = _matrix(file[element])
@@ -91,15 +97,20 @@ def _samples(path: Location, _version: tuple[int, ...]) -> dict[str, H5adSample]
         results = [name + end for name in cell_variables() for end in ("", "_number")]
         skipped = {"cell", *results, *in_obs} if export else set()
         columns = [name for name in obs.attrs["column-order"] if name not in skipped]
-        groups, varying = group_cells(path, events.shape[0], columns, lambda c: read_elem(obs[c]))
+        groups, varying = group_cells(
+            path, events.shape[0], columns, lambda column: read_elem(obs[column])
+        )
         if export:
             headers = _exported_headers(path, export, var, in_obs, groups)
         else:
             headers = dict.fromkeys(groups, _foreign_header(path, file, var))
 
     repairs = []
-    if "" in groups and (text := [column for column, is_text in varying.items() if is_text]):
-        repairs.append(f"no column `sample` in obs; one sample, whatever its {listing(text, 3)}")
+    text_columns = [column for column, is_text in varying.items() if is_text]
+    if "" in groups and text_columns:
+        repairs.append(
+            f"no column `sample` in obs; one sample, whatever its {listing(text_columns, 3)}"
+        )
     per_cell = tuple(column for column in varying if not (export and column.startswith("gate_")))
     return {
         name: H5adSample(
@@ -163,7 +174,8 @@ def _exported_headers(
 ) -> dict[str, dict[str, Any]]:
     """Describe each sample of one of cytoscale's exports, as the fields of an `H5adSample`."""
     files = json.loads(export["files"])
-    if unknown := {name for name, group in groups.items() if len(group.rows)} - files.keys():
+    with_cells = {name for name, group in groups.items() if len(group.rows)}
+    if unknown := with_cells - files.keys():
         # Without their keywords, compensated values could be compensated again.
         raise InputError(
             f"{path} is an export of cytoscale's, but held no sample "
@@ -174,10 +186,16 @@ def _exported_headers(
     places = {marker: place for place, marker in enumerate([*var.index, *in_obs.values()])}
 
     def header(described: dict[str, Any]) -> dict[str, Any]:
-        channels = {m: Channel(*c) for m, c in described["channels"].items() if m in places}
+        channels = {
+            marker: Channel(*fields)
+            for marker, fields in described["channels"].items()
+            if marker in places
+        }
         keywords = described["keywords"]
         # Release 0.1.0 kept the panel in var alone.
-        in_var = {m: channel.name for m, channel in channels.items() if m in var.index}
+        in_var = {
+            marker: channel.name for marker, channel in channels.items() if marker in var.index
+        }
         rows = panel_keyword(list(in_var.values()), var.loc[list(in_var)])
         recorded = json.loads(keywords.get(PANEL, "{}")) | json.loads(rows[PANEL])
         return {

@@ -34,26 +34,39 @@ def group_cells(
     """
     if not n_cells:
         return {"": Group(range(0), {})}, {}
-    letters = {re.sub(r"[\W_]", "", column.lower()): column for column in columns}
-    key = next((letters[name] for name in SAMPLE_COLUMNS if name in letters), None)
-    codes, names = _coded(read(key)) if key else (np.zeros(n_cells, np.intp), [""])
-    if key and "" in names:
+    by_plain_name = {re.sub(r"[\W_]", "", column.lower()): column for column in columns}
+    sample_column = next(
+        (by_plain_name[name] for name in SAMPLE_COLUMNS if name in by_plain_name), None
+    )
+    if sample_column:
+        sample_codes, names = _coded(read(sample_column))
+    else:
+        sample_codes = np.zeros(n_cells, np.intp)
+        names = [""]
+    if sample_column and "" in names:
+        n_blank = (sample_codes == names.index("")).sum()
         raise InputError(
-            f"{path} has {(codes == names.index('')).sum():,} cells with a blank {key} in obs. "
+            f"{path} has {n_blank:,} cells with a blank {sample_column} in obs. "
             "Name their sample, or drop them."
         )
-    rows = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
-    firsts = [own[0] for own in rows]
-    groups = {name: Group(_compact(own), {}) for name, own in zip(names, rows, strict=True)}
+    rows = np.split(
+        np.argsort(sample_codes, kind="stable"), np.bincount(sample_codes).cumsum()[:-1]
+    )
+    first_rows = [sample_rows[0] for sample_rows in rows]
+    groups = {
+        name: Group(_compact(sample_rows), {})
+        for name, sample_rows in zip(names, rows, strict=True)
+    }
     varying = {}
     for column in columns:
         header = typed_text.tidy(column).lower()
-        if column == key or header in _OF_OTHER_FILES:
+        if column == sample_column or header in _OF_OTHER_FILES:
             continue
         values = pd.Series(read(column))
-        own_codes = values.factorize()[0]
-        if (own_codes == own_codes[firsts][codes]).all():
-            for group, value in zip(groups.values(), values.array[firsts], strict=True):
+        value_codes = values.factorize()[0]
+        is_constant_in_samples = (value_codes == value_codes[first_rows][sample_codes]).all()
+        if is_constant_in_samples:
+            for group, value in zip(groups.values(), values.array[first_rows], strict=True):
                 group.cells[header] = typed_text.text(value)
         else:
             varying[column] = values.dtype.kind == "O"
@@ -63,9 +76,8 @@ def group_cells(
 def _coded(column: Any) -> tuple[NDArray[np.intp], list[str]]:
     """Return each cell's place among the column's distinct texts, in order of appearance."""
     codes, values = pd.Series(column).factorize(use_na_sentinel=False)
-    merged, texts = pd.Series(
-        [typed_text.tidy(typed_text.text(value)) for value in values]
-    ).factorize()
+    spellings = [typed_text.tidy(typed_text.text(value)) for value in values]
+    merged, texts = pd.Series(spellings).factorize()
     return merged[codes], list(texts)
 
 

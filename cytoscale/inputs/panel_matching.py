@@ -1,4 +1,4 @@
-"""Which channel of each file a panel row stands for: by antigen first, then by channel."""
+"""Which channel of each file a panel row means: by antigen first, then by channel."""
 
 import re
 from collections import defaultdict
@@ -31,36 +31,34 @@ class WantedMarker:
     name: str
     antigen: str
     in_files: bool  # some file names this antigen
-    entries: list[PanelRow] = field(default_factory=list)
-    channels: set[str] = field(default_factory=set)
+    panel_rows: list[PanelRow] = field(default_factory=list)
+    channel_keys: set[str] = field(default_factory=set)
     signals: set[str] = field(default_factory=set)
     old_labels: set[str] = field(default_factory=set)  # antigens that the panel renames
 
-    def fit(self, column: DescribedChannel) -> MatchStrength | None:
-        listed = column.channel in self.channels
-        same_signal = column.signal in self.signals
-        could_move = same_signal or not column.secondary
-        if column.key and column.key == self.antigen:
+    def match_strength(self, channel: DescribedChannel) -> MatchStrength | None:
+        listed = channel.channel_key in self.channel_keys
+        same_signal = channel.signal in self.signals
+        could_move = same_signal or not channel.secondary
+        if channel.antigen_key and channel.antigen_key == self.antigen:
             if listed:
                 return MatchStrength.ANTIGEN_AND_CHANNEL
             if could_move:
-                return (
-                    MatchStrength.ANTIGEN_AND_SIGNAL
-                    if same_signal and column.signal
-                    else MatchStrength.ANTIGEN
-                )
-        if column.key in self.old_labels:
+                if same_signal and channel.signal:
+                    return MatchStrength.ANTIGEN_AND_SIGNAL
+                return MatchStrength.ANTIGEN
+        if channel.antigen_key in self.old_labels:
             if listed:
                 return MatchStrength.OLD_LABEL_AND_CHANNEL
-            if could_move and not column.repeated:
+            if could_move and not channel.repeated:
                 return MatchStrength.OLD_LABEL
         # On a mass cytometer, a bare metal among labelled channels is how "unstained" is written.
-        unstained = column.idle and column.metal and column.label and self.in_files
-        if not listed or column.labelled or unstained:
+        unstained = channel.unused and channel.metal and channel.label and self.in_files
+        if not listed or channel.labelled or unstained:
             return None
-        return (
-            MatchStrength.NAMED_AFTER_CHANNEL if self.name == column.name else MatchStrength.CHANNEL
-        )
+        if self.name == channel.name:
+            return MatchStrength.NAMED_AFTER_CHANNEL
+        return MatchStrength.CHANNEL
 
 
 def _other_cd_number(first: str, second: str) -> bool:
@@ -69,14 +67,14 @@ def _other_cd_number(first: str, second: str) -> bool:
 
 
 def wanted_markers(
-    entries: Sequence[PanelRow], columns: Sequence[DescribedChannel], aliases: Mapping[str, str]
+    panel_rows: Sequence[PanelRow], channels: Sequence[DescribedChannel], aliases: Mapping[str, str]
 ) -> tuple[list[WantedMarker], list[str]]:
     """Gather the rows by marker and find the antigens that each goes by; also return problems."""
-    antigens = {column.key for column in columns if column.key}
-    unlabelled = {column.name for column in columns if not column.key}
+    antigens = {channel.antigen_key for channel in channels if channel.antigen_key}
+    unlabelled = {channel.name for channel in channels if not channel.antigen_key}
     on_channel = defaultdict(list)
-    for column in columns:
-        on_channel[column.channel].append(column)
+    for channel in channels:
+        on_channel[channel.channel_key].append(channel)
 
     def antigen_key(text: str) -> str:
         keys = [channel_names.folded(text), channel_names.folded(channel_names.antigen(text))]
@@ -85,115 +83,135 @@ def wanted_markers(
 
     markers: dict[str, WantedMarker] = {}
     problems = []
-    for entry in entries:
-        channel = channel_names.channel_key(entry.channel)
-        there = on_channel.get(channel, [])
-        carried = {column.key: column.antigen for column in there if column.labelled}
-        spellings = [column.antigen for column in there if column.key and not column.secondary]
-        name = entry.marker or (typed_text.commonest(spellings) if spellings else entry.channel)
+    for panel_row in panel_rows:
+        channel_key = channel_names.channel_key(panel_row.channel)
+        on_this_channel = on_channel.get(channel_key, [])
+        carried = {
+            channel.antigen_key: channel.antigen for channel in on_this_channel if channel.labelled
+        }
+        spellings = [
+            channel.antigen
+            for channel in on_this_channel
+            if channel.antigen_key and not channel.secondary
+        ]
+        name = panel_row.marker or (
+            typed_text.commonest(spellings) if spellings else panel_row.channel
+        )
         key = antigen_key(name)
         # Names that differ only in a sign, such as Lin+ and Lin-, are two markers.
         identity = channel_names.folded(name) + "+" * name.count("+")
         marker = markers.setdefault(identity, WantedMarker(name, key, in_files=key in antigens))
-        if marker.entries and _settings(marker.entries[0]) != _settings(entry):
+        if marker.panel_rows and _settings(marker.panel_rows[0]) != _settings(panel_row):
             problems.append(
-                f"Row {entry.row}: {name} has other settings than in row {marker.entries[0].row}. "
-                "Make them the same."
+                f"Row {panel_row.row}: {name} has other settings than in row "
+                f"{marker.panel_rows[0].row}. Make them the same."
             )
-        marker.entries.append(entry)
-        marker.channels.add(channel)
-        marker.signals.add(channel_names.split_signal(entry.channel)[1])
-        if (entry.marker and marker.in_files) or entry.marker in unlabelled:
+        marker.panel_rows.append(panel_row)
+        marker.channel_keys.add(channel_key)
+        marker.signals.add(channel_names.split_signal(panel_row.channel)[1])
+        if (panel_row.marker and marker.in_files) or panel_row.marker in unlabelled:
             continue
         if len(carried) > 1:
             problems.append(
-                f"Row {entry.row}: {entry.channel} carries {listing(sorted(carried.values()))} in "
-                "different files. Give one of these as the marker, or join them with aliases."
+                f"Row {panel_row.row}: {panel_row.channel} carries "
+                f"{listing(sorted(carried.values()))} in different files. "
+                "Give one of these as the marker, or join them with aliases."
             )
         marker.old_labels.update(other for other in carried if not _other_cd_number(key, other))
-        if entry.channel and not there:
-            marker.old_labels.add(antigen_key(entry.channel))
+        if panel_row.channel and not on_this_channel:
+            marker.old_labels.add(antigen_key(panel_row.channel))
     return list(markers.values()), problems
 
 
-def _settings(entry: PanelRow) -> tuple[object, ...]:
-    return entry.role, entry.marker_class, entry.transform, entry.numbers
+def _settings(panel_row: PanelRow) -> tuple[object, ...]:
+    return panel_row.role, panel_row.marker_class, panel_row.transform, panel_row.numbers
 
 
-def fits(
-    markers: Sequence[WantedMarker], column: DescribedChannel
+def candidate_markers(
+    markers: Sequence[WantedMarker], channel: DescribedChannel
 ) -> list[tuple[MatchStrength, int]]:
-    """Return the evidence for, and index of, each marker that the column might hold."""
-    return [(fit, index) for index, marker in enumerate(markers) if (fit := marker.fit(column))]
+    """Return the evidence for, and index of, each marker that the channel might measure."""
+    strengths = [marker.match_strength(channel) for marker in markers]
+    return [(strength, index) for index, strength in enumerate(strengths) if strength]
 
 
 def match_file(
     markers: Sequence[WantedMarker],
     candidates: Mapping[DescribedChannel, Sequence[tuple[MatchStrength, int]]],
-    columns: Sequence[DescribedChannel],
+    channels: Sequence[DescribedChannel],
     sample: str,
 ) -> tuple[dict[int, WantedMarker], list[str]]:
     """Return the marker at each matched position of one file, and what could not be decided."""
-    by_fit = defaultdict(list)
-    for place, column in enumerate(columns):
-        for fit, index in candidates[column]:
-            by_fit[fit].append((index, place))
+    by_strength = defaultdict(list)
+    for place, channel in enumerate(channels):
+        for strength, index in candidates[channel]:
+            by_strength[strength].append((index, place))
     matched: dict[int, int] = {}
     problems = []
-    for fit in sorted(by_fit):
+    for strength in sorted(by_strength):
         taken = set(matched.values())
-        places, rivals = defaultdict(list), defaultdict(list)
-        for index, place in by_fit[fit]:
+        places_of = defaultdict(list)
+        markers_at = defaultdict(list)
+        for index, place in by_strength[strength]:
             if index not in taken and place not in matched:
-                places[index].append(place)
-                rivals[place].append(index)
-        matched |= {place: indices[0] for place, indices in rivals.items()}
+                places_of[index].append(place)
+                markers_at[place].append(index)
+        matched |= {place: indices[0] for place, indices in markers_at.items()}
         problems += [
-            f"Row {markers[index].entries[0].row}: {markers[index].name} fits "
-            f"{listing(columns[place].name for place in several)} in {sample}. "
+            f"Row {markers[index].panel_rows[0].row}: {markers[index].name} fits "
+            f"{listing(channels[place].name for place in several)} in {sample}. "
             "List one of these channels, or give each its own marker name."
-            for index, several in places.items()
+            for index, several in places_of.items()
             if len(several) > 1
         ]
         problems += [
-            f"Row {markers[several[0]].entries[0].row}: {columns[place].name} in {sample} could be "
+            f"Row {markers[several[0]].panel_rows[0].row}: "
+            f"{channels[place].name} in {sample} could be "
             f"{' or '.join(markers[index].name for index in several)}. Keep one of these rows."
-            for place, several in rivals.items()
+            for place, several in markers_at.items()
             if len(several) > 1
         ]
     return {place: markers[index] for place, index in matched.items()}, problems
 
 
 def unused_rows(
-    marker: WantedMarker, used: Set[tuple[str, str]], columns: Sequence[DescribedChannel]
+    marker: WantedMarker, used: Set[tuple[str, str]], channels: Sequence[DescribedChannel]
 ) -> list[str]:
     """Explain the rows whose channel gave the marker in no file, though another channel did.
 
     `used` holds the (marker name, channel key) of every match.
     """
     notes = []
-    for entry in marker.entries:
-        channel = channel_names.channel_key(entry.channel)
-        if entry.channel and (marker.name, channel) not in used:
-            there = {c.antigen or "no antigen" for c in columns if c.channel == channel}
-            found = f"carries {listing(sorted(there))}" if there else "is in no file"
+    for panel_row in marker.panel_rows:
+        channel_key = channel_names.channel_key(panel_row.channel)
+        if panel_row.channel and (marker.name, channel_key) not in used:
+            antigens = {
+                channel.antigen or "no antigen"
+                for channel in channels
+                if channel.channel_key == channel_key
+            }
+            found = f"carries {listing(sorted(antigens))}" if antigens else "is in no file"
             notes.append(
-                f"Panel row {entry.row}: {entry.channel} {found}, "
+                f"Panel row {panel_row.row}: {panel_row.channel} {found}, "
                 f"so {marker.name} is taken from another channel."
             )
     return notes
 
 
-def unmatched(marker: WantedMarker, columns: Sequence[DescribedChannel]) -> str:
+def unmatched(marker: WantedMarker, channels: Sequence[DescribedChannel]) -> str:
     """Explain why no file has the marker."""
-    entry = marker.entries[0]
-    there = {c.antigen or c.name for c in columns if c.channel in marker.channels}
-    if there:
+    panel_row = marker.panel_rows[0]
+    antigens = {
+        channel.antigen or channel.name
+        for channel in channels
+        if channel.channel_key in marker.channel_keys
+    }
+    if antigens:
         return (
-            f"Row {entry.row}: {entry.channel} carries {listing(sorted(there))}, "
+            f"Row {panel_row.row}: {panel_row.channel} carries {listing(sorted(antigens))}, "
             f"not {marker.name}. Correct the row, or add an alias if the files are mislabelled."
         )
-    near = suggestion(entry.channel, sorted({column.name for column in columns}))
-    near = near or suggestion(marker.name, sorted({column.antigen for column in columns}))
-    asked = " or ".join(dict.fromkeys(filter(None, (entry.channel, entry.marker))))
-    return f"Row {entry.row}: no file has {asked}.{near or ' Correct or delete the row.'}"
+    near = suggestion(panel_row.channel, sorted({channel.name for channel in channels}))
+    near = near or suggestion(marker.name, sorted({channel.antigen for channel in channels}))
+    asked = " or ".join(dict.fromkeys(filter(None, (panel_row.channel, panel_row.marker))))
+    return f"Row {panel_row.row}: no file has {asked}.{near or ' Correct or delete the row.'}"

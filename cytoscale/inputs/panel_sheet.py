@@ -52,14 +52,16 @@ def _rename_settings(table: pd.DataFrame) -> list[str]:
     settings |= {"transformation": "transform", "cofactors": "cofactor"}
     settings |= {"class": "class", "markerclass": "class"}
     for header in table.columns:
-        if (name := settings.get(channel_names.folded(header), header)) not in table:
+        name = settings.get(channel_names.folded(header), header)
+        if name not in table:
             table[name] = table.pop(header)
     absent = [name for name in ("channel", "marker", "transform", "cofactor") if name not in table]
-    return [
-        f"The column {header!r} is not known.{near}"
-        for header in table.columns.difference([*PANEL_HEADERS, *settings.values()])
-        if (near := suggestion(header, [n for n in absent if abs(len(n) - len(header)) < 3]))
-    ]
+    problems = []
+    for header in table.columns.difference([*PANEL_HEADERS, *settings.values()]):
+        of_similar_length = [name for name in absent if abs(len(name) - len(header)) < 3]
+        if near := suggestion(header, of_similar_length):
+            problems.append(f"The column {header!r} is not known.{near}")
+    return problems
 
 
 def _numbers(table: pd.DataFrame, problems: list[str]) -> dict[int, dict[str, float]]:
@@ -78,21 +80,23 @@ def _numbers(table: pd.DataFrame, problems: list[str]) -> dict[int, dict[str, fl
     return numbers
 
 
-def _faults(entry: PanelRow) -> list[str]:
+def _faults(panel_row: PanelRow) -> list[str]:
     faults = []
-    if not (entry.channel or entry.marker):
+    if not (panel_row.channel or panel_row.marker):
         faults.append("there is no channel or marker. Name one or delete the row.")
-    if entry.role not in ("", *ROLES):
-        faults.append(f"the role {entry.role!r} is not one of {listing(ROLES)}.")
-    if entry.marker_class not in ("", *CLASSES):
-        faults.append(f"the class {entry.marker_class!r} is not one of {listing(CLASSES)}.")
-    if entry.transform not in TRANSFORMS:
-        near = suggestion(entry.transform, TRANSFORMS.values())
-        faults.append(f"the transform {entry.transform!r} is not arcsinh, logicle or none.{near}")
-    if entry.transform == "arcsinh" and entry.numbers.get("cofactor", 1) <= 0:
+    if panel_row.role not in ("", *ROLES):
+        faults.append(f"the role {panel_row.role!r} is not one of {listing(ROLES)}.")
+    if panel_row.marker_class not in ("", *CLASSES):
+        faults.append(f"the class {panel_row.marker_class!r} is not one of {listing(CLASSES)}.")
+    if panel_row.transform not in TRANSFORMS:
+        near = suggestion(panel_row.transform, TRANSFORMS.values())
+        faults.append(
+            f"the transform {panel_row.transform!r} is not arcsinh, logicle or none.{near}"
+        )
+    if panel_row.transform == "arcsinh" and panel_row.numbers.get("cofactor", 1) <= 0:
         faults.append("the cofactor must be above 0.")
-    if entry.transform == "logicle":
-        given = {"logicle_t": 1.0} | LOGICLE_DEFAULTS | entry.numbers
+    if panel_row.transform == "logicle":
+        given = {"logicle_t": 1.0} | LOGICLE_DEFAULTS | panel_row.numbers
         t, w, m, a = (given[name] for name in LOGICLE)
         if not (t > 0 and m > 0 and 0 <= w <= m / 2 and -w <= a <= m - 2 * w):
             faults.append("logicle needs t > 0, m > 0, 0 <= w <= m/2 and -w <= a <= m - 2w.")
@@ -119,19 +123,21 @@ def read_panel(panel: Table, is_real: IsReal) -> tuple[list[PanelRow], list[str]
     problems += [f"Row {row}: {error}" for row, error in errors]
     table = table.drop({row for row, _ in errors})
     table = table.map(lambda cell: typed_text.unless_missing(typed_text.tidy(cell)))
-    entries = []
+    panel_rows = []
     for row, numbers in _numbers(table, problems).items():
         channel, marker, role, transform = (
             table.loc[row].get(name, "") for name in ("channel", "marker", "role", "transform")
         )
-        implied = "arcsinh" if "cofactor" in numbers else "logicle" if numbers else ""
-        transform = TRANSFORMS.get(transform.lower(), transform) or implied
+        transform = TRANSFORMS.get(transform.lower(), transform)
+        if numbers and not transform:
+            transform = "arcsinh" if "cofactor" in numbers else "logicle"
         marker_class = table.loc[row].get("class", "").lower()
-        entries.append(
+        panel_rows.append(
             PanelRow(row, channel, marker, role.lower(), transform, numbers, marker_class)
         )
-        problems += [f"Row {row}: {fault}" for fault in _faults(entries[-1])]
-    return [entry for entry in entries if entry.channel or entry.marker], problems
+        problems += [f"Row {row}: {fault}" for fault in _faults(panel_rows[-1])]
+    named = [panel_row for panel_row in panel_rows if panel_row.channel or panel_row.marker]
+    return named, problems
 
 
 def read_aliases(aliases: Table, is_real: IsReal) -> dict[str, str]:
@@ -139,20 +145,21 @@ def read_aliases(aliases: Table, is_real: IsReal) -> dict[str, str]:
     table = read_table(aliases, "alias table", ALIAS_HEADERS, is_real)
     summary = f"Cannot use {title(aliases, 'alias table')}:"
     raise_problems(
-        summary, [f"It needs a column {n!r}." for n in ("alias", "marker") if n not in table]
+        summary,
+        [f"It needs a column {name!r}." for name in ("alias", "marker") if name not in table],
     )
-    meaning: dict[str, str] = {}
+    marker_of: dict[str, str] = {}
     problems = [f"Row {row}: {error}" for row, error in formula_errors(table, ("alias", "marker"))]
     for row, alias, marker in table[["alias", "marker"]].map(typed_text.tidy).itertuples():
         if not (channel_names.folded(alias) and channel_names.folded(marker)):
             problems.append(f"Row {row}: fill in both the alias and the marker.")
             continue
-        earlier = meaning.setdefault(channel_names.folded(alias), marker)
+        earlier = marker_of.setdefault(channel_names.folded(alias), marker)
         if channel_names.folded(earlier) != channel_names.folded(marker):
             problems.append(f"Row {row}: {alias} already stands for {earlier}. Keep one of them.")
-    for marker in sorted(set(meaning.values())):
-        further = meaning.setdefault(channel_names.folded(marker), marker)
+    for marker in sorted(set(marker_of.values())):
+        further = marker_of.setdefault(channel_names.folded(marker), marker)
         if channel_names.folded(further) != channel_names.folded(marker):
             problems.append(f"{marker} is a marker and also an alias of {further}. Use one name.")
     raise_problems(summary, problems)
-    return meaning
+    return marker_of

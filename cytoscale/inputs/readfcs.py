@@ -13,7 +13,7 @@ from cytoscale.fcs.exported_keywords import APPLIED_SPILLOVER
 from cytoscale.fcs.keywords import real_number
 from cytoscale.fcs.spillover import format_spillover
 
-# Those that still hold once channels or cells have been dropped. readfcs strips their $.
+# Those that still apply once channels or cells have been dropped. readfcs strips their $.
 _STANDARD_KEYWORDS = ("CYT", "CYTSN", "SYS", "DATE", "BTIM", "ETIM", "TIMESTEP")
 
 
@@ -27,7 +27,8 @@ def stored_columns(var: pd.DataFrame, head: NDArray[np.float32]) -> list[StoredC
     """Return each variable's range and amplification. Without a PnR, `head` gives the range."""
     observed = np.ceil(head.max(axis=0, where=np.isfinite(head), initial=1)).tolist()
     are_steps = (head == head.round()).all(axis=0)
-    ranges, amplifications = _var_column(var, "PnR"), _var_column(var, "PnE")
+    ranges = _var_column(var, "PnR")
+    amplifications = _var_column(var, "PnE")
     columns = []
     for place, highest in enumerate(observed):
         stated = real_number(ranges[place]) or 0
@@ -53,7 +54,7 @@ def amplification_keywords(stored: Sequence[StoredChannel]) -> dict[str, str]:
 def fcs_keywords(
     meta: Mapping[str, Any], names: Sequence[str], variables: Sequence[str], compensated: bool
 ) -> dict[str, str]:
-    """Return the keywords in uns["meta"]. `names` are the channels that `variables` stand for."""
+    """Return the keywords in uns["meta"]. `names` are the channel names of `variables`."""
     meta = {key.lstrip("$").upper(): value for key, value in meta.items()}
     keywords = {f"${key}": str(meta[key]) for key in _STANDARD_KEYWORDS if key in meta}
     if "CREATOR" in meta:

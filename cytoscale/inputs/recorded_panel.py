@@ -27,7 +27,7 @@ class Recorded(BaseModel):
         """Whether this is a marker that the panel did not list."""
         return self.role == "marker" and not self.modelled and not self.marker_class
 
-    def entry(self, channel: str) -> PanelRow:
+    def panel_row(self, channel: str) -> PanelRow:
         """Return the row that a user would write. The scale is left to be settled by the cohort."""
         role = typed_role(self.role, self.modelled)
         return PanelRow(0, channel, self.marker, role, "", {}, self.marker_class)

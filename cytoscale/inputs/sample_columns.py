@@ -22,7 +22,8 @@ def tidy_column(sheet: Sheet, column: str) -> list[str]:
 
 
 def check_cells(sheet: Sheet) -> None:
-    samples, problems = sheet.samples, sheet.problems
+    samples = sheet.samples
+    problems = sheet.problems
     for row, cell in samples["control"].items():
         if typed_text.flag(cell) is None:
             problems.append((row, f"control is {cell!r}. Write yes or no."))

@@ -25,7 +25,7 @@ def _near_file(path: Location, folder: Location) -> str:
     namesakes = [file for file in files if file.name.casefold() == path.name.casefold()]
     if namesakes:
         return f" Did you mean {relative(namesakes[0], folder)!r}?"
-    return suggestion(relative(path, folder), (relative(f, folder) for f in files))
+    return suggestion(relative(path, folder), (relative(file, folder) for file in files))
 
 
 def unfold_anndata(sheet: Sheet) -> None:
@@ -33,19 +33,21 @@ def unfold_anndata(sheet: Sheet) -> None:
     typed = sheet.samples.to_dict("index")
     if not any(is_h5ad(locate(row["file"], sheet.folder)) for row in typed.values()):
         return
-    rows, spare = {}, itertools.count(max(typed) + 1)
+    rows = {}
+    unused_numbers = itertools.count(max(typed) + 1)
     for number, row in typed.items():
         path = locate(row["file"], sheet.folder)
-        inside = {}
+        in_file = {}
         if is_h5ad(path) and (stamp := stamp_of(path)):
             sheet.stamps.setdefault(str(path), stamp)
             # A refusal is reported with the others, when the headers are read.
             with suppress(InputError):
-                inside = h5ad_samples(path)
+                in_file = h5ad_samples(path)
         named = typed_text.tidy(row.get("sample", ""))
-        for name in [named] if named and len(inside) > 1 else list(inside) or [""]:
-            key = next(spare) if number in rows else number
-            known = {"sample": name, **inside[name].group.cells} if name in inside else {}
+        names = [named] if named and len(in_file) > 1 else list(in_file)
+        for name in names or [""]:
+            key = next(unused_numbers) if number in rows else number
+            known = {"sample": name, **in_file[name].group.cells} if name in in_file else {}
             rows[key] = row | {column: row.get(column) or cell for column, cell in known.items()}
             sheet.typed_in[key] = number
             if is_h5ad(path):
@@ -55,7 +57,8 @@ def unfold_anndata(sheet: Sheet) -> None:
 
 def find_files(sheet: Sheet, remembered: Container[str]) -> list[Location]:
     """Make `file` absolute, or blank if it is not there; return the paths as they were meant."""
-    paths, files = [locate(cell, sheet.folder) for cell in sheet.samples["file"]], []
+    paths = [locate(cell, sheet.folder) for cell in sheet.samples["file"]]
+    files = []
     stamps = each(paths[0], stamp_of, paths)
     for (row, cell), path, stamp in zip(sheet.samples["file"].items(), paths, stamps, strict=True):
         if stamp:
@@ -65,7 +68,7 @@ def find_files(sheet: Sheet, remembered: Container[str]) -> list[Location]:
             sheet.problems.append((row, "no file is named. Name one or delete the row."))
         elif not found:
             shown = len(sheet.problems) < MAX_PROBLEMS_SHOWN and len(cell) < 255
-            cure = shown and _near_file(path, sheet.folder)
+            cure = _near_file(path, sheet.folder) if shown else ""
             cure = cure or f" Relative paths start from {sheet.folder}."
             sheet.problems.append((row, f"there is no file {cell!r}.{cure}"))
         files.append(str(path) if found else "")
@@ -86,7 +89,8 @@ def default_names(paths: list[Location], data_sets: Iterable[str]) -> list[str]:
     for stem, group in by_stem.items():
         folders = {path: re.split(r"[\\/]+", str(path.parent)) for path, _ in group}
         levels = zip(*folders.values(), strict=False)
-        shared = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, levels)))
+        common_levels = itertools.takewhile(lambda level: len(set(level)) == 1, levels)
+        shared = len(list(common_levels))
         suffixes = Counter(path.parent for path in {path for path, _ in group})
         uses = Counter(path for path, _ in group)
         for path, data_set in group:

@@ -32,13 +32,15 @@ def _check_repeats(sheet: Sheet, data_sets: list[str]) -> None:
         if used != row:
             where = f"row {sheet.number(used)}" if sheet.has_rows else samples.loc[used, "file"]
             sheet.problems.append((row, f"{file} is the same file as {where}. Remove one."))
-        elif (named := first_name.setdefault(name, row)) != row and name:
+            continue
+        named = first_name.setdefault(name, row)
+        if name and named != row:
             where = f"row {sheet.number(named)}" if sheet.has_rows else samples.loc[named, "file"]
             cure = "Give each its own name in the sheet's sample column."
             sheet.problems.append((row, f"sample {name!r} is already used by {where}. {cure}"))
 
 
-def _typed(table: Table, folder: Location, remembered: Container[str]) -> Sheet:
+def _from_table(table: Table, folder: Location, remembered: Container[str]) -> Sheet:
     def is_data_file(cell: str) -> bool:
         try:
             path = locate(cell, folder)
@@ -51,27 +53,28 @@ def _typed(table: Table, folder: Location, remembered: Container[str]) -> Sheet:
     return Sheet(typed, folder, title(table, "sample sheet"), has_rows=True)
 
 
-def _listed(input: Table, remembered: Container[str], gone: Collection[str]) -> Sheet:
+def _from_input(input: Table, remembered: Container[str], gone: Collection[str]) -> Sheet:
     """Return the input's cells as they were typed."""
     if isinstance(input, pd.DataFrame):
-        return _typed(input, Path.cwd(), remembered)
+        return _from_table(input, Path.cwd(), remembered)
     path = absolute(input)
     if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES:
-        return _typed(path, path.parent, remembered)
+        return _from_table(path, path.parent, remembered)
     if path.is_file() or str(path) in remembered:
-        return _unlisted([path], path.parent, str(input), [])
+        return _from_files([path], path.parent, str(input), [])
     if not (path.is_dir() or gone):
         near = suggestion(path.name, (other.name for other in path.parent.glob("*")))
         raise InputError(f"There is no sheet, folder or file at {path}.{near}")
     found, notes = data_files(path)
-    if not (files := sorted({*found, *map(location, gone)})):
+    files = sorted({*found, *map(location, gone)})
+    if not files:
         cure = "List files with other suffixes in a sheet."
         raise InputError(" ".join([f"{path} holds no .fcs, .lmd or .h5ad file.", *notes, cure]))
-    files, of_exports = without_exports(files, path)
-    return _unlisted(files, path, str(input), notes + of_exports)
+    files, export_notes = without_exports(files, path)
+    return _from_files(files, path, str(input), notes + export_notes)
 
 
-def _unlisted(files: list[Location], folder: Location, name: str, notes: list[str]) -> Sheet:
+def _from_files(files: list[Location], folder: Location, name: str, notes: list[str]) -> Sheet:
     typed = pd.DataFrame({"file": map(str, files)}, index=range(1, len(files) + 1), dtype=object)
     return Sheet(typed, folder, name, has_rows=False, notes=notes)
 
@@ -96,7 +99,7 @@ def read_sheet(input: Table, remembered: Container[str] = (), gone: Collection[s
     blank, but for the boolean `control`, which is always there. `remembered` paths need not exist.
     `gone` are those of them that have left a folder, which is read as if they were still in it.
     """
-    sheet = _listed(input, remembered, gone)
+    sheet = _from_input(input, remembered, gone)
     if sheet.samples.empty:
         raise InputError(f"There are no samples in {sheet.title}. Add a row for each file.")
     _name_by_sample_id(sheet)

@@ -15,12 +15,12 @@ class Sheet:
     samples: pd.DataFrame
     folder: Location
     title: str
-    has_rows: bool
+    has_rows: bool  # False if the input is a folder or a file, and so has no row numbers
     problems: list[tuple[int, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     stamps: dict[str, list[int]] = field(default_factory=dict)  # from before any header was read
     parts: dict[int, str] = field(default_factory=dict)  # samples' names in their AnnData files
-    typed_in: dict[int, int] = field(default_factory=dict)  # rows added for such samples
+    typed_in: dict[int, int] = field(default_factory=dict)  # the typed row of each such sample
 
     def number(self, row: int) -> int:
         """Return the row that the user sees."""

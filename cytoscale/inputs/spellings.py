@@ -60,10 +60,10 @@ def _alike(values: Iterable[str], meaning: Callable[[str], Hashable]) -> list[li
 
 
 def _respell_numbers(respelt: Respelt) -> None:
-    column, typed = respelt.column, respelt.distinct
-    numbers = dict(
-        zip(typed, typed_text.plain_numbers(list(map(typed_text.bare, typed))), strict=True)
-    )
+    column = respelt.column
+    typed = respelt.distinct
+    plain = typed_text.plain_numbers([typed_text.bare(value) for value in typed])
+    numbers = dict(zip(typed, plain, strict=True))
     if unclear := [value for value, number in numbers.items() if number is None]:
         respelt.notes.append(f"{column} is kept as text: {typed_text.not_a_number(unclear[0])}")
         return
@@ -86,18 +86,22 @@ def _folded(value: str) -> str:
 def _respell_words(respelt: Respelt) -> None:
     column = respelt.column
     groups = _alike(respelt.distinct, _folded)
-    respelt.merge(g for g in groups if column == "batch" or not _GENOTYPE.fullmatch(_folded(g[0])))
+    if column != "batch":
+        groups = [group for group in groups if not _GENOTYPE.fullmatch(_folded(group[0]))]
+    respelt.merge(groups)
     known = set(map(_folded, respelt.distinct))
     for value in respelt.distinct:
         # Such a mark may be a doubt or a footnote, which only the user can judge.
-        if (plain := _folded(value).rstrip("?* ")) != _folded(value) and plain in known:
+        plain = _folded(value).rstrip("?* ")
+        if plain != _folded(value) and plain in known:
             respelt.notes.append(f"In {column}, {value!r} is a value of its own. Check it.")
 
 
 def _respell_dates(respelt: Respelt) -> None:
     readings = [_alike(days, days.__getitem__) for days in possible_days(respelt.distinct)]
     certain = [group for group in readings[0] if group in readings[-1]]
-    for group in (group for reading in readings for group in reading if group not in certain):
+    doubtful = [group for reading in readings for group in reading if group not in certain]
+    for group in doubtful:
         respelt.problems[group[0]] = (
             f"{' and '.join(map(repr, group))} in {respelt.column} may be one day, depending on "
             "whether the day or the month comes first. Write them as YYYY-MM-DD."

@@ -76,11 +76,17 @@ def _for_channels(spillover: Spillover, source: Source, subject: str) -> Spillov
         for name in known:
             by_key[channel_names.channel_key(name)].append(name)
         for name in spillover.channels:
-            if len(fits := by_key[channel_names.channel_key(name)]) == 1:
+            fits = by_key[channel_names.channel_key(name)]
+            if len(fits) == 1:
                 found.setdefault(name, fits[0])
     # A detector that neither gives nor takes spillover may be left out of the file.
     involved = (spills | spills.T).sum(axis=0) > 0
-    if absent := [n for i, n in enumerate(spillover.channels) if involved[i] and n not in found]:
+    absent = [
+        name
+        for place, name in enumerate(spillover.channels)
+        if involved[place] and name not in found
+    ]
+    if absent:
         near = suggestion(absent[0], set(known) - set(found.values()))
         raise InputError(
             f"{subject} names {listing(absent)}, which {source.path} lacks."
@@ -102,7 +108,10 @@ def choose_spillover(source: Source, choice: str, folder: Location) -> Spillover
         given = _table_matrix(choice, folder)
         subject = f"The spillover matrix {choice}"
         return None if already_compensated(source) else _for_channels(given, source, subject)
-    if already_compensated(source) or (own := source.spillover()) is None:
+    if already_compensated(source):
         return None
-    _check_invertible(own, f"The spillover matrix in {source.path}")
-    return _for_channels(own, source, "The file's own spillover matrix")
+    in_file = source.spillover()
+    if in_file is None:
+        return None
+    _check_invertible(in_file, f"The spillover matrix in {source.path}")
+    return _for_channels(in_file, source, "The file's own spillover matrix")

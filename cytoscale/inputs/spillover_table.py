@@ -42,9 +42,9 @@ def read_matrix(path: Location) -> Spillover:
     size = len(rows)
     if len(header) == size and all(len(row) == size + 1 and row[-1] for row in rows.values()):
         header.insert(0, "")  # R writes no header above the row names
-    whole = list(zip_longest(header, *rows.values(), fillvalue=""))
-    numeric = [column for column in whole if column[0] and _count_numbers(column[1:])]
-    labels = [column[1:] for column in whole if not _count_numbers(column[1:])]
+    all_columns = list(zip_longest(header, *rows.values(), fillvalue=""))
+    numeric = [column for column in all_columns if column[0] and _count_numbers(column[1:])]
+    labels = [column[1:] for column in all_columns if not _count_numbers(column[1:])]
     detectors = [column[0] for column in numeric]
     columns = [column[1:] for column in numeric]
     keys = [channel_names.channel_key(name) for name in detectors]
@@ -76,9 +76,12 @@ def read_matrix(path: Location) -> Spillover:
             break
     if np.allclose(matrix.diagonal(), 100):
         matrix = matrix / 100
-    if odd := [
-        d for d, own in zip(detectors, matrix.diagonal(), strict=True) if abs(own - 1) > 1e-4
-    ]:
+    odd = [
+        detector
+        for detector, value in zip(detectors, matrix.diagonal(), strict=True)
+        if abs(value - 1) > 1e-4
+    ]
+    if odd:
         raise InputError(
             f"The diagonal of the {KIND} {path} is not 1 (or 100%) for {listing(odd)}. "
             "Give the spillover rather than its inverse, with rows in the order of the columns."

@@ -102,8 +102,15 @@ def survey(input: Table) -> Survey:
         sheet = read_sheet(input)
     except InputError as error:
         nothing = pd.DataFrame(columns=FILE_COLUMNS)
-        drafts = nothing[["file", "sample"]], pd.DataFrame(columns=PANEL_COLUMNS)
-        return Survey(nothing, (), (), (str(error),), (), *drafts)
+        return Survey(
+            files=nothing,
+            panels=(),
+            duplicates=(),
+            problems=(str(error),),
+            notes=(),
+            draft_samples=nothing[["file", "sample"]],
+            draft_panel=pd.DataFrame(columns=PANEL_COLUMNS),
+        )
     opened = open_sources(sheet, data_set=1)
     plan_compensation(sheet, opened, "file")
     sources: dict[str, Source] = {}

@@ -53,20 +53,22 @@ def _text_grids(path: Location) -> Iterator[Grid]:
     """Yield the file split at each separator that it might use."""
     content = read_text(path)
     declared = re.match(r'"?sep=(.)', content, re.I)
-    for separator in declared[1] if declared else ",;\t|":
+    separators = declared[1] if declared else ",;\t|"
+    for separator in separators:
         lines = io.StringIO(content, newline=None)
         rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=separator != " "))
-        # Excel hides the sep= line, so it has no row number.
-        yield [[typed_text.text(cell) for cell in row] for row in rows[bool(declared) :]]
+        if declared:  # Excel hides the sep= line, so it has no row number
+            rows = rows[1:]
+        yield [[typed_text.text(cell) for cell in row] for row in rows]
 
 
 def _workbook_grids(path: Location) -> Iterator[tuple[str, Grid]]:
     with CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes())) as workbook:
-        for about in workbook.sheets_metadata:
-            if about.visible != SheetVisibleEnum.Visible:
+        for metadata in workbook.sheets_metadata:
+            if metadata.visible != SheetVisibleEnum.Visible:
                 continue
             can_merge = path.suffix.lower() != ".ods"
-            sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=can_merge)
+            sheet = workbook.get_sheet_by_name(metadata.name, load_merged_cells=can_merge)
             grid = [
                 [
                     cell.value if isinstance(cell, CellError) else typed_text.text(cell)
@@ -78,7 +80,7 @@ def _workbook_grids(path: Location) -> Iterator[tuple[str, Grid]]:
             for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
                 for row in grid[top + 1 : bottom + 1]:
                     row[left : left + 1] = grid[top][left : left + 1]
-            yield about.name, grid
+            yield metadata.name, grid
 
 
 def with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
@@ -116,7 +118,7 @@ def _grids(table: Table, kind: str) -> list[tuple[str, Grid]]:
         ) from error
 
 
-def _filled(row: Sequence[str]) -> int:
+def _n_filled(row: Sequence[str]) -> int:
     return sum(map(bool, row))
 
 
@@ -128,7 +130,7 @@ def _remarks(rows: TextRows, is_real: IsReal) -> list[int]:
     for number in reversed(numbers):
         row = rows[number]
         first = next(filter(None, row))
-        lone = _filled(row) == 1 < _filled(rows[header])
+        lone = _n_filled(row) == 1 and _n_filled(rows[header]) > 1
         set_apart = any(above not in rows for above in range(max(header, number - 3), number))
         if typed_text.is_error(first) or any(map(_DATA_FILE.search, row)):
             is_remark = False
@@ -147,13 +149,15 @@ def _remarks(rows: TextRows, is_real: IsReal) -> list[int]:
 
 def _from_header(rows: TextRows, header: int, is_real: IsReal, name: str) -> TextRows:
     """Drop titles and remarks, but never a row that names something real."""
+    problems = []
+    for number, row in rows.items():
+        if number < header:
+            real = [cell for cell in row if cell and is_real(cell)]
+            if real:
+                problems.append(f"Row {number} names {real[0]!r}.")
     raise_problems(
         f"The header of {name} is in row {header}. Move it above these rows, or delete them:",
-        [
-            f"Row {number} names {real[0]!r}."
-            for number, row in rows.items()
-            if number < header and (real := list(filter(is_real, filter(None, row))))
-        ],
+        problems,
     )
     rows = {number: row for number, row in rows.items() if number >= header}
     remarks = {number: next(filter(None, rows[number])) for number in _remarks(rows, is_real)}
@@ -175,19 +179,21 @@ def read_rows(
     grids = _grids(table, kind)
     for worksheet, grid in grids:
         rows = {number: row for number, row in enumerate(grid, 1) if any(row)}
-        if (start := find_header(rows)) is not None:
+        start = find_header(rows)
+        if start is not None:
             found.append((worksheet, rows, start))
     if not found:
         tops = [next(filter(any, grid), []) for _, grid in grids]
-        top = [cell[:40] for cell in max(tops, key=_filled, default=[]) if cell]
+        top = [cell[:40] for cell in max(tops, key=_n_filled, default=[]) if cell]
         seen = f"It starts with: {listing(top)}." if top else "It is empty."
         raise InputError(f"Expected {need} in {title(table, kind)}. {seen}")
-    if len(worksheets := [name for name, *_ in found if name]) > 1:
+    worksheets = [name for name, *_ in found if name]
+    if len(worksheets) > 1:
         raise InputError(
             f"Several worksheets of {table} could be the {kind}: {listing(worksheets)}. "
             "Hide the others, or save the right one by itself."
         )
-    widths = [_filled(rows[start]) for _, rows, start in found]
+    widths = [_n_filled(rows[start]) for _, rows, start in found]
     _, rows, start = found[widths.index(max(widths))]
     return _from_header(rows, start, is_real, title(table, kind))
 
@@ -211,7 +217,7 @@ def read_table(
 
     def find_header(rows: TextRows) -> int | None:
         widths = {
-            number: _filled(row)
+            number: _n_filled(row)
             for number, row in list(rows.items())[:100]
             if not keys.keys().isdisjoint(_headers(row, keys))
         }
@@ -259,7 +265,9 @@ def formula_errors(table: pd.DataFrame, columns: Iterable[str]) -> list[tuple[in
 def _swallows_row(cell: str, width: int) -> bool:
     """Tell a cell that has taken in the rows below it from one with an ordinary line break."""
     return any(
-        line.count(separator) == width - 1 > 0 and re.search(r"\.fcs\b|Di\b|-A\b", line, re.I)
+        width > 1
+        and line.count(separator) == width - 1
+        and re.search(r"\.fcs\b|Di\b|-A\b", line, re.I)
         for line in cell.splitlines()[1:]
         for separator in ",;\t"
     )

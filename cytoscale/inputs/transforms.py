@@ -8,9 +8,13 @@ from dataclasses import dataclass
 from cytoscale.fcs import Channel
 from cytoscale.inputs import channel_names
 
-MASS_COFACTOR, MASS_RANGE = 5.0, 2.0**14
-CONVENTIONAL_COFACTOR, CONVENTIONAL_RANGE = 150.0, 2.0**18
-SPECTRAL_COFACTOR, SPECTRAL_RANGE = 6000.0, 2.0**22
+# The customary arcsinh cofactor of each kind of instrument, and the range that goes with it.
+MASS_COFACTOR = 5.0
+MASS_RANGE = 2.0**14
+CONVENTIONAL_COFACTOR = 150.0
+CONVENTIONAL_RANGE = 2.0**18
+SPECTRAL_COFACTOR = 6000.0
+SPECTRAL_RANGE = 2.0**22
 # No detector has so few steps: values this small have been transformed already.
 TRANSFORMED_RANGE = 16.0
 # The length of FlowJo's axes, on which it and flowWorkspace put transformed values.

@@ -101,14 +101,14 @@ def plain_numbers(cells: Sequence[str]) -> list[str | None]:
     The cells settle each other's meaning: 1,500 is 1.5 beside 2,25 and 1500 beside 2.25.
     """
     readings = [_readings(cell) for cell in cells]
-    points = any(point and not comma for point, comma in readings)
-    commas = any(comma and not point for point, comma in readings)
+    uses_points = any(point and not comma for point, comma in readings)
+    uses_commas = any(comma and not point for point, comma in readings)
 
     def settle(cell: str, point: str | None, comma: str | None) -> str | None:
         if not (point and comma) or point == comma:
             return point or comma
-        if points != commas:
-            return point if points else comma
+        if uses_points != uses_commas:
+            return point if uses_points else comma
         return None if "," in cell else point
 
     return [settle(cell, *pair) for cell, pair in zip(cells, readings, strict=True)]
@@ -123,7 +123,7 @@ def not_a_number(cell: str) -> str:
 
 
 def commonest(spellings: Iterable[str] | Counter[str]) -> str:
-    """Return the most frequent spelling; ties go by the alphabet, so that order has no say."""
+    """Return the most frequent spelling; ties go by the alphabet, so that order cannot matter."""
     counts = Counter(spellings)
     return min(counts, key=lambda spelling: (-counts[spelling], spelling))
 

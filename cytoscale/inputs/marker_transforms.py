@@ -14,52 +14,55 @@ from cytoscale.wording import listing
 # No instrument's values take a cofactor this small, so it is meant for values that are small too.
 MAX_DELIBERATE_COFACTOR = 1.0
 
-_SCALES = {
+_SCALE_NAMES = {
     None: "linear",
     transforms.TRANSFORMED_RANGE: "already transformed",
     transforms.DISPLAY_RANGE: "already on a display scale of up to 4,096",
 }
 
 
-class Feed(NamedTuple):
+class SampleScale(NamedTuple):
     """What is known of one sample's channel."""
 
-    sample: str
+    name: str  # of the sample
     default: transforms.DefaultScale
     transformed_top: float | None
     recorded: Recorded | None
 
 
-def choose(feeds: Sequence[Feed], entry: PanelRow, is_stain: bool) -> tuple[dict[str, object], str]:
+def choose(
+    samples: Sequence[SampleScale], panel_row: PanelRow, is_stain: bool
+) -> tuple[dict[str, object], str]:
     """Return the row's transform and numbers, and anything that the user should be told of them."""
-    tops = {feed.transformed_top for feed in feeds if feed.transformed_top}
-    cofactor = statistics.median_high(feed.default.cofactor for feed in feeds)
-    top = statistics.median_high(feed.default.top for feed in feeds)
-    transform = "arcsinh" if is_stain and cofactor and not tops else "none"
+    tops = {sample.transformed_top for sample in samples if sample.transformed_top}
+    cofactor = statistics.median_high(sample.default.cofactor for sample in samples)
+    top = statistics.median_high(sample.default.top for sample in samples)
+    needs_transform = is_stain and cofactor and not tops
+    transform = "arcsinh" if needs_transform else "none"
     numbers = {"cofactor": cofactor or transforms.MASS_COFACTOR, "logicle_t": top}
     numbers |= transforms.LOGICLE_DEFAULTS
     remark = ""
 
     exported = Counter(
-        (feed.recorded.transform, tuple(feed.recorded.numbers.items()))
-        for feed in feeds
-        if feed.recorded
+        (sample.recorded.transform, tuple(sample.recorded.numbers.items()))
+        for sample in samples
+        if sample.recorded
     )
     if exported:
         transform, recorded_numbers = max(sorted(exported), key=exported.__getitem__)
         numbers |= recorded_numbers
-        if len(exported) > 1 and not entry.transform:
+        if len(exported) > 1 and not panel_row.transform:
             remark = "exported with different transforms, of which the commonest is used."
-    transform = entry.transform or transform
-    numbers |= entry.numbers
+    transform = panel_row.transform or transform
+    numbers |= panel_row.numbers
 
     if tops == {transforms.TRANSFORMED_RANGE} and _is_for_linear_values(transform, numbers):
         remark = f"already transformed, so the panel's {transform} is not applied."
         transform = "none"
     elif transforms.DISPLAY_RANGE in tops and transform != "none":
         remark = f"seems to be transformed already. If so, change the panel's {transform} to none."
-    used = {"arcsinh": ["cofactor"], "logicle": LOGICLE, "none": []}[transform]
-    settings = {name: numbers[name] if name in used else math.nan for name in NUMBERS}
+    parameters = {"arcsinh": ["cofactor"], "logicle": LOGICLE, "none": []}[transform]
+    settings = {name: numbers[name] if name in parameters else math.nan for name in NUMBERS}
     return {"transform": transform, **settings}, remark
 
 
@@ -69,16 +72,19 @@ def _is_for_linear_values(transform: str, numbers: dict[str, float]) -> bool:
     return transform == "arcsinh" and numbers["cofactor"] > MAX_DELIBERATE_COFACTOR
 
 
-def conflict(feeds: Sequence[Feed], tiny: Set[str]) -> str:
+def conflict(samples: Sequence[SampleScale], too_small: Set[str]) -> str:
     """Say how the samples differ in scale; return "" if they do not."""
-    samples = defaultdict(list)
-    for feed in feeds:
+    by_scale = defaultdict(list)
+    for sample in samples:
         # A file that had too few events to be judged fits either scale.
-        if feed.transformed_top or (feed.default.cofactor and feed.sample not in tiny):
-            samples[_SCALES.get(feed.transformed_top, "already transformed")].append(feed.sample)
-    if len(samples) < 2:
+        if sample.transformed_top or (sample.default.cofactor and sample.name not in too_small):
+            scale = _SCALE_NAMES.get(sample.transformed_top, "already transformed")
+            by_scale[scale].append(sample.name)
+    if len(by_scale) < 2:
         return ""
-    scales = [f"{scale} in {listing(sorted(group), 3)}" for scale, group in sorted(samples.items())]
+    scales = [
+        f"{scale} in {listing(sorted(group), 3)}" for scale, group in sorted(by_scale.items())
+    ]
     return (
         f"{', but '.join(scales)}. A file does not say how to undo its transform. "
         "Use the files from before it, or transform them all alike, or leave some out."
