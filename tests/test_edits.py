@@ -184,7 +184,7 @@ def assert_alike(used, fresh):
 def cells_in(path, scratch):
     """Return every sample that a store holds, reading those set aside as a user would."""
     copy = shutil.copytree(path, scratch / "copy")
-    if files := [held.stand_in for held in Store(copy).set_aside.values()]:
+    if files := [held.placeholder_path for held in Store(copy).set_aside.values()]:
         cytoscale.ingest(pd.DataFrame({"file": files}), copy)
     cohort = cytoscale.open(copy)
     found = {stored(cohort, sample, MARKERS).tobytes() for sample in cohort.samples.index}

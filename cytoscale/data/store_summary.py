@@ -22,7 +22,7 @@ def describe_store(store: Store) -> str:
             f"right in a sheet and ingest. `cytoscale remove {store.path} set-aside` deletes all."
         )
     for held in store.set_aside.values():
-        lines.append(f"  {held.name} ({counted(held.n_cells, 'cell')})  {held.stand_in}")
+        lines.append(f"  {held.name} ({counted(held.n_cells, 'cell')})  {held.placeholder_path}")
     return "\n".join(line.rstrip() for line in lines)
 
 

@@ -5,6 +5,7 @@ spares Zarr's copies and its event loop, and lets an absent chunk be an error ra
 """
 
 import itertools
+import math
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from cytoscale.store.records import command
 
 BLOCK_CELLS = 65_536
 CHUNK_OVERHEAD = 4_096  # having a chunk costs as much as this many cells in it
+CHECKSUM_BYTES = 4
 
 
 class Block(NamedTuple):
@@ -39,13 +41,15 @@ class Block(NamedTuple):
 
 def blocks_of(n_cells: pd.Series, samples: Iterable[str] | None = None) -> list[Block]:
     """Cut samples into blocks, given every sample's cell count in the cube's order."""
-    places = {sample: place for place, sample in enumerate(n_cells.index)}
+    positions = {sample: position for position, sample in enumerate(n_cells.index)}
     counts = n_cells.tolist()
-    return [
-        Block(sample, places[sample], start, min(start + BLOCK_CELLS, counts[places[sample]]))
-        for sample in sorted(places if samples is None else samples)
-        for start in range(0, counts[places[sample]], BLOCK_CELLS)
-    ]
+    blocks = []
+    for sample in sorted(positions if samples is None else samples):
+        position = positions[sample]
+        for start in range(0, counts[position], BLOCK_CELLS):
+            stop = min(start + BLOCK_CELLS, counts[position])
+            blocks.append(Block(sample, position, start, stop))
+    return blocks
 
 
 def by_sample(blocks: Iterable[Block]) -> dict[str, list[Block]]:
@@ -67,7 +71,7 @@ def fill_of(dtype: DTypeLike) -> float:
 
 
 def checksum(content: NDArray[np.uint8]) -> bytes:
-    return google_crc32c.value(content).to_bytes(4, "little")
+    return google_crc32c.value(content).to_bytes(CHECKSUM_BYTES, "little")
 
 
 @dataclass(frozen=True)
@@ -80,29 +84,30 @@ class CellArray:
     result: str  # that it belongs to
 
     @classmethod
-    def described(cls, path: Location, metadata: dict[str, Any], result: str) -> "CellArray":
+    def from_metadata(cls, path: Location, metadata: dict[str, Any], result: str) -> "CellArray":
         chunk = metadata["chunk_grid"]["configuration"]["chunk_shape"]
         return cls(path, tuple(chunk[1:]), metadata["data_type"], result)
 
     @property
     def chunk_bytes(self) -> int:
-        return int(np.prod(self.chunk)) * np.dtype(self.dtype).itemsize + 4
+        return int(np.prod(self.chunk)) * np.dtype(self.dtype).itemsize + CHECKSUM_BYTES
 
     def keys(self, block: Block) -> list[str]:
         """Return the block's chunks, as paths below the array's."""
-        length, rest = self.chunk[0], "/0" * (len(self.chunk) - 1)
-        numbers = range(block.start // length, -(-block.stop // length))
-        return [f"c/{block.position}/{number}{rest}" for number in numbers]
+        length = self.chunk[0]
+        marker_chunk = "/0" if len(self.chunk) > 1 else ""  # one chunk has all the markers
+        numbers = range(block.start // length, math.ceil(block.stop / length))
+        return [f"c/{block.position}/{number}{marker_chunk}" for number in numbers]
 
     def read(self, block: Block) -> NDArray:
         keys = self.keys(block)
         # Each chunk's checksum is read to where the next one's values then go.
-        step = self.chunk_bytes - 4
-        content = np.empty(len(keys) * step + 4, np.uint8)
+        step = self.chunk_bytes - CHECKSUM_BYTES
+        content = np.empty(len(keys) * step + CHECKSUM_BYTES, np.uint8)
         for key, start in zip(keys, itertools.count(0, step)):
-            if fault := self._read_chunk(key, content[start : start + step + 4]):
+            if fault := self._read_chunk(key, content[start : start + step + CHECKSUM_BYTES]):
                 raise self.damaged(block.sample, key, fault)
-        rows = content[:-4].view(self.dtype).reshape(-1, *self.chunk[1:])
+        rows = content[:-CHECKSUM_BYTES].view(self.dtype).reshape(-1, *self.chunk[1:])
         return rows[block.start % self.chunk[0] :][: block.n_cells]
 
     def fault(self, key: str) -> str:
@@ -117,16 +122,18 @@ class CellArray:
         )
 
     def note_damage(self, key: str) -> None:
-        """Leave word for the next run of the stage, which does not reread every chunk."""
+        """Leave a note for the verb's next run, which does not reread every chunk."""
         with suppress(OSError, StoreError):  # the store may be read-only
             write_whole(self.path.parent / DAMAGED / self.path.name / key, [b"damaged"])
 
     def write(self, block: Block, data: NDArray, valid: NDArray[np.bool_] | None = None) -> None:
         """Write a block. With `valid`, `data` holds those rows only and the rest get the fill."""
-        keys, length = self.keys(block), self.chunk[0]
+        keys = self.keys(block)
+        length = self.chunk[0]
         if len(data) < len(keys) * length:
             padded = np.full((len(keys) * length, *self.chunk[1:]), fill_of(self.dtype), self.dtype)
-            padded[: block.n_cells][slice(None) if len(data) == block.n_cells else valid] = data
+            rows = slice(None) if len(data) == block.n_cells else valid
+            padded[: block.n_cells][rows] = data
             data = padded
         chunks = np.ascontiguousarray(data, self.dtype).reshape(len(keys), -1).view(np.uint8)
         for key, chunk in zip(keys, chunks, strict=True):
@@ -137,5 +144,8 @@ class CellArray:
             size = read_into(self.path / key, content.data)
         except FileNotFoundError:
             return "is missing"
-        whole = size == len(content) and checksum(content[:-4]) == content[-4:].tobytes()
+        whole = (
+            size == len(content)
+            and checksum(content[:-CHECKSUM_BYTES]) == content[-CHECKSUM_BYTES:].tobytes()
+        )
         return "" if whole else "is corrupt"

@@ -70,7 +70,11 @@ def check_format(version: int, path: Location) -> None:
 
 def fingerprint(content: Any) -> str:
     """Return a hash of a dataset, or of anything that JSON can hold."""
-    header, arrays = _take_apart(content) if isinstance(content, xr.Dataset) else (content, [])
+    if isinstance(content, xr.Dataset):
+        header, arrays = _take_apart(content)
+    else:
+        header = content
+        arrays = []
     digest = xxhash.xxh3_128(json.dumps(header, sort_keys=True).encode())
     for array in arrays:
         digest.update(array.tobytes())

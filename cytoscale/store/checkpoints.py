@@ -17,7 +17,8 @@ from cytoscale.locations import Location, remove, write_whole
 
 T = TypeVar("T")
 
-_ARRAY, _TUPLE, _RECORD = range(3)
+_ARRAY, _TUPLE, _RECORD = range(3)  # codes of MessagePack extension types
+_HASH_BYTES = 8  # a file starts with a hash of the rest
 
 
 class Checkpoints:
@@ -31,7 +32,8 @@ class Checkpoints:
 
         A fit that is repeated on another processor can differ, and two fits must not be mixed.
         """
-        folder, digest = next(self._folders), _Digest.of(work)
+        folder = next(self._folders)
+        digest = _Digest.of(work)
         if recall(folder / "work") != [digest]:
             remove(folder)
             remember(folder / "work", digest)
@@ -40,8 +42,8 @@ class Checkpoints:
 
 def once(file: Location, compute: Callable[[], T]) -> T:
     """Return what `compute` returns, from the file if it has finished before."""
-    for earlier in recall(file):
-        return earlier
+    if earlier := recall(file):
+        return earlier[0]
     result = compute()
     remember(file, result)
     return result
@@ -56,8 +58,8 @@ def recall(file: Location) -> list[Any]:
     """Return a list of the file's value; an empty one if the file is absent or damaged."""
     with suppress(FileNotFoundError):
         content = memoryview(file.read_bytes())
-        if xxhash.xxh3_64_digest(content[8:]) == content[:8]:
-            return [_unpacked(content[8:])]
+        if xxhash.xxh3_64_digest(content[_HASH_BYTES:]) == content[:_HASH_BYTES]:
+            return [_unpacked(content[_HASH_BYTES:])]
     return []
 
 
@@ -74,8 +76,8 @@ def _extension(value: Any) -> msgpack.ExtType:
     kind = type(value)
     if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
         scalar = isinstance(value, np.generic)
-        about = [value.dtype.str, list(value.shape), scalar, value.tobytes()]
-        return msgpack.ExtType(_ARRAY, _packed(about))
+        parts = [value.dtype.str, list(value.shape), scalar, value.tobytes()]
+        return msgpack.ExtType(_ARRAY, _packed(parts))
     if kind is tuple:
         return msgpack.ExtType(_TUPLE, _packed(list(value)))
     fields = {name: getattr(value, name) for name in _fields(kind)}
@@ -122,10 +124,10 @@ class _Digest(pickle.Pickler):
         if not dataclasses.is_dataclass(type(value)):
             return NotImplemented
         # By its fields alone, whatever it has cached since.
-        return type(value), tuple(getattr(value, f.name) for f in dataclasses.fields(value))
+        return type(value), tuple(getattr(value, field.name) for field in dataclasses.fields(value))
 
     def persistent_id(self, value: Any) -> int | None:
         if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
-            about = xxhash.xxh3_64_intdigest(f"{value.dtype.str}{value.shape}".encode())
-            return xxhash.xxh3_64_intdigest(np.ravel(value).view(np.uint8).data, seed=about)
+            layout_hash = xxhash.xxh3_64_intdigest(f"{value.dtype.str}{value.shape}".encode())
+            return xxhash.xxh3_64_intdigest(np.ravel(value).view(np.uint8).data, seed=layout_hash)
         return None

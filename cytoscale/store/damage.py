@@ -39,9 +39,12 @@ def damaged_files(store: Location, hashes: Mapping[str, str]) -> list[Damage]:
 def damaged_chunks(array: CellArray, block: Block, keys: Sequence[str] = ()) -> list[Damage]:
     """Read some of a block's chunks, by default all, and check them."""
     faults = {key: array.fault(key) for key in keys or array.keys(block)}
-    for key in filter(faults.get, faults):
-        array.note_damage(key)
-    return [Damage(f"{array.path.name}/{k}", f, block.sample) for k, f in faults.items() if f]
+    found = []
+    for key, fault in faults.items():
+        if fault:
+            array.note_damage(key)
+            found.append(Damage(f"{array.path.name}/{key}", fault, block.sample))
+    return found
 
 
 def foreign_chunks(array: CellArray, sample: str, position: int) -> Damage:
@@ -53,12 +56,16 @@ def foreign_chunks(array: CellArray, sample: str, position: int) -> Damage:
 def suspected_damage(array: CellArray, blocks: Sequence[Block], written: int) -> list[Damage]:
     """Check the chunks that are absent, of the wrong size, newer than `written` or noted as bad.
 
-    A listing tells that much, where reading them all would cost as much as many a stage.
+    A listing shows these, whereas reading every chunk would take as long as many verbs do.
     """
     listed = files_under(array.path)
     noted = files_under(array.path.parent / DAMAGED / array.path.name)
     size = array.chunk_bytes
-    sound = {k for k, s in listed.items() if s.st_size == size and s.st_mtime_ns <= written}
+    sound = {
+        key
+        for key, status in listed.items()
+        if status.st_size == size and status.st_mtime_ns <= written
+    }
 
     def check(block: Block) -> list[Damage]:
         if f"c/{block.position}/{FOREIGN}" in noted:

@@ -11,9 +11,9 @@ from numpy.typing import DTypeLike
 from cytoscale.locations import Location, each, relative, write_whole
 from cytoscale.registry import CellVariable
 from cytoscale.store.arrays import CellArray, fill_of
-from cytoscale.store.aside import ABOUT, StoredSample
 from cytoscale.store.damage import file_hash
 from cytoscale.store.layout import DRAFTS, METADATA, array_suffix
+from cytoscale.store.set_aside import DESCRIPTION, StoredSample
 
 DIMENSIONS = ("sample", "cell", "marker")
 
@@ -31,22 +31,24 @@ class Draft:
     files: dict[str, str] = field(default_factory=dict)  # all but chunks of cells, with hashes
     # Arrays put together from samples that lie elsewhere: {array: {position: path in the store}}
     gathered: dict[str, dict[int, str]] = field(default_factory=dict)
-    saved: dict[str, str] = field(default_factory=dict)  # what is first moved out of harm's way
+    # What is moved to safety before anything is deleted: {source: target}
+    saved: dict[str, str] = field(default_factory=dict)
     obsolete: list[str] = field(default_factory=list)  # paths to delete once the result is in place
 
     @property
-    def home(self) -> str:
+    def result_folder(self) -> str:
         """The folder of this result's drafts, whatever their settings."""
         return f"{DRAFTS}/{self.result}"
 
     @property
     def place(self) -> str:
-        return f"{self.home}/{self.key}"
+        """This draft's folder, below the store."""
+        return f"{self.result_folder}/{self.key}"
 
     @property
-    def lasting(self) -> Location:
+    def reusable_folder(self) -> Location:
         """A folder for work that is still of use after the settings have changed."""
-        return self.store / self.home / "lasting"
+        return self.store / self.result_folder / "lasting"
 
     def cell_array(self, name: str, dtype: DTypeLike, per_marker: bool = False) -> CellArray:
         """Create an array with a value per cell. Every block of it must be written."""
@@ -64,7 +66,9 @@ class Draft:
             compressors=Crc32cCodec(),
             dimension_names=DIMENSIONS[: len(shape)],
         )
-        return CellArray.described(self.store / self.place / name, self.arrays[name], self.result)
+        return CellArray.from_metadata(
+            self.store / self.place / name, self.arrays[name], self.result
+        )
 
     def cell_variable(self, variable: CellVariable) -> CellArray:
         return self.cell_array(variable.name, variable.dtype)
@@ -76,13 +80,13 @@ class Draft:
 
     def set_aside(self, sample: StoredSample, turn: int) -> None:
         """Keep the chunks of a sample that is leaving the cube."""
-        self.saved[sample.chunks(self.store)] = f"{sample.home}/c/0"
+        self.saved[sample.chunk_folder(self.store)] = f"{sample.set_aside_folder}/c/0"
         self.describe_set_aside(sample, turn)
 
     def describe_set_aside(self, sample: StoredSample, turn: int) -> None:
-        about = f"{sample.home}/{ABOUT}"
-        write_whole(self.store / self.place / about, [sample.described(turn)])
-        self.saved[f"{self.place}/{about}"] = about
+        description = f"{sample.set_aside_folder}/{DESCRIPTION}"
+        write_whole(self.store / self.place / description, [sample.encoded(turn)])
+        self.saved[f"{self.place}/{description}"] = description
 
     def add_variable(self, name: str, variable: xr.DataArray) -> None:
         """Add a small array to the cube, such as a coordinate."""

@@ -19,23 +19,30 @@ def is_pending(store: Location) -> bool:
 def commit(store: Location, phases: list[Phase], confirm: Confirm) -> None:
     """Carry out the phases in order, for as long as the caller holds the lock."""
 
-    def take(step: tuple[str, str | None]) -> None:
+    def carry_out(step: tuple[str, str | None]) -> None:
         # A writer that wakes after another has finished its journal must not repeat it.
         confirm(quickly=True)
         source, target = step
-        move(store / source, store / target) if target else remove(store / source)
+        if target:
+            move(store / source, store / target)
+        else:
+            remove(store / source)
 
     phases = [phase for phase in phases if phase]
     for number, phase in enumerate(phases):
         confirm()
         replace_durably(store, JOURNAL, json.dumps(phases[number:]).encode())
-        each(store, take, phase)
+        each(store, carry_out, phase)
         # Repeating a later phase is safe, and an earlier one is not.
-        sync({(store / path).parent for step in phase for path in step if path}, store)
-    for left in (store / PRIVATE).glob(".*.partial"):  # of a journal, by a killed writer
-        remove(left)
+        sync({(store / path).parent for path in _paths_in(phase) if path}, store)
+    for leftover in (store / PRIVATE).glob(".*.partial"):  # of a journal, by a killed writer
+        remove(leftover)
     remove(store / JOURNAL)
     sync([store / PRIVATE], store)
+
+
+def _paths_in(phase: Phase) -> list[str]:
+    return [path for step in phase for path in step if path is not None]
 
 
 def replace_durably(store: Location, path: str, content: bytes) -> None:
@@ -54,7 +61,7 @@ def finish(store: Location, confirm: Confirm) -> None:
     """Finish what a dead writer had committed to."""
     try:
         phases = json.loads((store / JOURNAL).read_bytes())
-        paths = [path for phase in phases for step in phase for path in step if path is not None]
+        paths = [path for phase in phases for path in _paths_in(phase)]
         # A store that someone else wrote must not be able to touch files outside it.
         if not all(is_inside((store / path).resolve().parent, store) for path in paths):
             raise ValueError

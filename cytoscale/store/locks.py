@@ -14,7 +14,9 @@ from cytoscale.errors import StoreError
 from cytoscale.locations import Location, S3Path, remove
 from cytoscale.store.layout import LOCK
 
-RENEW_SECONDS, LEASE_SECONDS = 1, 10
+# On S3, the holder rewrites the lock this often, and loses it after a silence this long.
+RENEW_SECONDS = 1
+LEASE_SECONDS = 10
 
 
 class Confirm(Protocol):
@@ -22,9 +24,9 @@ class Confirm(Protocol):
         """Raise if the lock has been lost. `quickly` trusts one that was renewed just now."""
 
 
-def locked(store: Location, patience: float = 0) -> AbstractContextManager[Confirm]:
-    """Hold the store's lock, waiting `patience` seconds for a live holder."""
-    return _leased(store, patience) if isinstance(store, S3Path) else _flocked(store, patience)
+def locked(store: Location, timeout: float = 0) -> AbstractContextManager[Confirm]:
+    """Hold the store's lock, waiting `timeout` seconds for a live holder."""
+    return _leased(store, timeout) if isinstance(store, S3Path) else _flocked(store, timeout)
 
 
 def _busy(store: Location) -> StoreError:
@@ -32,13 +34,13 @@ def _busy(store: Location) -> StoreError:
 
 
 @contextmanager
-def _flocked(store: Path, patience: float) -> Iterator[Confirm]:
+def _flocked(store: Path, timeout: float) -> Iterator[Confirm]:
     # The system frees this lock when its process dies, however it dies.
     try:
-        held = filelock.FileLock(store / LOCK).acquire(timeout=patience)
+        lock = filelock.FileLock(store / LOCK).acquire(timeout=timeout)
     except filelock.Timeout:
         raise _busy(store) from None
-    with held:
+    with lock:
         yield lambda quickly=False: None
 
 
@@ -46,23 +48,27 @@ class _Lease:
     """An object that its holder keeps rewriting. No two clocks are ever compared."""
 
     def __init__(self, store: S3Path) -> None:
-        self.store, self.file, self.holder = store, store / LOCK, uuid.uuid4().hex.encode()
-        self.renewing, self.renewed = Lock(), 0.0
+        self.store = store
+        self.file = store / LOCK
+        self.holder = uuid.uuid4().hex.encode()
+        self.renewing = Lock()
+        self.renewed = 0.0
 
-    def acquire(self, patience: float) -> None:
-        start = since = time.monotonic()
-        seen = None
+    def acquire(self, timeout: float) -> None:
+        start = last_change = time.monotonic()
+        last_tag = None
         while True:
             holder, tag = self._read()
             if holder == self.holder:
                 return
-            if not tag or (tag == seen and time.monotonic() - since > LEASE_SECONDS):
+            if not tag or (tag == last_tag and time.monotonic() - last_change > LEASE_SECONDS):
                 self._write(over=tag)
                 continue
-            if tag != seen:
-                if seen and time.monotonic() - start > patience:
+            if tag != last_tag:
+                if last_tag and time.monotonic() - start > timeout:
                     raise _busy(self.store)
-                seen, since = tag, time.monotonic()
+                last_tag = tag
+                last_change = time.monotonic()
             time.sleep(RENEW_SECONDS / 4)
 
     def renew(self, quickly: bool = False) -> None:
@@ -79,7 +85,7 @@ class _Lease:
             "Wait for it to finish, then run this again."
         )
 
-    def keep(self, done: Event) -> None:
+    def renew_until(self, done: Event) -> None:
         while not done.wait(RENEW_SECONDS):
             with suppress(StoreError):
                 self.renew()
@@ -105,14 +111,15 @@ class _Lease:
 
 
 @contextmanager
-def _leased(store: S3Path, patience: float) -> Iterator[Confirm]:
-    lease, done = _Lease(store), Event()
-    lease.acquire(patience)
-    keeper = Thread(target=lease.keep, args=[done], daemon=True)
-    keeper.start()
+def _leased(store: S3Path, timeout: float) -> Iterator[Confirm]:
+    lease = _Lease(store)
+    done = Event()
+    lease.acquire(timeout)
+    renewer = Thread(target=lease.renew_until, args=[done], daemon=True)
+    renewer.start()
     try:
         yield lease.renew
     finally:
         done.set()
-        keeper.join()
+        renewer.join()
         lease.release()

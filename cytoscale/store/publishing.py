@@ -28,7 +28,7 @@ def settled_root(store: Location) -> Root:
     """Return the store's root, once what is being published is in place."""
     root = Root.read(store)
     if root.is_interim or journal.is_pending(store):
-        with locked(store, patience=30) as confirm:
+        with locked(store, timeout=30) as confirm:
             journal.finish(store, confirm)
             root = Root.read(store)
     if root.is_interim:
@@ -55,19 +55,21 @@ def check_unchanged(store: Location, seen: Root) -> None:
 
 @contextmanager
 def drafting(draft: Draft, seen: Root) -> Iterator[Confirm]:
-    """Lock the store, and take up an earlier draft with the same key if there is one."""
-    store, folder = draft.store, draft.store / draft.place
+    """Lock the store, and resume an earlier draft with the same key if there is one."""
+    store = draft.store
+    folder = draft.store / draft.place
     with locked(store) as confirm:
         journal.finish(store, confirm)
         check_unchanged(store, seen)
-        home, release = store / draft.home, version("cytoscale")
-        if recall(home / BEGUN) != [release]:
-            _discard(home)
-            remember(home / BEGUN, release)
+        result_folder = store / draft.result_folder
+        release = version("cytoscale")
+        if recall(result_folder / BEGUN) != [release]:
+            _discard(result_folder)
+            remember(result_folder / BEGUN, release)
         if not recall(folder / BEGUN) or files_under(folder / DAMAGED):
-            entries: list[Location] = [*home.glob("*")]
+            entries: list[Location] = [*result_folder.glob("*")]
             for earlier in entries:
-                if earlier not in (draft.lasting, home / BEGUN):
+                if earlier not in (draft.reusable_folder, result_folder / BEGUN):
                     _discard(earlier)
             remember(folder / BEGUN, release)
         try:
@@ -75,22 +77,23 @@ def drafting(draft: Draft, seen: Root) -> Iterator[Confirm]:
         except InputError:
             # The cure is other input, and so another key.
             _discard(folder)
-            if not draft.lasting.exists():
-                remove(home)
+            if not draft.reusable_folder.exists():
+                remove(result_folder)
             raise
 
 
 def _discard(folder: Location) -> None:
-    remove(folder / BEGUN)  # first, so that what a kill leaves is never taken up
+    remove(folder / BEGUN)  # first, so that what a kill leaves is never resumed
     remove(folder)
 
 
 def publish(draft: Draft, old: Root, new: Root, confirm: Confirm, new_events: bool) -> None:
     """Put the draft's arrays and files in place. `new_events` also deletes other drafts."""
-    store, folder = draft.store, draft.store / draft.place
-    going = [name for name in old.arrays if name in draft.arrays or name not in new.arrays]
+    store = draft.store
+    folder = draft.store / draft.place
+    outgoing = [name for name in old.arrays if name in draft.arrays or name not in new.arrays]
     # Plain Zarr readers get no array that is changing, rather than one with chunks missing.
-    interim = old._replace(arrays={name: old.arrays[name] for name in old.arrays.keys() - going})
+    interim = old._replace(arrays={name: old.arrays[name] for name in old.arrays.keys() - outgoing})
     added = _kept_additions(draft, old, new_events)
     for stage, root in {"interim": interim, "final": new}.items():
         write_whole(folder / stage / CATALOGUE, [root.encoded()])
@@ -102,35 +105,37 @@ def publish(draft: Draft, old: Root, new: Root, confirm: Confirm, new_events: bo
     def roots(stage: str) -> Phase:
         return [(f"{draft.place}/{stage}/{path}", path) for path in (CATALOGUE, METADATA)]
 
-    whole = [name for name in draft.arrays if name not in draft.gathered]
-    noted = [f"{DAMAGED}/{name}" for name in going if files_under(store / DAMAGED / name)]
-    aside, vacated, placed = _rearrangement(draft, old)
-    removed = [*({*going, *whole} - draft.gathered.keys()), *vacated, *noted]
+    written_whole = [name for name in draft.arrays if name not in draft.gathered]
+    damage_notes = [f"{DAMAGED}/{name}" for name in outgoing if files_under(store / DAMAGED / name)]
+    staged, vacated, placed = _rearrangement(draft, old)
+    removed = [*({*outgoing, *written_whole} - draft.gathered.keys()), *vacated, *damage_notes]
     files = [path for path in draft.files if path.startswith(RESULTS)]
     files += [f"{name}/{METADATA}" for name in draft.gathered]
     outdated = _bundles(old.records.get(draft.result)).keys() - draft.files.keys()
-    spent_drafts = DRAFTS if new_events else draft.home
+    used_drafts = DRAFTS if new_events else draft.result_folder
     phases: list[Phase] = [
-        roots("interim") if going else [],
-        [*aside, *draft.saved.items()],
+        roots("interim") if outgoing else [],
+        [*staged, *draft.saved.items()],
         [(path, None) for path in removed],
-        arrivals(whole) + placed,
+        arrivals(written_whole) + placed,
         # Files follow chunks, so that a chunk newer than its result is one that has been touched.
         arrivals(files),
         roots("final"),
-        [(path, None) for path in [*sorted(outdated), *draft.obsolete, spent_drafts]],
+        [(path, None) for path in [*sorted(outdated), *draft.obsolete, used_drafts]],
     ]
     # The events may be the only copy. Other chunks can be computed again, so are not waited for.
     events = [store / source for source, _ in placed if source.startswith(DRAFTS)]
-    small = [*draft.saved, *(source for source, _ in roots("interim") + roots("final"))]
-    small += [f"{draft.place}/{path}" for path in draft.files]
-    sync([*(store / path for path in small), *_files_in(events)], store.parent)
+    small_files = [*draft.saved, *(source for source, _ in roots("interim") + roots("final"))]
+    small_files += [f"{draft.place}/{path}" for path in draft.files]
+    sync([*(store / path for path in small_files), *_files_in(events)], store.parent)
     journal.commit(store, phases, confirm)
 
 
 def withdraw(store: Location, old: Root, result: str, also: Iterable[str] = ()) -> None:
     """Take a result out of the store, with its arrays, its files, its drafts and `also`."""
-    records = {id_: record for id_, record in old.records.items() if id_ != result}
+    records = {
+        result_id: record for result_id, record in old.records.items() if result_id != result
+    }
     arrays = {name: old.arrays[name] for record in records.values() for name in record.arrays}
     draft = Draft(store, result, "withdrawal", (), 0, obsolete=list(also))
     with drafting(draft, old) as confirm:
@@ -166,24 +171,25 @@ def _kept_additions(draft: Draft, old: Root, new_events: bool) -> Additions:
 
 
 def _rearrangement(draft: Draft, old: Root) -> tuple[Phase, list[str], Phase]:
-    """Plan the gathered arrays: samples to set aside, places to empty, samples to put in place."""
-    aside: Phase = []
+    """Plan the gathered arrays: samples to stage in the draft, places to empty, and final moves."""
+    staged: Phase = []
     vacated: list[str] = []
     placed: Phase = []
     for name, sources in draft.gathered.items():
-        held = old.arrays[name]["shape"][0] if name in old.arrays else 0
-        for position in range(max(held, draft.shape[0])):
+        n_stored = old.arrays[name]["shape"][0] if name in old.arrays else 0
+        for position in range(max(n_stored, draft.shape[0])):
             target = f"{name}/c/{position}"
-            if (source := sources.get(position)) == target:
+            source = sources.get(position)
+            if source == target:
                 continue
-            if position < held:
+            if position < n_stored:
                 vacated.append(target)
             if source and source.startswith(DRAFTS):
                 placed.append((source, target))
             elif source:  # by way of the draft, since its own place may be another's target
-                aside.append((source, f"{draft.place}/{target}"))
+                staged.append((source, f"{draft.place}/{target}"))
                 placed.append((f"{draft.place}/{target}", target))
-    return aside, vacated, placed
+    return staged, vacated, placed
 
 
 def with_result(old: Root, draft: Draft, record: Record, new_events: bool) -> Root:
@@ -191,14 +197,20 @@ def with_result(old: Root, draft: Draft, record: Record, new_events: bool) -> Ro
     records = old.records | {draft.result: record}
     if new_events:
         # These arrays no longer line up with the cube, and would break xarray.open_zarr.
-        outdated = {id_ for id_, other in records.items() if other.arrays and id_ != draft.result}
-        for id_ in outdated:
-            records[id_] = records[id_]._replace(key="", arrays=[], files=_bundles(records[id_]))
+        outdated = {
+            result_id
+            for result_id, other in records.items()
+            if other.arrays and result_id != draft.result
+        }
+        for result_id in outdated:
+            records[result_id] = records[result_id]._replace(
+                key="", arrays=[], files=_bundles(records[result_id])
+            )
     kept = [array for record in records.values() for array in record.arrays]
     if clashes := {array for array in kept if kept.count(array) > 1}:
         raise InputError(
             f"{listing(clashes)} would be both a sheet column and a result. "
             "Rename the column, or choose another --name."
         )
-    described = old.arrays | draft.arrays
-    return Root(records, {name: described[name] for name in kept}, old.coordinates)
+    metadata = old.arrays | draft.arrays
+    return Root(records, {name: metadata[name] for name in kept}, old.coordinates)

@@ -13,13 +13,8 @@ CELLS = "cells"
 EVENTS = "events"  # the same, without the transforms
 VARIABLE = "variable"  # the user's own per-cell variables have the ids variable.NAME
 COLUMN_PREFIX = "column:"
-HASHED = (
-    "study",
-    "fitted",
-    "definitions",
-    "labels",
-    "call",
-)  # settings that mean nothing to a reader
+# Settings that are hashes, and so mean nothing to a reader.
+HASHED = ("study", "fitted", "definitions", "labels", "call")
 LIBRARIES = (
     *("numpy", "scipy", "numba", "scikit-learn", "tensorflow", "tensorflow-cpu"),
     *("flowutils", "flowkit", "pandas", "dask", "zarr"),
@@ -40,7 +35,11 @@ class Record(NamedTuple):
     @property
     def shown_settings(self) -> dict[str, Any]:
         """The settings that were given or defaulted, without those that are only hashes."""
-        return {k: v for k, v in self.settings.items() if v is not None and k not in HASHED}
+        return {
+            name: value
+            for name, value in self.settings.items()
+            if value is not None and name not in HASHED
+        }
 
     @property
     def versions(self) -> dict[str, str]:
@@ -61,7 +60,8 @@ def result_id(verb: str, name: str | None = None) -> str:
 def command(result: str) -> str:
     """Return the command that makes a result, for messages."""
     verb, _, name = result.partition(".")
-    if (known := verbs().get(verb)) and known.run_by:
+    known = verbs().get(verb)
+    if known and known.run_by:
         return known.run_by.format(name=name)
     return f"`cytoscale {verb} --name {name}`" if name else f"`cytoscale {verb}`"
 

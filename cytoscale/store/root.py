@@ -48,11 +48,13 @@ class Root(NamedTuple):
     @property
     def is_interim(self) -> bool:
         """Tell whether some arrays are hidden, as they are while a result is published."""
-        return any(name not in self.arrays for r in self.records.values() for name in r.arrays)
+        return any(
+            name not in self.arrays for record in self.records.values() for name in record.arrays
+        )
 
     def encoded(self, added: Additions | None = None) -> bytes:
         added = added or Additions({}, {})
-        results = {id_: record._asdict() for id_, record in self.records.items()}
+        results = {result: record._asdict() for result, record in self.records.items()}
         document = {
             "zarr_format": 3,
             "node_type": "group",
@@ -78,13 +80,13 @@ class Root(NamedTuple):
             {
                 name: metadata
                 for name, metadata in listed.items()
-                if name not in self.arrays and not _holds_our_cells(metadata)
+                if name not in self.arrays and not _is_our_cell_array(metadata)
             },
         )
 
     def is_taken(self, store: Location, name: str) -> bool:
         """Tell whether another program has put something in the store under this name."""
-        if name in self.arrays or _holds_our_cells(read_document(store / name / METADATA)):
+        if name in self.arrays or _is_our_cell_array(read_document(store / name / METADATA)):
             return False
         return any(file.st_size for file in files_under(store / name).values())
 
@@ -94,14 +96,14 @@ def read_document(path: Location) -> Document:
     with suppress(FileNotFoundError, NotADirectoryError, ValueError):
         document = json.loads(path.read_bytes())
         if isinstance(document, dict) and "node_type" in document:
-            if own := document.get("attributes", {}).get("cytoscale"):
-                check_format(own.get("format", 0), path)
+            if ours := document.get("attributes", {}).get("cytoscale"):
+                check_format(ours.get("format", 0), path)
             return document
     return {}
 
 
-def _holds_our_cells(metadata: Document) -> bool:
-    """Know a result's array that has lost its record by its checksum, which few writers add."""
+def _is_our_cell_array(metadata: Document) -> bool:
+    """Recognise an array that has lost its record by its checksum, which few writers add."""
     return [codec["name"] for codec in metadata.get("codecs", [])] == ["bytes", "crc32c"]
 
 
@@ -110,7 +112,7 @@ def _parsed(path: Location) -> Root | None:
     with suppress(KeyError, TypeError):
         results = document["attributes"]["cytoscale"]["results"]
         return Root(
-            {id_: Record(**record) for id_, record in results.items()},
+            {result: Record(**record) for result, record in results.items()},
             document["consolidated_metadata"]["metadata"],
             document["attributes"]["coordinates"],
         )

@@ -34,8 +34,9 @@ def reserved_names() -> set[str]:
 def coordinate_name(header: str) -> str:
     """Return a header as a name that is safe for a folder and that the store does not use."""
     name = re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", " ".join(header.lower().split()))
-    name = f"sheet_{name}" if name in reserved_names() or name.startswith((".", "_")) else name
-    return name[:80].rstrip()  # cut last, so that a stored name stands for itself
+    if name in reserved_names() or name.startswith((".", "_")):
+        name = f"sheet_{name}"
+    return name[:80].rstrip()  # cut last, so that a stored name maps to itself
 
 
 def coordinates_attribute(contents: xr.Dataset) -> str:

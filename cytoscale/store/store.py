@@ -14,7 +14,6 @@ from cytoscale.errors import InputError, StoreError
 from cytoscale.locations import Location, location
 from cytoscale.registry import verbs
 from cytoscale.store.arrays import Block, CellArray, blocks_of
-from cytoscale.store.aside import StoredSample, read_set_aside
 from cytoscale.store.bundles import decode_bundle, encode_bundle, fingerprint
 from cytoscale.store.damage import Damage, damaged_files, file_hash, suspected_damage
 from cytoscale.store.draft import Draft
@@ -32,6 +31,7 @@ from cytoscale.store.records import (
     library_versions,
     result_id,
 )
+from cytoscale.store.set_aside import StoredSample, read_set_aside
 from cytoscale.store.sheet import (
     LOGICLE_COLUMNS,
     MARKER_CLASS,
@@ -47,7 +47,7 @@ log = logging.getLogger(__name__)
 
 
 class Store:
-    """A view of a store as it was when opened. Reopen it to see what a stage has added.
+    """A view of a store as it was when opened. Reopen it to see what a verb has added.
 
     The view lacks the `hidden` results. Producing one takes it out of that set, which is shared.
     """
@@ -112,7 +112,7 @@ class Store:
         return decode_origins(self.read_file(ORIGINS, INGEST)) if self.records else {}
 
     @cached_property
-    def held(self) -> dict[str, StoredSample]:
+    def stored_samples(self) -> dict[str, StoredSample]:
         """The cube's samples, in its order."""
         if not self.records:
             return {}
@@ -164,13 +164,19 @@ class Store:
     def array(self, name: str, result: str = "") -> CellArray:
         """Return one of the cube's arrays; `result` is the id of the result that holds it."""
         name += array_suffix(result)
-        (owner,) = (id_ for id_, record in self.records.items() if name in record.arrays)
-        return CellArray.described(self.path / name, self.root.arrays[name], owner)
+        (owner,) = (
+            candidate for candidate, record in self.records.items() if name in record.arrays
+        )
+        return CellArray.from_metadata(self.path / name, self.root.arrays[name], owner)
 
     def cell_arrays(self, result: str) -> list[CellArray]:
         """Return those of a result's arrays that have a value per cell."""
         names = self.records[result].arrays
-        return [self.array(n) for n in names if "cell" in self.root.arrays[n]["dimension_names"]]
+        return [
+            self.array(name)
+            for name in names
+            if "cell" in self.root.arrays[name]["dimension_names"]
+        ]
 
     def load(self, result: str) -> xr.Dataset:
         return decode_bundle(self.read_file(bundle_of(result), result), self.path)
@@ -210,15 +216,19 @@ class Store:
     def find(self, verb: str, name: str | None = None) -> str | None:
         """Return the id of a verb's result of this name, else of its unnamed one, if any.
 
-        The unnamed one does not stand in if it rests on a result that has a rival of this name.
+        Fall back to the unnamed result, unless one of its inputs also exists under `name`.
         """
-        if (named := result_id(verb, name)) in self.records:
+        named = result_id(verb, name)
+        if named in self.records:
             return named
-        return verb if verb in self.records and not self._is_rivalled(verb, name) else None
+        if verb in self.records and not self._has_input_named(verb, name):
+            return verb
+        return None
 
-    def _is_rivalled(self, result: str, name: str | None) -> bool:
+    def _has_input_named(self, result: str, name: str | None) -> bool:
+        """Tell whether an input of the result, direct or not, also exists under `name`."""
         return any(
-            result_id(earlier, name) in self.records or self._is_rivalled(earlier, name)
+            result_id(earlier, name) in self.records or self._has_input_named(earlier, name)
             for earlier in self.records[result].inputs
             if earlier in self.records
         )
@@ -226,7 +236,7 @@ class Store:
     def check_name(self, name: str | None) -> None:
         """Refuse a name that no result has, rather than quietly read the unnamed ones."""
         ids = (result.partition(".") for result in self.records)
-        names = {own for verb, _, own in ids if own and verb != VARIABLE}
+        names = {result_name for verb, _, result_name in ids if result_name and verb != VARIABLE}
         if name and name not in names:
             raise InputError(
                 f"No result in {self.path} is named {name!r}.{suggestion(name, names)} "
@@ -252,12 +262,12 @@ class Store:
     def why_stale(self, result: str, among: Collection[str] | None = None) -> str:
         """Return what has changed under a result, or `among` some of its inputs; "" if nothing."""
         record = self.records[result]
-        for name, then in record.inputs.items():
+        for name, recorded in record.inputs.items():
             if among is not None and name not in among:
                 continue
             if name in self.records and (reason := self.why_stale(name)):
                 return reason
-            if self._fingerprint(name) != then or (name in (CELLS, EVENTS) and not record.key):
+            if self._fingerprint(name) != recorded or (name in (CELLS, EVENTS) and not record.key):
                 if name in (CELLS, EVENTS):
                     return "the samples or the panel have changed"
                 if name.startswith(COLUMN_PREFIX):
@@ -283,7 +293,7 @@ class Store:
         same settings is spared the tasks that had finished.
         """
         fingerprints = {name: self._fingerprint(name) for name in sorted(inputs)}
-        if self._rests_on(fingerprints, result):
+        if self._depends_on(fingerprints, result):
             raise InputError(
                 f"{result} cannot be made from these cells, as they were chosen by its own earlier "
                 "result. Choose another gate, or another name."
@@ -294,11 +304,14 @@ class Store:
             self.hidden.remove(result)
             self.records[result] = earlier
         if result in self.records and self.records[result].key == key:
-            if not (damage := self.damage(result)):
+            damage = self.damage(result)
+            if not damage:
                 dataset = self.load(result)
                 dataset.encoding["reused"] = True  # unlike an attribute, never saved with it
                 return dataset
-            log.warning("Repairing %s in %s.", listing((d.path for d in damage), 3), self.path)
+            log.warning(
+                "Repairing %s in %s.", listing((each.path for each in damage), 3), self.path
+            )
         layout = self.contents.attrs if self.records else {}
         draft = Draft(
             self.path, result, key, tuple(layout.get("shape", ())), layout.get("chunk", 0)
@@ -307,8 +320,15 @@ class Store:
             dataset = compute(draft)
             bundle = encode_bundle(dataset)
             draft.add_files({bundle_of(result): bundle})
-            versions = version("cytoscale"), library_versions()
-            record = Record(key, settings, fingerprints, [*draft.arrays], *versions, draft.files)
+            record = Record(
+                key=key,
+                settings=settings,
+                inputs=fingerprints,
+                arrays=list(draft.arrays),
+                version=version("cytoscale"),
+                libraries=library_versions(),
+                files=draft.files,
+            )
             new_events = result == INGEST and self._has_new_events(dataset)
             root = with_result(self.root, draft, record, new_events)
             if result == INGEST:
@@ -318,9 +338,9 @@ class Store:
         # As a rerun would return it, so that nothing made from it depends on which run it was.
         return decode_bundle(bundle, self.path)
 
-    def _rests_on(self, inputs: Collection[str], result: str) -> bool:
+    def _depends_on(self, inputs: Collection[str], result: str) -> bool:
         earlier = (self.records[name].inputs for name in inputs if name in self.records)
-        return result in inputs or any(self._rests_on(each, result) for each in earlier)
+        return result in inputs or any(self._depends_on(each, result) for each in earlier)
 
     def _has_new_events(self, contents: xr.Dataset) -> bool:
         if self.records:
@@ -337,7 +357,7 @@ class Store:
         check_unchanged(self.path, self.root)
 
     @cached_property
-    def _parts(self) -> Callable[[str], dict[str, str]]:
+    def _part_fingerprints(self) -> Callable[[str], dict[str, str]]:
         return cache(lambda result: self.load(result).attrs["parts"])
 
     def _fingerprint(self, name: str) -> str:
@@ -347,8 +367,8 @@ class Store:
             column = self.sheet.get(self._stored_name(name.removeprefix(COLUMN_PREFIX)))
             return "" if column is None else fingerprint(as_text(column).tolist())
         result, _, part = name.partition(":")
-        if part:  # one gate, so that a change to another leaves what rests on it current
-            return self._parts(result).get(part, "") if result in self.records else ""
+        if part:  # one gate, so that a change to another leaves its dependants current
+            return self._part_fingerprints(result).get(part, "") if result in self.records else ""
         record = self.records.get(name)
         # With its content: a repair on another processor need not give the same result.
         return record.key + record.files.get(bundle_of(name), "") if record else ""

@@ -18,7 +18,8 @@ GROUP_WORDS = {
 def subject_column(sheet: pd.DataFrame) -> str:
     """Return the column that names the subjects; "subject" if the sheet has none.
 
-    Of several, one called `subject` comes first, then one marked as an id, then SUBJECT_WORDS rule.
+    Of several, one called `subject` comes first, then one marked as an id, then the one whose
+    word is earliest in SUBJECT_WORDS.
     """
     candidates = []
     for name in sheet.columns:

@@ -48,52 +48,58 @@ def describe_cube(sheet: pd.DataFrame, panel: Panel, n_cells: list[int]) -> xr.D
 class _Job(NamedTuple):
     reader: FromFile | FromStore
     columns: list[int]
-    number: int  # stands for all that decides the sample's chunks
+    number: int  # a hash of all that decides the sample's chunks
 
 
 def fill_cube(
     store: Store,
     draft: Draft,
     executor: Executor,
-    holdings: StoredSamples,
+    stored_samples: StoredSamples,
     sources: dict[str, Source],
     origins: dict[str, Origin],
     contents: xr.Dataset,
 ) -> None:
     """Write `intensity`, and complete `contents` with what the events tell."""
-    n_cells, n_markers = contents["n_cells"].to_series(), contents.sizes["marker"]
-    found = {
+    n_cells = contents["n_cells"].to_series()
+    n_markers = contents.sizes["marker"]
+    statistics = {
         name: contents[name].to_numpy() for name in ("lowest", "highest", "n_broken", "checksum")
     }
     damaged = {damage.sample for damage in store.damage("ingest")} if store.records else set()
-    # Chunks can stay as they are if their columns do, but can stand in one place only.
-    reusable = {name for name in store.held if len(store.panel) == n_markers}
+    # Chunks can stay as they are if their columns do, but can serve one sample only.
+    reusable = {name for name in store.stored_samples if len(store.panel) == n_markers}
     readers: dict[str, FromFile | FromStore] = {}
     for position, (name, origin) in enumerate(origins.items()):
         # By address, so that a sample may be renamed without its file.
-        held = holdings.by_address.get(origin.address)
-        in_cube = held is not None and held is store.held.get(held.name)
-        if held is None or not held.origin.reads_as(origin) or (in_cube and held.name in damaged):
+        stored = stored_samples.by_address.get(origin.address)
+        in_cube = stored is not None and stored is store.stored_samples.get(stored.name)
+        if (
+            stored is None
+            or not stored.origin.reads_as(origin)
+            or (in_cube and stored.name in damaged)
+        ):
             readers[name] = FromFile(sources.get(name) or _reopened(origin), origin.applied)
-        elif in_cube and held.name in reusable and held.origin.columns == origin.columns:
-            reusable.remove(held.name)
-            draft.gather(RAW_ARRAY, position, held.array, held.position)
-            for variable, array in found.items():
-                array[position] = store.contents.variables[variable].data[held.position]
+        elif in_cube and stored.name in reusable and stored.origin.columns == origin.columns:
+            reusable.remove(stored.name)
+            draft.gather(RAW_ARRAY, position, stored.array, stored.position)
+            for variable, array in statistics.items():
+                array[position] = store.contents.variables[variable].data[stored.position]
         else:
-            readers[name] = FromStore(held.array, held.position, held.origin.columns)
+            readers[name] = FromStore(stored.array, stored.position, stored.origin.columns)
 
-    check_files(executor, [r.source.path for r in readers.values() if isinstance(r, FromFile)])
+    from_files = {name: reader for name, reader in readers.items() if isinstance(reader, FromFile)}
+    check_files(executor, [reader.source.path for reader in from_files.values()])
     draft.shape = (len(n_cells), int(n_cells.max()), n_markers)
     draft.chunk = draft.chunk if draft.gathered else chunk_length(n_cells.to_numpy())
     intensity = draft.cell_array(RAW_ARRAY, "float32", per_marker=True)
     # Samples wait under a number of their own, to be of use when a bad file's row is deleted.
-    waiting = replace(intensity, path=draft.lasting / RAW_ARRAY)
+    waiting = replace(intensity, path=draft.reusable_folder / RAW_ARRAY)
     jobs = {}
     for name, reader in readers.items():
         origin = origins[name]
         identity = [origin.address, origin.stamp, origin.columns, intensity.chunk]
-        number = int(fingerprint([identity, origin.applied])[:15], 16)
+        number = int(fingerprint([identity, origin.applied])[:15], 16)  # 60 bits of the hash
         jobs[name] = _Job(reader, origin.columns, number)
         draft.gather(RAW_ARRAY, n_cells.index.get_loc(name), waiting, number)
     columns = {name: job.columns for name, job in jobs.items()}
@@ -104,21 +110,21 @@ def fill_cube(
         "the other files will not be read twice.",
         [reading for reading in readings.values() if isinstance(reading, str)],
     )
-    _check_unchanged([origins[n] for n, r in readers.items() if isinstance(r, FromFile)])
+    _check_unchanged([origins[name] for name in from_files])
     for name, (extent, hashes) in readings.items():
         position = n_cells.index.get_loc(name)
-        found["lowest"][position, columns[name]] = extent.lowest
-        found["highest"][position, columns[name]] = extent.highest
-        found["n_broken"][position] = extent.broken
-        found["checksum"][position] = fingerprint(hashes)
+        statistics["lowest"][position, columns[name]] = extent.lowest
+        statistics["highest"][position, columns[name]] = extent.highest
+        statistics["n_broken"][position] = extent.broken
+        statistics["checksum"][position] = fingerprint(hashes)
 
-    def listed(*names: str) -> list:
+    def values_of(*names: str) -> list:
         return [contents[name].to_numpy().tolist() for name in names]
 
     places = [origin.columns for origin in origins.values()]
-    events = fingerprint([*listed("sample", "checksum", "marker"), places])
-    scales = listed("modelled", "transform", "cofactor", *LOGICLE_COLUMNS)
-    classes = listed(MARKER_CLASS) if any(contents[MARKER_CLASS].to_numpy()) else []
+    events = fingerprint([*values_of("sample", "checksum", "marker"), places])
+    scales = values_of("modelled", "transform", "cofactor", *LOGICLE_COLUMNS)
+    classes = values_of(MARKER_CLASS) if any(contents[MARKER_CLASS].to_numpy()) else []
     cells = fingerprint([events, *scales, *classes])
     contents.attrs |= {"events": events, "cells": cells}
     contents.attrs |= {"shape": list(draft.shape), "chunk": draft.chunk}
@@ -170,6 +176,10 @@ def _ingest_block(jobs: dict[str, _Job], waiting: CellArray, block: Block) -> Re
 
 
 def _join(first: Reading | str, second: Reading | str) -> Reading | str:
-    if isinstance(first, str) or isinstance(second, str):
-        return first if isinstance(first, str) else second
-    return first[0].join(second[0]), first[1] + second[1]
+    if isinstance(first, str):
+        return first
+    if isinstance(second, str):
+        return second
+    first_extent, first_hashes = first
+    second_extent, second_hashes = second
+    return first_extent.join(second_extent), first_hashes + second_hashes

@@ -9,7 +9,7 @@ from cytoscale.execution import Executor
 from cytoscale.inputs.folders import data_files
 from cytoscale.locations import Location, is_inside, location, relative, stamp_of
 from cytoscale.store import Store
-from cytoscale.store.aside import StoredSample
+from cytoscale.store.set_aside import StoredSample
 from cytoscale.verbs.ingest.readers import still_in_files
 
 FILES_COMPARED = 5  # enough that a control shared by two studies does not decide it
@@ -30,8 +30,8 @@ class Relocation(NamedTuple):
 def find_moves(store: Store, inputs: Sequence[str], executor: Executor) -> list[Relocation]:
     """Return the moves that have turned earlier inputs into these. Each is a path."""
     earlier = defaultdict(list)
-    for held in store.held.values():
-        earlier[held.origin.listed_in].append(held)
+    for stored in store.stored_samples.values():
+        earlier[stored.origin.listed_in].append(stored)
     moves = (
         _move_between(location(old), location(new), earlier[old], store, executor)
         for old in sorted(earlier.keys() - {"", *inputs})
@@ -46,23 +46,23 @@ def _move_between(
     move = _outermost(old, new)
     if move is None:
         return None
-    with_store = is_inside(store.path, move.new) and not is_inside(store.path, move.old)
+    store_moved_too = is_inside(store.path, move.new) and not is_inside(store.path, move.old)
     try:
         is_gone = not old.exists()
     except InputError:  # a bucket that we have no keys to
         return None
-    if not (with_store or is_gone):
+    if not (store_moved_too or is_gone):
         return None
-    followed = (held.at(move.follow(held.origin.path)) for held in samples)
-    there = [held for held in followed if stamp_of(held.origin.path)]
-    if not there:
-        # With every file deleted, only the store's place speaks for a move.
+    followed = (stored.with_path(move.follow(stored.origin.path)) for stored in samples)
+    present = [stored for stored in followed if stamp_of(stored.origin.path)]
+    if not present:
+        # With every file deleted, only the store's place suggests a move.
         is_emptied = new.is_dir() and not data_files(new)[0]
-        return move._replace(is_certain=is_emptied) if with_store and is_gone else None
-    most_are_there = len(there) > len(samples) / 2
-    if not (most_are_there or (with_store and is_gone)):
+        return move._replace(is_certain=is_emptied) if store_moved_too and is_gone else None
+    most_are_there = len(present) > len(samples) / 2
+    if not (most_are_there or (store_moved_too and is_gone)):
         return None
-    return move if _are_the_same(there[:FILES_COMPARED], executor) else None
+    return move if _are_the_same(present[:FILES_COMPARED], executor) else None
 
 
 def _outermost(old: Location, new: Location) -> Relocation | None:
@@ -76,8 +76,10 @@ def _outermost(old: Location, new: Location) -> Relocation | None:
 
 def _are_the_same(samples: list[StoredSample], executor: Executor) -> bool:
     # A move keeps a file's size and time. A copy need not keep the time.
-    redated = {
-        held.name: held for held in samples if stamp_of(held.origin.path) != held.origin.stamp[:2]
+    with_other_time = {
+        stored.name: stored
+        for stored in samples
+        if stamp_of(stored.origin.path) != stored.origin.stamp[:2]
     }
-    differing = redated.keys() - still_in_files(redated, executor)
+    differing = with_other_time.keys() - still_in_files(with_other_time, executor)
     return len(differing) < len(samples) / 2

@@ -29,7 +29,8 @@ def keep_obs_labels(
             for column in source.per_cell:
                 by_column[column][sample] = source
     for column, samples in by_column.items():
-        store, source_name = store.reopened(), f"obs[{column!r}]"
+        store = store.reopened()
+        source_name = f"obs[{column!r}]"
         try:
             name = _name_for(store, column, source_name)
             is_known = kept and result_id(VARIABLE, name) in store.records
@@ -51,5 +52,6 @@ def _name_for(store: Store, column: str, source_name: str) -> str:
 
 
 def _read(samples: Mapping[str, H5adSample], column: str) -> dict[str, pd.Series]:
-    whole = {path: read_obs(path, column) for path in {each.path for each in samples.values()}}
-    return {name: whole[each.path].iloc[each.group.rows] for name, each in samples.items()}
+    paths = {sample.path for sample in samples.values()}
+    by_file = {path: read_obs(path, column) for path in paths}
+    return {name: by_file[sample.path].iloc[sample.group.rows] for name, sample in samples.items()}

@@ -16,8 +16,8 @@ from cytoscale.kernels.events import compensate
 from cytoscale.locations import version_of
 from cytoscale.store import Block, CellArray, fingerprint
 from cytoscale.store.arrays import blocks_of
-from cytoscale.store.aside import StoredSample
 from cytoscale.store.event_hashes import events_hash
+from cytoscale.store.set_aside import StoredSample
 
 
 @dataclass(frozen=True)
@@ -61,14 +61,15 @@ def _hashed(files: Mapping[str, FromFile], block: Block) -> list[str]:
 
 
 def still_in_files(samples: Mapping[str, StoredSample], executor: Executor) -> set[str]:
-    """Return those of the samples whose files still hold their very cells."""
-    versions = {name: _version_if_reachable(held.origin.path) for name, held in samples.items()}
-    untouched = {name for name, held in samples.items() if versions[name] == held.origin.stamp}
-    touched = {
-        name: file
-        for name, held in samples.items()
-        if name not in untouched and versions[name] and (file := _look_alike(held))
-    }
+    """Return those of the samples whose files still hold the same cells."""
+    versions = {name: _version_if_reachable(stored.origin.path) for name, stored in samples.items()}
+    untouched = {name for name, stored in samples.items() if versions[name] == stored.origin.stamp}
+    touched = {}
+    for name, stored in samples.items():
+        if name in untouched or not versions[name]:
+            continue
+        if file := _look_alike(stored):
+            touched[name] = file
     checksums = checksums_of(touched, executor)
     return untouched | {name for name in touched if checksums[name] == samples[name].checksum}
 
@@ -80,13 +81,13 @@ def _version_if_reachable(path: str) -> list[int]:
         return []
 
 
-def _look_alike(held: StoredSample) -> FromFile | None:
+def _look_alike(stored: StoredSample) -> FromFile | None:
     """Open a sample's file, if there is one with the same channels and number of events."""
     try:
-        source = open_source(*held.origin.address)
+        source = open_source(*stored.origin.address)
     except InputError:
         return None
     names = [channel.name for channel in source.channels]
-    if source.n_events != held.n_cells or names != [name for name, *_ in held.origin.channels]:
+    if source.n_events != stored.n_cells or names != [name for name, *_ in stored.origin.channels]:
         return None
-    return FromFile(source, held.origin.applied)
+    return FromFile(source, stored.origin.applied)

@@ -14,7 +14,7 @@ from cytoscale.store import Store
 from cytoscale.verbs.ingest.figures import cell_counts
 from cytoscale.wording import counted, joined
 
-FEW_EVENTS = 500
+FEW_EVENTS = 500  # a population of 1% then has about five
 
 
 def section(study: Study, contents: xr.Dataset, _: dict[str, Any]) -> Section:
@@ -25,17 +25,20 @@ def section(study: Study, contents: xr.Dataset, _: dict[str, Any]) -> Section:
 
 
 def _findings(study: Study, contents: xr.Dataset) -> Iterator[Finding]:
-    store, counts = study.store, study.store.n_cells
+    store = study.store
+    counts = study.store.n_cells
     batches = "" if study.batches is None else f" in {counted(study.batches.nunique(), 'batch')}"
     controls = int(store.sheet["control"].sum())
-    batches += f", with {counted(controls, 'control')} among them" if controls else ""
+    if controls:
+        batches += f", with {counted(controls, 'control')} among them"
     spread = f" ({counts.min():,} to {counts.max():,} a sample)" if counts.nunique() > 1 else ""
     yield Finding(
         f"Read {counted(counts.sum(), 'event')}{spread} from {counted(len(counts), 'sample')}"
         f"{batches}. The panel has {counted(store.panel['modelled'].sum(), 'marker')} to model, "
         f"of {counted(len(store.panel), 'channel')}."
     )
-    if len(small := counts[counts < FEW_EVENTS].sort_values(kind="stable")):
+    small = counts[counts < FEW_EVENTS].sort_values(kind="stable")
+    if len(small):
         listed = joined(f"{sample} ({count})" for sample, count in small.items())
         yield caution(f"Under {FEW_EVENTS} events, too few for reliable shares: {listed}.")
     lacking = _lacking(store)[store.panel["modelled"]].loc[lambda n: n > 0]
@@ -46,7 +49,7 @@ def _findings(study: Study, contents: xr.Dataset) -> Iterator[Finding]:
         yield caution(
             f"Events with NaN or infinity, skipped where that value is needed: {broken:,}."
         )
-    applied = pd.Series({sample: bool(each.applied) for sample, each in store.origins.items()})
+    applied = pd.Series({sample: bool(origin.applied) for sample, origin in store.origins.items()})
     if applied.nunique() > 1:
         yield caution(f"Unlike the rest, not compensated here: {joined(applied.index[~applied])}.")
     if not contents.attrs["panel"]:
@@ -65,17 +68,21 @@ def _charts(study: Study) -> Iterator[Chart]:
             partial(cell_counts, store.sheet.assign(n_cells=store.n_cells)),
         )
     if store.panel["modelled"].any():
-        shown, total = study.histograms.sizes["sample"], int((store.n_cells > 0).sum())
-        rows = (
-            f"A row is a sample{'' if study.batches is None else ', in order of batch'}. Yellow "
-            "is its peak, on a square-root scale; grey means that it has no such values. "
+        shown = study.histograms.sizes["sample"]
+        total = int((store.n_cells > 0).sum())
+        caption = (
+            "Values are transformed, and neither gated nor corrected. Exact zeros are left out."
         )
+        if shown > MOST_CURVES:
+            order = "" if study.batches is None else ", in order of batch"
+            caption = (
+                f"A row is a sample{order}. Yellow is its peak, on a square-root scale; "
+                f"grey means that it has no such values. {caption}"
+            )
+        if shown < total:
+            caption += f" {shown:,} of the {total:,} samples are shown."
         yield Chart(
-            "Marker distributions",
-            (rows if shown > MOST_CURVES else "")
-            + "Values are transformed, and neither gated nor corrected. Exact zeros are left out."
-            + (f" {shown:,} of the {total:,} samples are shown." if shown < total else ""),
-            partial(marker_distributions, study.histograms),
+            "Marker distributions", caption, partial(marker_distributions, study.histograms)
         )
 
 
@@ -98,7 +105,8 @@ def _lacking(store: Store) -> pd.Series:
 
 
 def _methods(store: Store) -> str:
-    modelled, total = store.panel[store.panel["modelled"]], len(store.sheet)
+    modelled = store.panel[store.panel["modelled"]]
+    total = len(store.sheet)
     compensated = sum(bool(origin.applied) for origin in store.origins.values())
     text = (
         f"A spillover matrix was applied to {compensated:,} of {counted(total, 'sample')}."
@@ -107,8 +115,9 @@ def _methods(store: Store) -> str:
     )
     for transform, group in modelled.groupby("transform"):
         cofactors = group["cofactor"].dropna().unique()
+        noun = "cofactors" if len(cofactors) > 1 else "cofactor"
         how = {
-            "arcsinh": f"transformed by arcsinh with cofactor{'s' * (len(cofactors) > 1)} "
+            "arcsinh": f"transformed by arcsinh with {noun} "
             + joined(f"{cofactor:g}" for cofactor in sorted(cofactors)),
             "logicle": f"put on the logicle scale {cite('logicle')}",
             "none": "taken as already transformed",

@@ -20,7 +20,7 @@ from cytoscale.store.origins import ORIGINS, Origin, encode_origins
 from cytoscale.verbs.ingest.cube import describe_cube, fill_cube
 from cytoscale.verbs.ingest.obs_labels import keep_obs_labels
 from cytoscale.verbs.ingest.options import Ingest, StudyInputs
-from cytoscale.verbs.ingest.sample_list import draw_up, input_path, joint_sheet
+from cytoscale.verbs.ingest.sample_list import input_path, joint_sheet, plan_samples
 from cytoscale.verbs.ingest.set_aside import keep_only_copies
 from cytoscale.verbs.ingest.stored_samples import StoredSamples
 from cytoscale.wording import listing
@@ -33,29 +33,36 @@ def run(store: Store, options: Ingest | StudyInputs, executor: Executor) -> xr.D
     requests = options.inputs if isinstance(options, StudyInputs) else [options]
     if options.replace:
         store.forget_if_unreadable()
-    holdings = StoredSamples(store, [input_path(request) for request in requests], executor)
-    listed, kept = draw_up(requests, not options.replace, holdings, executor)
+    stored_samples = StoredSamples(store, [input_path(request) for request in requests], executor)
+    listed, kept = plan_samples(requests, not options.replace, stored_samples, executor)
     sheet = joint_sheet(store, listed, kept)
     # Stored samples keep their order, so that sorting a sheet leaves every result current. Once
     # the samples change, a study's order is that of its inputs, as in a fresh store.
-    if not is_study or set(sheet.index) == set(store.held):
-        stored = [name for name in store.held if name in sheet.index]
+    if not is_study or set(sheet.index) == set(store.stored_samples):
+        stored = [name for name in store.stored_samples if name in sheet.index]
         sheet = sheet.loc[[*stored, *sheet.index.difference(stored, sort=False)]]
     origins = {name: kept.get(name) or listed.origins[name] for name in sheet.index}
 
     tables = {}
     for name in ("panel", "aliases"):
         given = [store.contents.attrs[name]] if kept and not options.replace else []
-        given = [holdings.follow(table) if isinstance(table, str) else table for table in given]
+        given = [
+            stored_samples.follow(table) if isinstance(table, str) else table for table in given
+        ]
         given += [_portable(getattr(request, name)) for request in requests]
         tables[name] = next(filter(None, reversed(given)), None)
     panel = _harmonise(origins, tables)
-    origins = {name: o._replace(columns=list(panel.columns[name])) for name, o in origins.items()}
+    origins = {
+        name: origin._replace(columns=list(panel.columns[name])) for name, origin in origins.items()
+    }
 
-    read = [*tables.values(), *listed.matrices, *(o.listed_in for o in origins.values())]
-    read += store.contents.attrs["tables_read"] if kept else []
+    read = [*tables.values(), *listed.matrices, *(origin.listed_in for origin in origins.values())]
+    if kept:
+        read += store.contents.attrs["tables_read"]
     tables_read = sorted({path for path in read if path and isinstance(path, str)})
-    counts = [store.n_cells[s] if s in kept else listed.sources[s].n_events for s in origins]
+    counts = [
+        store.n_cells[name] if name in kept else listed.sources[name].n_events for name in origins
+    ]
     if not any(counts):
         raise InputError("None of the files holds an event. Check that they are the right ones.")
 
@@ -69,18 +76,22 @@ def run(store: Store, options: Ingest | StudyInputs, executor: Executor) -> xr.D
         are_exports = all(PANEL in origin.keywords for origin in origins.values())
         if not (tables["panel"] or are_exports) and not log.isEnabledFor(logging.INFO):
             log.warning("No panel was given, so it is inferred.\n%s", describe_panel(contents))
-        fill_cube(store, draft, executor, holdings, listed.sources, origins, contents)
-        keep_only_copies(store, draft, holdings, contents, executor)
+        fill_cube(store, draft, executor, stored_samples, listed.sources, origins, contents)
+        keep_only_copies(store, draft, stored_samples, contents, executor)
         for name in [*map(str, contents.coords), "n_cells"]:
             draft.add_variable(name, contents[name])
         draft.add_files({ORIGINS: encode_origins(origins)})
         return contents
 
-    # A file's stamp stands for its keywords, and bytes for a matrix: text is slow by the thousand.
+    # Hash each file's stamp, not its keywords, and a matrix as bytes: text is slow to encode.
     matrices = {
-        s: m and [m.channels, m.matrix.tobytes().hex()] for s, m in listed.spillovers.items()
+        name: [spillover.channels, spillover.matrix.tobytes().hex()] if spillover else None
+        for name, spillover in listed.spillovers.items()
     }
-    files = {name: (o.address, o.stamp, o.listed_in, o.columns) for name, o in origins.items()}
+    files = {
+        name: (origin.address, origin.stamp, origin.listed_in, origin.columns)
+        for name, origin in origins.items()
+    }
     described = [sheet.to_json(), panel.table.to_json(double_precision=15), tables]
     settings = {"study": fingerprint([described, files, matrices])}
     result = store.produce("ingest", settings, [], compute)
@@ -90,9 +101,13 @@ def run(store: Store, options: Ingest | StudyInputs, executor: Executor) -> xr.D
 
 
 def _harmonise(origins: dict[str, Origin], tables: dict[str, Any]) -> Panel:
-    panel, aliases = (pd.DataFrame(t) if isinstance(t, dict) else t for t in tables.values())
-    channels = {name: channels_of(o) for name, o in origins.items()}
-    return harmonise(channels, panel, aliases, {name: o.keywords for name, o in origins.items()})
+    panel, aliases = (
+        pd.DataFrame(table) if isinstance(table, dict) else table for table in tables.values()
+    )
+    channels = {name: channels_of(origin) for name, origin in origins.items()}
+    return harmonise(
+        channels, panel, aliases, {name: origin.keywords for name, origin in origins.items()}
+    )
 
 
 def _portable(table: Any) -> Any:

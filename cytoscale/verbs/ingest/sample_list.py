@@ -14,8 +14,8 @@ from cytoscale.inputs.spellings import respell
 from cytoscale.inputs.tables import TABLE_SUFFIXES
 from cytoscale.locations import each, location, spelling, stamp_of, version_of
 from cytoscale.store import Store
-from cytoscale.store.aside import StoredSample
 from cytoscale.store.origins import Origin
+from cytoscale.store.set_aside import StoredSample
 from cytoscale.store.sheet import as_text, coordinate_name
 from cytoscale.verbs.ingest.options import Ingest
 from cytoscale.verbs.ingest.readers import FromFile, checksums_of
@@ -37,12 +37,12 @@ class Listing:
     notes: list[str] = field(default_factory=list)
     matrices: list[str] = field(default_factory=list)  # the matrix tables that were read
 
-    def add(self, study: CheckedStudy, listed_in: str, holdings: StoredSamples) -> None:
+    def add(self, study: CheckedStudy, listed_in: str, stored_samples: StoredSamples) -> None:
         """Add an input's samples. A file that is listed again takes its later row."""
-        origins = {name: _origin(study, name, listed_in, holdings) for name in study.sources}
+        origins = {name: _origin(study, name, listed_in, stored_samples) for name in study.sources}
         addresses = {origin.address for origin in origins.values()}
         earlier = {
-            n: origin for n, origin in self.origins.items() if origin.address not in addresses
+            name: origin for name, origin in self.origins.items() if origin.address not in addresses
         }
         _check_ids(earlier, origins)
         self.origins = earlier | origins
@@ -59,41 +59,44 @@ def input_path(request: Ingest) -> str:
     return "" if isinstance(request.input, pd.DataFrame) else str(location(request.input).resolve())
 
 
-def draw_up(
-    requests: Sequence[Ingest], keeps_others: bool, holdings: StoredSamples, executor: Executor
+def plan_samples(
+    requests: Sequence[Ingest],
+    keeps_others: bool,
+    stored_samples: StoredSamples,
+    executor: Executor,
 ) -> tuple[Listing, dict[str, Origin]]:
     """Return the samples that the inputs list, and the stored ones that stay although unlisted."""
     # Deleting a sheet's row drops its sample. Deleting a folder's file must not, since the store
     # may hold the only copy.
-    folders = {input_path(request) for request in requests if _keeps_its_own(request)}
+    folders = {input_path(request) for request in requests if _keeps_deleted_files(request)}
     gone = {
-        name: held
-        for name, held in holdings.cube.items()
-        if held.origin.listed_in in folders and not stamp_of(held.origin.path)
+        name: stored
+        for name, stored in stored_samples.cube.items()
+        if stored.origin.listed_in in folders and not stamp_of(stored.origin.path)
     }
-    listed = _read_inputs(requests, gone.values(), holdings)
+    listed = _read_inputs(requests, gone.values(), stored_samples)
     inputs = {input_path(request) for request in requests} - {""}
     addresses = {origin.address for origin in listed.origins.values()}
     others = {
-        name: held
-        for name, held in holdings.cube.items()
-        if keeps_others and held.origin.listed_in not in inputs
+        name: stored
+        for name, stored in stored_samples.cube.items()
+        if keeps_others and stored.origin.listed_in not in inputs
     }
-    stamps = _present_stamps({name: held.origin for name, held in others.items()})
+    stamps = _present_stamps({name: stored.origin for name, stored in others.items()})
     # A sheet's sample may have moved to another sheet, and its file to another name.
     displaced = {
-        name: held
-        for name, held in others.items()
-        if held.origin.address not in addresses and (name in listed.origins or not stamps[name])
+        name: stored
+        for name, stored in others.items()
+        if stored.origin.address not in addresses and (name in listed.origins or not stamps[name])
     }
-    renamed = _found_again(gone | displaced, listed, holdings, executor)
+    renamed = _renamed_samples(gone | displaced, listed, stored_samples, executor)
     if renamed & gone.keys():
-        gone = {name: held for name, held in gone.items() if name not in renamed}
-        listed = _read_inputs(requests, gone.values(), holdings)
+        gone = {name: stored for name, stored in gone.items() if name not in renamed}
+        listed = _read_inputs(requests, gone.values(), stored_samples)
     kept = {
-        name: held.origin
-        for name, held in (gone | others).items()
-        if name not in renamed and held.origin.address not in addresses
+        name: stored.origin
+        for name, stored in (gone | others).items()
+        if name not in renamed and stored.origin.address not in addresses
     }
     _check_ids(kept, listed.origins)
     kept = {name: origin for name, origin in kept.items() if name not in listed.origins}
@@ -114,7 +117,7 @@ def _present_stamps(origins: Mapping[str, Origin]) -> dict[str, list[int]]:
     return dict(zip(origins, each(near, present_stamp, origins.values()), strict=True))
 
 
-def _keeps_its_own(request: Ingest) -> bool:
+def _keeps_deleted_files(request: Ingest) -> bool:
     path = input_path(request)
     if not path or request.replace:
         return False
@@ -122,26 +125,31 @@ def _keeps_its_own(request: Ingest) -> bool:
 
 
 def _read_inputs(
-    requests: Sequence[Ingest], gone: Collection[StoredSample], holdings: StoredSamples
+    requests: Sequence[Ingest], gone: Collection[StoredSample], stored_samples: StoredSamples
 ) -> Listing:
-    listed, headers = Listing(), holdings.headers()
+    listed = Listing()
+    headers = stored_samples.headers()
     for request in requests:
         path = input_path(request)
-        own = [held.origin for held in gone if held.origin.listed_in == path]
-        unlisted = [origin.path for origin in own if origin.address in headers]
+        origins = [stored.origin for stored in gone if stored.origin.listed_in == path]
+        unlisted = [origin.path for origin in origins if origin.address in headers]
         study = read_study(request.input, request.compensation, request.data_set, headers, unlisted)
-        listed.add(study, path, holdings)
+        listed.add(study, path, stored_samples)
     return listed
 
 
-def _origin(study: CheckedStudy, name: str, listed_in: str, holdings: StoredSamples) -> Origin:
-    source, part, spillover = study.sources[name], study.parts[name], study.spillovers[name]
+def _origin(
+    study: CheckedStudy, name: str, listed_in: str, stored_samples: StoredSamples
+) -> Origin:
+    source = study.sources[name]
+    part = study.parts[name]
+    spillover = study.spillovers[name]
     path = str(source.path)
     if path in study.stamps:
         # Size and time are from before the header was read, so that a change since then shows.
         stamp = study.stamps[path] + version_of(path)[2:]
     else:
-        stamp = holdings.by_address[path, part].origin.stamp
+        stamp = stored_samples.by_address[path, part].origin.stamp
     return Origin(
         path=path,
         part=part,
@@ -155,22 +163,26 @@ def _origin(study: CheckedStudy, name: str, listed_in: str, holdings: StoredSamp
     )
 
 
-def _found_again(
-    lost: Mapping[str, StoredSample], listed: Listing, holdings: StoredSamples, executor: Executor
+def _renamed_samples(
+    lost: Mapping[str, StoredSample],
+    listed: Listing,
+    stored_samples: StoredSamples,
+    executor: Executor,
 ) -> set[str]:
     """Return those of the samples whose cells are in a listed file of another name."""
-    sizes = {held.n_cells for held in lost.values()} - {0}
-    checksums, unknown = set(), {}
+    sizes = {stored.n_cells for stored in lost.values()} - {0}
+    checksums = set()
+    unknown = {}
     for name, origin in listed.origins.items():
         if name in listed.gone or listed.sources[name].n_events not in sizes:
             continue
-        held = holdings.by_address.get(origin.address)
-        if held and held.origin.reads_as(origin):
-            checksums.add(held.checksum)
+        stored = stored_samples.by_address.get(origin.address)
+        if stored and stored.origin.reads_as(origin):
+            checksums.add(stored.checksum)
         else:
             unknown[name] = FromFile(listed.sources[name], origin.applied)
     checksums.update(checksums_of(unknown, executor).values())
-    return {name for name, held in lost.items() if held.checksum in checksums}
+    return {name for name, stored in lost.items() if stored.checksum in checksums}
 
 
 def _check_ids(earlier: Mapping[str, Origin], later: Mapping[str, Origin]) -> None:
@@ -201,7 +213,8 @@ def _note_unread(
             counted(len(kept), "sample"),
             listing(kept),
         )
-    if changed := [name for name in kept if stamps.get(name, []) not in ([], kept[name].stamp[:2])]:
+    changed = [name for name in kept if stamps.get(name) and stamps[name] != kept[name].stamp[:2]]
+    if changed:
         log.warning(
             "The files of %s have changed since they were read. Ingest them again to use the "
             "new contents.",
@@ -228,7 +241,8 @@ def joint_sheet(store: Store, listed: Listing, kept: Mapping[str, Origin]) -> pd
     sheet = sheet[~sheet.index.duplicated(keep="last")].loc[[*kept, *listed.origins]]
     if len(sheets) > 1:
         _spell_alike(sheet, listed.notes)
-    if "batch" in sheet and len(blank := sheet.index[sheet["batch"] == ""]):
+    if "batch" in sheet and (sheet["batch"] == "").any():
+        blank = sheet.index[sheet["batch"] == ""]
         log.warning("%s: no batch is given, so they count as one batch.", listing(blank))
     return sheet
 

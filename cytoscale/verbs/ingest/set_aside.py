@@ -18,30 +18,34 @@ log = logging.getLogger(__name__)
 
 
 def keep_only_copies(
-    store: Store, draft: Draft, holdings: StoredSamples, contents: xr.Dataset, executor: Executor
+    store: Store,
+    draft: Draft,
+    stored_samples: StoredSamples,
+    contents: xr.Dataset,
+    executor: Executor,
 ) -> None:
     """Set aside the cells that are in neither the new cube nor a file."""
     staying = set(contents["checksum"].to_numpy())
     leaving = {
-        held.checksum: held
-        for held in holdings.cube.values()
-        if held.n_cells and held.checksum not in staying
+        stored.checksum: stored
+        for stored in stored_samples.cube.values()
+        if stored.n_cells and stored.checksum not in staying
     }
-    safe = still_in_files(leaving, executor)
-    only_copies = [held for checksum, held in leaving.items() if checksum not in safe]
-    for turn, held in enumerate(only_copies, max(holdings.set_aside, default=0) + 1):
-        draft.set_aside(held, turn)
+    in_files = still_in_files(leaving, executor)
+    only_copies = [stored for checksum, stored in leaving.items() if checksum not in in_files]
+    for turn, stored in enumerate(only_copies, max(stored_samples.set_aside, default=0) + 1):
+        draft.set_aside(stored, turn)
     if only_copies:
         log.warning(
             "The earlier cells of %s are no longer in their files, so the store sets them aside. "
             "`cytoscale info` says how to get them back.",
-            listing(held.name for held in only_copies),
+            listing(stored.name for stored in only_copies),
         )
-    for turn, held in holdings.set_aside.items():
-        if held.checksum in staying:
-            draft.obsolete.append(held.home)
-        elif held != store.set_aside[turn]:
-            draft.describe_set_aside(held, turn)
+    for turn, stored in stored_samples.set_aside.items():
+        if stored.checksum in staying:
+            draft.obsolete.append(stored.set_aside_folder)
+        elif stored != store.set_aside[turn]:
+            draft.describe_set_aside(stored, turn)
     if store.root.records and not store.records:
         _keep_unlisted_cube(store, draft, contents)
 

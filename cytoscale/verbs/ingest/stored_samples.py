@@ -13,7 +13,7 @@ from cytoscale.inputs import Source
 from cytoscale.inputs.checked_study import Address
 from cytoscale.locations import location
 from cytoscale.store import Store
-from cytoscale.store.aside import StoredSample
+from cytoscale.store.set_aside import StoredSample
 from cytoscale.verbs.ingest.moved_studies import Relocation, find_moves
 
 
@@ -45,15 +45,15 @@ class StoredSamples:
     def __init__(self, store: Store, inputs: Sequence[str], executor: Executor) -> None:
         moves = find_moves(store, inputs, executor)
         self._moves = [move for move in moves if move.is_certain]
-        self.cube = {name: self._followed(held) for name, held in store.held.items()}
-        self.set_aside = {turn: self._followed(held) for turn, held in store.set_aside.items()}
+        self.cube = {name: self._followed(stored) for name, stored in store.stored_samples.items()}
+        self.set_aside = {turn: self._followed(stored) for turn, stored in store.set_aside.items()}
         self.by_address: dict[Address, StoredSample] = {
-            (held.stand_in, 1): held for held in self.set_aside.values()
+            (stored.placeholder_path, 1): stored for stored in self.set_aside.values()
         }
         # Of several samples from one path, the latest wins.
-        for held in [*store.set_aside.values(), *store.held.values()]:
-            for path in _places(held.origin.path, moves):
-                self.by_address[path, held.origin.part] = held
+        for stored in [*store.set_aside.values(), *store.stored_samples.values()]:
+            for path in _places(stored.origin.path, moves):
+                self.by_address[path, stored.origin.part] = stored
 
     def follow(self, path: str) -> str:
         """Return a path's place in the moved study, unless it did not move with it."""
@@ -67,20 +67,20 @@ class StoredSamples:
         return {
             (path, part): _Remembered(
                 path,
-                held.origin.keywords,
-                channels_of(held.origin),
-                held.n_cells,
-                held.origin.repairs,
+                stored.origin.keywords,
+                channels_of(stored.origin),
+                stored.n_cells,
+                stored.origin.repairs,
             )
-            for (path, part), held in self.by_address.items()
+            for (path, part), stored in self.by_address.items()
             if isinstance(part, int)
         }
 
-    def _followed(self, held: StoredSample) -> StoredSample:
-        origin = held.origin._replace(
-            path=self.follow(held.origin.path), listed_in=self.follow(held.origin.listed_in)
+    def _followed(self, stored: StoredSample) -> StoredSample:
+        origin = stored.origin._replace(
+            path=self.follow(stored.origin.path), listed_in=self.follow(stored.origin.listed_in)
         )
-        return held._replace(origin=origin)
+        return stored._replace(origin=origin)
 
 
 def _places(path: str, moves: Sequence[Relocation]) -> list[str]:

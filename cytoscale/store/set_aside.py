@@ -9,7 +9,7 @@ from cytoscale.store.layout import SET_ASIDE
 from cytoscale.store.origins import Origin
 from cytoscale.store.records import INGEST
 
-ABOUT = "sample.json"
+DESCRIPTION = "sample.json"
 
 
 class StoredSample(NamedTuple):
@@ -23,37 +23,39 @@ class StoredSample(NamedTuple):
     position: int  # in that array
 
     @property
-    def home(self) -> str:
+    def set_aside_folder(self) -> str:
         """Where in the store it lies once it is set aside."""
         return f"{SET_ASIDE}/{self.checksum}"
 
     @property
-    def stand_in(self) -> str:
+    def placeholder_path(self) -> str:
         """A file name by which a sheet can list it, even if another file has taken its own."""
         path = location(self.origin.path)
         return str(path.parent / f"{path.stem}.{self.checksum[:8]}.fcs")
 
-    def at(self, path: str) -> "StoredSample":
+    def with_path(self, path: str) -> "StoredSample":
         return self._replace(origin=self.origin._replace(path=path))
 
-    def chunks(self, store: Location) -> str:
+    def chunk_folder(self, store: Location) -> str:
         return f"{relative(self.array.path, store)}/c/{self.position}"
 
-    def described(self, turn: int) -> bytes:
-        """`turn` orders the samples, as several may have come from one path."""
-        about = {"name": self.name, "origin": self.origin._asdict(), "n_cells": self.n_cells}
-        return json.dumps(about | {"chunk": self.array.chunk, "turn": turn}).encode()
+    def encoded(self, turn: int) -> bytes:
+        """Return its description. `turn` orders the samples, as several may share one path."""
+        description = {"name": self.name, "origin": self.origin._asdict(), "n_cells": self.n_cells}
+        return json.dumps(description | {"chunk": self.array.chunk, "turn": turn}).encode()
 
 
 def read_set_aside(store: Location) -> dict[int, StoredSample]:
     """Return the samples that are set aside by their turn, earliest first."""
 
     def read(file: Location) -> tuple[int, StoredSample]:
-        about = json.loads(file.read_bytes())
-        array = CellArray(file.parent, tuple(about["chunk"]), "float32", INGEST)
-        origin = Origin(**about["origin"])
-        held = StoredSample(about["name"], origin, about["n_cells"], file.parent.name, array, 0)
-        return about["turn"], held
+        description = json.loads(file.read_bytes())
+        array = CellArray(file.parent, tuple(description["chunk"]), "float32", INGEST)
+        origin = Origin(**description["origin"])
+        sample = StoredSample(
+            description["name"], origin, description["n_cells"], file.parent.name, array, 0
+        )
+        return description["turn"], sample
 
-    found = each(store, read, (store / SET_ASIDE).glob(f"*/{ABOUT}"))
+    found = each(store, read, (store / SET_ASIDE).glob(f"*/{DESCRIPTION}"))
     return dict(sorted(found, key=lambda pair: pair[0]))
