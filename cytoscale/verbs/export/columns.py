@@ -21,43 +21,44 @@ POPULATIONS = {"population": "rising", "falling_population": "falling"}  # and t
 class ExportedColumns:
     """The cube of the chosen values, and the per-cell results by name."""
 
-    kind: str
+    layer: str
     values: CellArray
     results: list[CellColumn]
-    gated: GateColumns
-    explained: str  # the id of the result of `explain`, if there is one
+    gates: GateColumns
+    explanation: str  # the id of the result of `explain`, if there is one
     labels: dict[str, str]  # for the column of each population that is not confirmed
 
     @classmethod
     def of(cls, store: Store, options: Export) -> "ExportedColumns":
-        kind = choose_layer(store, options.values)
-        values = layer_array(store, kind)
+        layer = choose_layer(store, options.values)
+        values = layer_array(store, layer)
         results = current_columns(store, options.name)
-        explained = next((c.array.result for c in results if c.name in POPULATIONS), "")
-        labels = _population_labels(store.load(explained)) if explained else {}
-        return cls(kind, values, results, GateColumns.of(store, options), explained, labels)
+        populations = (column for column in results if column.name in POPULATIONS)
+        explanation_id = next((column.array.result for column in populations), "")
+        labels = _population_labels(store.load(explanation_id)) if explanation_id else {}
+        return cls(layer, values, results, GateColumns.of(store, options), explanation_id, labels)
 
     @property
     def names(self) -> list[str]:
-        return unused_names([*(column.name for column in self.results), *self.gated.names], [])
+        return unused_names([*(column.name for column in self.results), *self.gates.names], [])
 
     @property
-    def named(self) -> list[CellColumn]:
-        """The results whose numbers stand for names."""
+    def categorical(self) -> list[CellColumn]:
+        """The results whose numbers are codes for names."""
         return [column for column in self.results if column.names]
 
-    def extras(self, block: Block) -> list[NDArray]:
+    def read_results(self, block: Block) -> list[NDArray]:
         """Return a column for each of `names`."""
-        return [column.array.read(block) for column in self.results] + self.gated.columns(block)
+        return [column.array.read(block) for column in self.results] + self.gates.columns(block)
 
     def read(self, block: Block, columns: list[int]) -> NDArray[np.float32]:
         """Return these columns of the cube, followed by the results, for the cells in the gate."""
         events = self.values.read(block)
         if columns != list(range(events.shape[1])):
             events = events.take(columns, axis=1)
-        if extras := [column[:, None] for column in self.extras(block)]:
-            events = np.concatenate([events, *extras], axis=1, dtype=np.float32)
-        return events[self.gated.rows(block)]
+        if results := [column[:, None] for column in self.read_results(block)]:
+            events = np.concatenate([events, *results], axis=1, dtype=np.float32)
+        return events[self.gates.rows(block)]
 
 
 def _population_labels(explanation: xr.Dataset) -> dict[str, str]:
@@ -69,10 +70,10 @@ def _population_labels(explanation: xr.Dataset) -> dict[str, str]:
     }
 
 
-def corrections_of(store: Store, kind: str) -> pd.DataFrame:
+def corrections_of(store: Store, layer: str) -> pd.DataFrame:
     """Return a row for each sample and measured marker, saying what batch correction did to it."""
-    flags = {"corrected": corrected(store, kind), "unstained": unstained(store)}
-    table = pd.DataFrame({name: own.stack() for name, own in flags.items()})
+    flags = {"corrected": corrected(store, layer), "unstained": unstained(store)}
+    table = pd.DataFrame({name: flag.stack() for name, flag in flags.items()})
     table = table[~unmeasured(store).to_numpy().ravel()]
     return table.rename_axis(["sample", "marker"]).reset_index()
 

@@ -40,55 +40,61 @@ class _Job(NamedTuple):
 def write(
     store: Store, options: Export, samples: list[str], folder: Folder, executor: Executor
 ) -> list[Location]:
-    table, names = ExportedColumns.of(store, options), fcs_names(store)
-    named = {f"{column.name}_names.csv": column for column in table.named}
-    legend = {file: column.array.result for file, column in named.items()}
+    exported = ExportedColumns.of(store, options)
+    names = fcs_names(store)
+    by_file = {f"{column.name}_names.csv": column for column in exported.categorical}
+    legend = {file: column.array.result for file, column in by_file.items()}
     claims = folder.claim({names[sample]: sample for sample in samples}, legend)
     paths = [claim.path for claim in claims.values()]
-    for file, column in named.items():
+    for file, column in by_file.items():
         _write_names(column, claims.pop(file))
-    source = layer_result(store, table.kind)
+    source = layer_result(store, exported.layer)
     # The whole cohort's top, so that every file which needs a wider axis gets the same one.
     tops = np.nan_to_num(np.fmax.reduce(source["highest"].to_numpy())).tolist()
-    results = _result_channels(table)
+    results = _result_channels(exported)
     if broken := int(store.contents["n_broken"].sel(sample=samples).sum()):
         log.warning("%d events hold NaN or infinity, which FCS files get as 0.", broken)
-    moved = corrected(store, table.kind)
-    origins = [_exported(store, sample, moved.loc[sample]) for sample in samples]
+    was_corrected = corrected(store, exported.layer)
+    origins = [
+        _with_export_keywords(store, sample, was_corrected.loc[sample]) for sample in samples
+    ]
     jobs = map(_Job, origins, blocks_by_sample(store, samples))
     files = list(zip(claims.values(), jobs, strict=True))
-    write_files(folder, executor, partial(_write_file, table, tops, results), files)
+    write_files(folder, executor, partial(_write_file, exported, tops, results), files)
     return paths
 
 
-def _exported(store: Store, sample: str, moved: pd.Series) -> Origin:
+def _with_export_keywords(store: Store, sample: str, was_corrected: pd.Series) -> Origin:
     origin = store.origins[sample]
-    return origin._replace(keywords=keywords_to_export(origin, store.panel, moved))
+    return origin._replace(keywords=keywords_to_export(origin, store.panel, was_corrected))
 
 
-def _result_channels(table: ExportedColumns) -> list[Channel]:
+def _result_channels(exported: ExportedColumns) -> list[Channel]:
     """Describe the results. A viewer shows a channel's label on its axes, far from any report."""
-    ranges = {column.name: column.axis_end for column in table.results} | table.gated.row_ranges
-    return [Channel(name, table.labels.get(name, ""), ranges.get(name, 2)) for name in table.names]
+    ranges = {column.name: column.axis_end for column in exported.results}
+    ranges |= exported.gates.row_ranges
+    return [
+        Channel(name, exported.labels.get(name, ""), ranges.get(name, 2)) for name in exported.names
+    ]
 
 
 def _write_names(column: CellColumn, claim: Claim) -> None:
-    """Write what a channel's numbers stand for."""
+    """Write what a channel's numbers mean."""
     with claim.writing() as path:
         write_table(pd.DataFrame(column.labels.items(), columns=[column.name, "name"]), path)
 
 
 def _write_file(
-    table: ExportedColumns, tops: list[float], results: list[Channel], path: Path, job: _Job
+    exported: ExportedColumns, tops: list[float], results: list[Channel], path: Path, job: _Job
 ) -> None:
     origin, blocks = job
     channels = [
         Channel(name, label, max(stated, tops[column]))
         for (name, label, stated), column in zip(origin.channels, origin.columns, strict=True)
     ]
-    names = unused_names(table.names, [channel.name for channel in channels])
+    names = unused_names(exported.names, [channel.name for channel in channels])
     channels += [replace(result, name=name) for result, name in zip(results, names, strict=True)]
-    events = (table.read(block, origin.columns) for block in blocks)
-    n_events = table.gated.n_rows(blocks)
+    events = (exported.read(block, origin.columns) for block in blocks)
+    n_events = exported.gates.n_rows(blocks)
     keywords = origin.keywords | {WRITTEN_BY: version("cytoscale")}
     write_fcs(path, events, n_events, channels, keywords, applied_matrix(origin))

@@ -32,7 +32,9 @@ def fcs_names(store: Store) -> dict[str, str]:
     sources = {sample: location(file) for sample, file in store.sheet["file"].sort_index().items()}
     uses = Counter(path.name.casefold() for path in sources.values())
     names = {
-        s: p.name for s, p in sources.items() if uses[p.name.casefold()] == 1 and not is_h5ad(p)
+        sample: path.name
+        for sample, path in sources.items()
+        if uses[path.name.casefold()] == 1 and not is_h5ad(path)
     }
     by_id = [sample for sample in sources if sample not in names]
     taken = [name[:-4] for name in names.values() if name.lower().endswith(".fcs")]

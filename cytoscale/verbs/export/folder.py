@@ -24,14 +24,18 @@ log = logging.getLogger(__name__)
 
 
 class Folder:
+    """Claims each file before it is written, and afterwards removes those that are outdated."""
+
     def __init__(self, store: Store, options: Export) -> None:
         self.store = store
         self.path = options.dir.resolve()
         self.claims: list[Claim] = []
-        # The way to the store stays the same when a study is moved or copied with its exports.
+        # The relative path stays the same when a study is moved or copied with its exports.
         ends = (f"/{end}".replace("\\", "/") for end in (store.path, self.path))
-        way = fingerprint(posixpath.relpath(*ends))
-        self.own = Receipt(way, options.format, events=store.contents.attrs["events"])
+        path_hash = fingerprint(posixpath.relpath(*ends))
+        self.base_receipt = Receipt(
+            path_hash, options.format, events=store.contents.attrs["events"]
+        )
         wanted = options.model_dump(mode="json", exclude={"dir", "workers", "scheduler"})
         self.unfinished = self.path / f".unfinished-{fingerprint([wanted, store.records])}"
 
@@ -43,10 +47,14 @@ class Folder:
         Both arguments are by file name, and say which sample or result the file is to hold.
         """
         receipts = {
-            name: self.own._replace(sample=sample, events=str(self.store.checksums[sample]))
+            name: self.base_receipt._replace(
+                sample=sample, events=str(self.store.checksums[sample])
+            )
             for name, sample in samples.items()
         }
-        receipts |= {name: self.own._replace(result=result) for name, result in results.items()}
+        receipts |= {
+            name: self.base_receipt._replace(result=result) for name, result in results.items()
+        }
         paths = [self.path / name for name in receipts]
         self._check_study_files(paths)
         stamps = each(self.path, stamp_of, paths)
@@ -82,12 +90,14 @@ class Folder:
     def tidy(self) -> None:
         """Remove the work in progress, and the outdated files of this store in this format."""
         remove(self.unfinished)
-        if not (outdated := self._outdated()):
+        outdated = self._outdated()
+        if not outdated:
             return
         # By identity, as A.fcs may be the a.fcs that was just written.
         in_use = [*(claim.path for claim in self.claims), *inputs_of(self.store)]
         spared = set(map(identity, in_use)) - {None}
-        removed, edited = [], []
+        removed = []
+        edited = []
         for path, receipt in outdated.items():
             if identity(path) in spared:
                 continue
@@ -104,7 +114,8 @@ class Folder:
 
     def _outdated(self) -> dict[Location, Receipt]:
         """Return the files whose sample or result is gone, or now goes under other file names."""
-        store, written = self.store, [claim.receipt for claim in self.claims]
+        store = self.store
+        written = [claim.receipt for claim in self.claims]
         other_samples = set(store.sheet.index) - {receipt.sample for receipt in written}
         current = {result for result in store.records if not store.why_stale(result)}
         other_results = current - {receipt.result for receipt in written}
@@ -112,7 +123,8 @@ class Folder:
         return {
             path: receipt
             for path, receipt in zip(paths, each(self.path, read_receipt, paths), strict=True)
-            if (receipt.store, receipt.format) == (self.own.store, self.own.format)
+            if receipt.store == self.base_receipt.store
+            and receipt.format == self.base_receipt.format
             and receipt.sample not in other_samples
             and receipt.result not in other_results
         }
@@ -120,7 +132,8 @@ class Folder:
 
 def _obstacle(claim: Claim) -> str:
     """Say what forbids writing this file; "" if nothing does."""
-    earlier, new = read_receipt(claim.path), claim.receipt
+    earlier = read_receipt(claim.path)
+    new = claim.receipt
     if reason := why_kept(claim.path, earlier):
         return f"{claim.path.name} {reason}."
     # The same events in another place are taken for the same store, moved.

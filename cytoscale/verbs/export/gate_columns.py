@@ -11,22 +11,22 @@ from cytoscale.store import Block, Store
 from cytoscale.verbs.export.options import Export
 
 EXACT_ROWS = 2**24  # as far as a float32 counts
-ROW_SPLIT = 10**7
+ROW_SPLIT = 10**7  # beyond that, a row number takes two columns, split at a round number
 
 
 @dataclass(frozen=True)
 class GateColumns:
     masks: list[Mask]
-    limit: Mask | None
+    limit: Mask | None  # the gate whose cells are exported; None for all cells
     row_ranges: dict[str, int]  # the columns that give a cell's source row, with their tops
 
     @classmethod
     def of(cls, store: Store, options: Export) -> "GateColumns":
         limit = find_mask(store, options.gate, options.name) if options.gate else None
-        most = int(store.n_cells.max())
-        ranges = {"source_row": most} if limit and options.format != "h5ad" else {}
-        if ranges and most > EXACT_ROWS:
-            ranges = {"source_row": ROW_SPLIT, "source_row_e7": most // ROW_SPLIT + 1}
+        most_cells = int(store.n_cells.max())
+        ranges = {"source_row": most_cells} if limit and options.format != "h5ad" else {}
+        if ranges and most_cells > EXACT_ROWS:
+            ranges = {"source_row": ROW_SPLIT, "source_row_e7": most_cells // ROW_SPLIT + 1}
         return cls(offered_masks(store, options.name), limit, ranges)
 
     @property
@@ -37,8 +37,11 @@ class GateColumns:
         """Return 1 inside each gate, 0 outside, and -1 where it was not drawn; then the rows."""
         inside = gate_columns(self.masks, block)
         rows = np.arange(block.start, block.stop)
-        parts = [rows % ROW_SPLIT, rows // ROW_SPLIT] if len(self.row_ranges) > 1 else [rows]
-        return [*inside, *parts[: len(self.row_ranges)]]
+        if not self.row_ranges:
+            return list(inside)
+        if len(self.row_ranges) == 1:
+            return [*inside, rows]
+        return [*inside, rows % ROW_SPLIT, rows // ROW_SPLIT]
 
     def rows(self, block: Block) -> NDArray[np.bool_] | slice:
         return self.limit.read(block) if self.limit else slice(None)

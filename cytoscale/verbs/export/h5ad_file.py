@@ -35,27 +35,33 @@ def write(
             "Writing .h5ad needs AnnData. Install it with: pip install anndata"
         ) from None
 
-    table = ExportedColumns.of(store, options)
+    exported = ExportedColumns.of(store, options)
     (claim,) = folder.claim(results={f"{store.path.stem}.h5ad": "ingest"}).values()
     sheet = without_folders(store.sheet.loc[samples].reset_index())
-    layout = _Layout.of(store, table, sheet)
+    layout = _Layout.of(store, exported, sheet)
     var = store.panel.iloc[layout.markers].dropna(axis=1, how="all")
-    moved = corrected(store, table.kind)
-    about = {
-        "values": table.kind,
-        "files": json.dumps({s: _file_of(store, s, moved.loc[s]) for s in samples}),
-        "other_channels": json.dumps({c: store.panel.index[n] for c, n in layout.others.items()}),
+    was_corrected = corrected(store, exported.layer)
+    files = {sample: _file_of(store, sample, was_corrected.loc[sample]) for sample in samples}
+    other_channels = {column: store.panel.index[place] for column, place in layout.others.items()}
+    description = {
+        "values": exported.layer,
+        "files": json.dumps(files),
+        "other_channels": json.dumps(other_channels),
     }
-    legends = {f"{c.name}_names": c.names for c in table.named} | {"column_labels": table.labels}
+    legends: dict[str, Any] = {
+        f"{column.name}_names": column.names for column in exported.categorical
+    }
+    legends["column_labels"] = exported.labels
+    legends = {key: legend for key, legend in legends.items() if legend}
     # HDF5 takes one writer, so this runs where the command does.
     with claim.writing() as path, h5py.File(path, "w") as file:
         file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
         write_elem(file, "var", _plain_text(var))
-        write_elem(file, "uns", {EXPORT_KEY: about} | {k: v for k, v in legends.items() if v})
-        if table.kind == REGISTERED:
-            corrections = corrections_of(store, table.kind).query("sample in @samples")
+        write_elem(file, "uns", {EXPORT_KEY: description} | legends)
+        if exported.layer == REGISTERED:
+            corrections = corrections_of(store, exported.layer).query("sample in @samples")
             write_elem(file["uns"], "corrections", _plain_text(corrections.rename(index=str)))
-        _write_cells(file, store, table, sheet, layout, write_elem)
+        _write_cells(file, store, exported, sheet, layout, write_elem)
     return [claim.path]
 
 
@@ -64,17 +70,17 @@ class _Layout(NamedTuple):
 
     markers: list[int]  # the channels in X
     others: dict[str, int]  # the rest, by their column in obs
-    extras: list[str]  # the column in obs that holds the numbers of each of the table's names
+    extras: list[str]  # the column in obs that holds the numbers of each exported result
 
     @classmethod
-    def of(cls, store: Store, table: ExportedColumns, sheet: pd.DataFrame) -> "_Layout":
+    def of(cls, store: Store, exported: ExportedColumns, sheet: pd.DataFrame) -> "_Layout":
         modelled = store.panel["modelled"].to_numpy()
-        in_x = modelled | ~modelled.any()
+        in_x = modelled if modelled.any() else np.ones_like(modelled)
         others = np.flatnonzero(~in_x).tolist()
         # HDF5 has no slash in a name.
         wanted = [re.sub(r"/|^\.$", "_", name) for name in store.panel.index[others]]
-        named = [column.name for column in table.named]
-        extras = [f"{name}_number" if name in named else name for name in table.names]
+        named = [column.name for column in exported.categorical]
+        extras = [f"{name}_number" if name in named else name for name in exported.names]
         names = unused_names([*extras, *wanted], [*sheet, *named, "cell", "_index"])
         return cls(
             markers=np.flatnonzero(in_x).tolist(),
@@ -89,7 +95,7 @@ def _plain_text(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.astype(text).set_axis(frame.index.astype(object))
 
 
-def _file_of(store: Store, sample: str, moved: pd.Series) -> dict[str, Any]:
+def _file_of(store: Store, sample: str, was_corrected: pd.Series) -> dict[str, Any]:
     """Return what ingest needs to take a sample back in: its keywords, and channels by marker."""
     origin = store.origins[sample]
     modelled = store.panel["modelled"].iloc[origin.columns].items()
@@ -99,7 +105,7 @@ def _file_of(store: Store, sample: str, moved: pd.Series) -> dict[str, Any]:
         for (marker, is_modelled), (name, label, top) in zip(modelled, origin.channels, strict=True)
     }
     names = [name for name, *_ in origin.channels]
-    with_panel = keywords_to_export(origin, store.panel, moved)
+    with_panel = keywords_to_export(origin, store.panel, was_corrected)
     keywords = exported_keywords(with_panel, sample, names, applied_matrix(origin))
     return {"keywords": keywords | {"$PAR": str(len(names))}, "channels": channels}
 
@@ -107,29 +113,29 @@ def _file_of(store: Store, sample: str, moved: pd.Series) -> dict[str, Any]:
 def _write_cells(
     file: Any,
     store: Store,
-    table: ExportedColumns,
+    exported: ExportedColumns,
     sheet: pd.DataFrame,
     layout: _Layout,
     write_elem: Any,
 ) -> None:
     """Write X (transformed), the layers (untransformed) and obs, none of them held whole."""
     blocks = sorted(store.blocks(sheet["sample"]), key=lambda block: block.position)
-    n_cells = table.gated.n_rows(blocks)
+    n_cells = exported.gates.n_rows(blocks)
     transform = transform_of(store.panel.iloc[layout.markers])
-    layers = {RAW: layer_array(store, RAW), table.kind: table.values}
+    layers = {RAW: layer_array(store, RAW), exported.layer: exported.values}
     rows_of = {sample: row for row, sample in enumerate(sheet["sample"])}
     per_sample = {name: _per_sample(sheet[name]) for name in sheet}
 
     # AnnData writes the layout of an empty table, and its columns are then grown to full length.
     empty = pd.DataFrame({name: column[:0] for name, column in per_sample.items()})
     empty["cell"] = np.zeros(0, np.int64)
-    for result in table.named:
+    for result in exported.categorical:
         empty[result.name] = pd.Categorical([], pd.Index(result.names, dtype=object))
-    dtypes = {result.name: result.array.dtype for result in table.results}
-    named = {result.name: result for result in table.named}
+    dtypes = {result.name: result.array.dtype for result in exported.results}
+    named = {result.name: result for result in exported.categorical}
     numbered = {
         name: column
-        for name, column in zip(table.names, layout.extras, strict=True)
+        for name, column in zip(exported.names, layout.extras, strict=True)
         if not (name in named and named[name].is_text)
     }
     for name, column in numbered.items():
@@ -142,24 +148,25 @@ def _write_cells(
 
     def put(name: str, start: int, data: np.ndarray) -> None:
         if len(file[name]) != n_cells:
-            attributes, dtype = dict(file[name].attrs), file[name].dtype
+            attributes = dict(file[name].attrs)
+            dtype = file[name].dtype
             del file[name]
             file.create_dataset(name, (n_cells, *data.shape[1:]), dtype).attrs.update(attributes)
         file[name][start : start + len(data)] = data
 
     def put_block(start: int, block: Block) -> int:
-        rows = table.gated.rows(block)
+        rows = exported.gates.rows(block)
         cells = np.arange(block.start, block.stop)[rows]
         events = {layer: array.read(block)[rows] for layer, array in layers.items()}
         markers = {layer: values.take(layout.markers, axis=1) for layer, values in events.items()}
-        put("X", start, transform.forward(markers[table.kind]))
+        put("X", start, transform.forward(markers[exported.layer]))
         for layer, values in markers.items():
             put(f"layers/{layer}", start, values)
         for column, channel in layout.others.items():
-            put(f"obs/{column}", start, events[table.kind][:, channel])
+            put(f"obs/{column}", start, events[exported.layer][:, channel])
         put("obs/_index", start, np.arange(start, start + len(cells)).astype("S").astype(object))
         put("obs/cell", start, cells)
-        for name, extra in zip(table.names, table.extras(block), strict=True):
+        for name, extra in zip(exported.names, exported.read_results(block), strict=True):
             if name in numbered:
                 put(f"obs/{numbered[name]}", start, extra[rows])
             if name in named:
@@ -175,7 +182,8 @@ def _write_cells(
     with progress_bar("Exporting", n_cells) as advance:
         start = 0
         for block in blocks:
-            start += (written := put_block(start, block))
+            written = put_block(start, block)
+            start += written
             advance(written)
 
 

@@ -1,4 +1,4 @@
-"""Options of the verbs that hand results back."""
+"""Options of `export`."""
 
 from typing import Literal
 

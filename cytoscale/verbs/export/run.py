@@ -33,8 +33,8 @@ def run(store: Store, options: Export, executor: Executor) -> xr.Dataset:
 
 def _samples_to_write(store: Store, options: Export) -> list[str]:
     samples = choose_samples(store, options.samples)
-    if limit := choose_gate(store, options.gate, options.name, in_every_sample=False):
-        samples = [sample for sample in samples if sample not in limit.lacking]
+    if gate := choose_gate(store, options.gate, options.name, in_every_sample=False):
+        samples = [sample for sample in samples if sample not in gate.lacking]
         if not samples:
-            raise InputError(f"No chosen sample has the gate {limit.path!r}. Choose others.")
+            raise InputError(f"No chosen sample has the gate {gate.path!r}. Choose others.")
     return samples

@@ -19,6 +19,8 @@ SAME_WEIGHT = 3e-8  # half of float32's precision; workspaces round their copy o
 
 
 class Mix(NamedTuple):
+    """A weighted sum of the cube's columns."""
+
     columns: tuple[int, ...]
     weights: tuple[float, ...]
 
@@ -41,7 +43,8 @@ class Channels:
 
         Time is multiplied by `time_gain`, or else by $TIMESTEP.
         """
-        if (place := self._find(channel)) is not None:
+        place = self._find(channel)
+        if place is not None:
             column = self.origin.columns[place]
             is_called_time = self.names[place].lower() == "time"
             if is_called_time or (time_gain and column in self.time_columns):
@@ -50,9 +53,9 @@ class Channels:
         if (channel, matrix) not in self._mixes:
             weights = self._weights(channel, matrix)
             # Where the two matrices are the same, that leaves the stored column itself.
-            whole = weights.round()
-            if np.abs(weights - whole).max() < SAME_WEIGHT and whole.any():
-                weights = whole
+            rounded = weights.round()
+            if np.abs(weights - rounded).max() < SAME_WEIGHT and rounded.any():
+                weights = rounded
             places = np.flatnonzero(weights)
             columns = tuple(self.origin.columns[place] for place in places)
             self._mixes[channel, matrix] = Mix(columns, tuple(weights[places].tolist()))
@@ -68,11 +71,13 @@ class Channels:
     def _spellings(self) -> list[list[str]]:
         # FlowJo writes a slash as an underscore.
         labels = [label for _, label, _ in self.origin.channels]
-        slashless = [[name.replace("/", "_") for name in each] for each in (self.names, labels)]
-        return [self.names, slashless[0], labels, slashless[1]]
+        slashless_names = [name.replace("/", "_") for name in self.names]
+        slashless_labels = [label.replace("/", "_") for label in labels]
+        return [self.names, slashless_names, labels, slashless_labels]
 
     def _place(self, channel: str) -> int:
-        if (place := self._find(channel)) is None:
+        place = self._find(channel)
+        if place is None:
             raise InputError(f"the channel {channel!r} is not in the FCS file")
         return place
 
@@ -81,14 +86,14 @@ class Channels:
         if channel in dyes:
             return self._unmix(matrix)[:, dyes.index(channel)]
         place = self._place(channel)
-        # A channel outside the matrix is spared if the sample lacks one of its detectors.
+        # A channel outside the matrix can be read even if the sample lacks one of the detectors.
         compensated = [self._find(detector) for detector in detectors[: len(rows)]]
         if place in compensated:
             return self._unmix(matrix)[:, compensated.index(place)]
         return self._uncompensated[:, place]
 
     def _matrix(self, key: str) -> list:
-        return self._own if key == "FCS" else self.matrices.get(key, [[], [], []])
+        return self._file_matrix if key == "FCS" else self.matrices.get(key, [[], [], []])
 
     def _unmix(self, matrix: str) -> NDArray[np.float64]:
         """Return (stored channels, dyes)."""
@@ -110,13 +115,13 @@ class Channels:
     @property
     def _before_export(self) -> Spillover | None:
         """The matrix that a file which cytoscale exported has had applied already."""
-        return self._in({"$SPILLOVER": self.origin.keywords.get(APPLIED_SPILLOVER, "")})
+        return self._spillover_in({"$SPILLOVER": self.origin.keywords.get(APPLIED_SPILLOVER, "")})
 
     @cached_property
-    def _own(self) -> list:
+    def _file_matrix(self) -> list:
         """The file's own matrix. Without one, Gating-ML means uncompensated values."""
-        found = self._in(self.origin.keywords) or self._before_export
+        found = self._spillover_in(self.origin.keywords) or self._before_export
         return [[], list(found.channels), found.matrix] if found else [[], [], []]
 
-    def _in(self, keywords: dict[str, str]) -> Spillover | None:
+    def _spillover_in(self, keywords: dict[str, str]) -> Spillover | None:
         return spillover_in(self.origin.path, keywords, channels_of(self.origin))

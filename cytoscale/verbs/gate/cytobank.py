@@ -36,18 +36,27 @@ class Condition(NamedTuple):
 def populations(entries: dict[str, GateEntry]) -> dict[str, GateEntry]:
     """Return Cytobank's populations, with their names, parents and tailored gates."""
     experiment = Experiment(entries)
-    if not experiment.sets:
+    if not experiment.population_ids:
         return {
             key: entries[key]._replace(name=_name(entries[key]), shape=experiment.shape(key, set()))
             for key in experiment.versions
         }
-    terms = {key: experiment.terms(key) for key in experiment.sets.values()}
+    by_population = {key: experiment.conditions(key) for key in experiment.population_ids.values()}
     found = {}
-    for key, own in terms.items():
+    for key, conditions in by_population.items():
         # The parent has most of the population's gates and no other. The order settles a tie.
-        above = [other for other in terms if set(terms[other]) < set(own)]
-        parent = max(above, key=lambda k: (len(terms[k]), _starts(own, terms[k])), default="")
-        shape = shape_or_reason(experiment.population, key, own, terms.get(parent, []))
+        above = [other for other in by_population if set(by_population[other]) < set(conditions)]
+        parent = max(
+            above,
+            key=lambda other: (
+                len(by_population[other]),
+                _starts_with(conditions, by_population[other]),
+            ),
+            default="",
+        )
+        shape = shape_or_reason(
+            experiment.population, key, conditions, by_population.get(parent, [])
+        )
         found[key] = GateEntry(entries[key].element, _name(entries[key]), parent, shape)
     if unused := experiment.unused():
         log.warning("Leaving out gates that no Cytobank population uses: %s.", listing(unused))
@@ -55,12 +64,12 @@ def populations(entries: dict[str, GateEntry]) -> dict[str, GateEntry]:
 
 
 class Experiment:
-    """`sets` has the populations' ids by number, and `versions` each gate's, under its first."""
+    """`population_ids` is by number. `versions` has each gate's ids, under the first of them."""
 
     def __init__(self, entries: dict[str, GateEntry]) -> None:
         self.entries = entries
-        self.sets = {_info(e, "gate_set_id"): key for key, e in entries.items()}
-        self.sets.pop("", None)
+        self.population_ids = {_info(entry, "gate_set_id"): key for key, entry in entries.items()}
+        self.population_ids.pop("", None)
         alike = defaultdict(list)
         for key, entry in entries.items():
             number = "" if "refs" in entry.shape else _info(entry, "gate_id")
@@ -68,49 +77,61 @@ class Experiment:
         self.versions: dict[str, list[str]] = {}
         for keys in alike.values():
             tailored = [key for key in keys if self._is_tailored(key)]
-            for key in [key for key in keys if key not in tailored] or tailored[:1]:
+            untailored = [key for key in keys if key not in tailored]
+            for key in untailored or tailored[:1]:
                 self.versions[key] = list(dict.fromkeys([key, *tailored]))
         self._first = {key: first for first, keys in self.versions.items() for key in keys}
 
-    def terms(self, key: str, within: tuple[str, ...] = ()) -> list[Condition]:
+    def conditions(self, key: str, within: tuple[str, ...] = ()) -> list[Condition]:
         """Return the conditions of a gate or population, with those of its parents first."""
         entry = self.entries.get(key)
         if entry is None or key in within:
             return [Condition(key, False)]
         within += (key,)
         parents = [entry.parent] if entry.parent else []
-        parents += [self.sets.get(number, f"pop_{number}") for number in _named_parents(entry)]
-        found = [term for parent in parents for term in self.terms(parent, within)]
+        parents += [
+            self.population_ids.get(number, f"pop_{number}") for number in _named_parents(entry)
+        ]
+        found = [condition for parent in parents for condition in self.conditions(parent, within)]
         if entry.shape["form"] != "and":
             return [*found, Condition(self._first[key], False)]
         for ref, negated in entry.shape["refs"]:
-            found += (
-                [Condition(self._first.get(ref, ref), True)] if negated else self.terms(ref, within)
-            )
+            if negated:
+                found.append(Condition(self._first.get(ref, ref), True))
+            else:
+                found += self.conditions(ref, within)
         return list(dict.fromkeys(found))
 
-    def population(self, key: str, terms: list[Condition], inherited: list[Condition]) -> Shape:
-        """Return what a population adds to its parent, whose terms are `inherited`."""
+    def population(
+        self, key: str, conditions: list[Condition], inherited: list[Condition]
+    ) -> Shape:
+        """Return what a population adds to its parent, whose conditions are `inherited`."""
         entry = self.entries[key]
         number = _info(entry, "gate_set_id")
-        if any(self._tailored_to(term.key, {number}) for term in inherited):
+        if any(self._tailored_to(condition.key, {number}) for condition in inherited):
             raise InputError("it has its own version of a gate of its parent")
-        if _is_misstated(entry, terms, self.entries):
+        if _is_misstated(entry, conditions, self.entries):
             raise InputError(f"the export leaves out part of {_expression(entry)!r}")
         # It may also refer to a version that was tailored to another population.
         refs = (self.entries[ref] for ref, _ in entry.shape.get("refs", []) if ref in self.entries)
         numbers = {number, *(_info(ref, POPULATION_ID) for ref in refs)} - {""}
-        return self._all_of([term for term in terms if term not in inherited], numbers, ())
+        return self._all_of(
+            [condition for condition in conditions if condition not in inherited], numbers, ()
+        )
 
     def shape(self, key: str, population: set[str]) -> Shape:
         """Return a gate, with its versions for single files.
 
         A version that was tailored to one of the numbers in `population` comes before the usual.
         """
-        for_all = [k for k in self.versions[key] if not _info(self.entries[k], POPULATION_ID)]
+        for_all = [
+            version
+            for version in self.versions[key]
+            if not _info(self.entries[version], POPULATION_ID)
+        ]
         by_file = {
-            _file(self.entries[k]): shape_or_reason(_as_plotted, self.entries[k])
-            for k in self._tailored_to(key, population) or for_all
+            _file(self.entries[version]): shape_or_reason(_as_plotted, self.entries[version])
+            for version in self._tailored_to(key, population) or for_all
         }
         usual = by_file.pop("", unsupported("it was drawn only for other files or populations"))
         return usual | {"tailored": by_file} if by_file else usual
@@ -118,18 +139,21 @@ class Experiment:
     def unused(self) -> list[str]:
         """Return the names of the gates that no population is made from."""
         used = {ref for entry in self.entries.values() for ref, _ in entry.shape.get("refs", [])}
-        used |= {entry.parent for entry in self.entries.values()} | set(self.sets.values())
+        used |= {entry.parent for entry in self.entries.values()}
+        used |= set(self.population_ids.values())
         elements = {self.entries[self._first[key]].element for key in used & self.entries.keys()}
-        idle = (self.entries[key] for key in self.versions)
-        names = (_info(e, "name") or e.name for e in idle if e.element not in elements)
+        gates = (self.entries[key] for key in self.versions)
+        names = (
+            _info(entry, "name") or entry.name for entry in gates if entry.element not in elements
+        )
         return list(dict.fromkeys(names))
 
     def _all_of(
-        self, terms: list[Condition], population: set[str], within: tuple[str, ...]
+        self, conditions: list[Condition], population: set[str], within: tuple[str, ...]
     ) -> Shape:
-        if len(terms) == 1 and not terms[0].negated:
-            return self._inlined(terms[0].key, population, within)
-        parts = [[self._inlined(key, population, within), negated] for key, negated in terms]
+        if len(conditions) == 1 and not conditions[0].negated:
+            return self._inlined(conditions[0].key, population, within)
+        parts = [[self._inlined(key, population, within), negated] for key, negated in conditions]
         return {"form": "and", "parts": parts}
 
     def _inlined(self, key: str, population: set[str], within: tuple[str, ...]) -> Shape:
@@ -143,8 +167,11 @@ class Experiment:
             return self.shape(key, population)
         within += (key,)
         if shape["form"] == "and":
-            return self._all_of(self.terms(key), population, within)
-        parts = [[self._all_of(self.terms(r), population, within), no] for r, no in shape["refs"]]
+            return self._all_of(self.conditions(key), population, within)
+        parts = [
+            [self._all_of(self.conditions(ref), population, within), negated]
+            for ref, negated in shape["refs"]
+        ]
         return {"form": shape["form"], "parts": parts}
 
     def _is_tailored(self, key: str) -> bool:
@@ -152,7 +179,9 @@ class Experiment:
 
     def _tailored_to(self, key: str, population: set[str]) -> list[str]:
         keys = self.versions.get(key, [])
-        return [k for k in keys if _info(self.entries[k], POPULATION_ID) in population]
+        return [
+            version for version in keys if _info(self.entries[version], POPULATION_ID) in population
+        ]
 
 
 def _info(entry: GateEntry, name: str) -> str:
@@ -171,15 +200,17 @@ def _file(entry: GateEntry) -> str:
     if _info(entry, "tailored") == "false":
         return ""
     number = _info(entry, "fcs_file_id")
-    return _info(entry, "fcs_file_filename") or (number and f"file number {number}")
+    if name := _info(entry, "fcs_file_filename"):
+        return name
+    return f"file number {number}" if number else ""
 
 
 def _definition(entry: GateEntry) -> dict[str, Any]:
     return json.loads(_info(entry, "definition") or "{}")
 
 
-def _starts(terms: list[Condition], first: list[Condition]) -> bool:
-    return terms[: len(first)] == first
+def _starts_with(conditions: list[Condition], first: list[Condition]) -> bool:
+    return conditions[: len(first)] == first
 
 
 def _expression(entry: GateEntry) -> str:
@@ -196,11 +227,13 @@ def _named_parents(entry: GateEntry) -> list[str]:
     return re.findall(r"(?:^|AND\s+)pop_(\d+)", outermost)
 
 
-def _is_misstated(entry: GateEntry, terms: list[Condition], entries: dict[str, GateEntry]) -> bool:
+def _is_misstated(
+    entry: GateEntry, conditions: list[Condition], entries: dict[str, GateEntry]
+) -> bool:
     """Whether the expression has an OR or a NOT, and yet the Boolean gate is a plain AND."""
     if not re.search("OR|NOT", _expression(entry)):
         return False
-    return not any(negated or "refs" in entries[key].shape for key, negated in terms)
+    return not any(negated or "refs" in entries[key].shape for key, negated in conditions)
 
 
 def _as_plotted(entry: GateEntry) -> Shape:

@@ -28,25 +28,29 @@ def drawn_tests(store: Store, tree: Tree) -> dict[str, dict[str, Test | str]]:
     require_flowkit("Applying the store's gate files")
     files = _tailored_files(store, tree)
     for sample in store.sheet.index:
-        builder = _Builder(store, tree, sample, files[sample])
+        builder = _TestBuilder(store, tree, sample, files[sample])
         for path in tests:
-            if drawing := tree.gates[path].drawing(sample):
-                try:
-                    tests[path][sample] = builder.test(tree.shapes[drawing[1]])
-                except InputError as error:
-                    tests[path][sample] = str(error)
+            drawing = tree.gates[path].drawing(sample)
+            if not drawing:
+                continue
+            _, shape_key, _ = drawing
+            try:
+                tests[path][sample] = builder.test(tree.shapes[shape_key])
+            except InputError as error:
+                tests[path][sample] = str(error)
     return tests
 
 
 def _tailored_files(store: Store, tree: Tree) -> dict[str, dict[str, list[str]]]:
-    """Return, by sample, the files with gates of their own that it may be, and all who may be."""
+    """Return, by sample, the tailored files that it matches, each with all of its matches."""
     shapes = (shape for path in tree.gates for shape in tree.shapes_of(path))
-    matches = match_files(store, sorted({f for shape in shapes for f in shape.get("tailored", {})}))
-    if strangers := [file for file, samples in matches.items() if not samples]:
+    tailored_to = {file for shape in shapes for file in shape.get("tailored", {})}
+    matches = match_files(store, sorted(tailored_to))
+    if unknown := [file for file, samples in matches.items() if not samples]:
         log.warning(
             "Gates were tailored to files that are not in the store: %s. "
             "If one was renamed, its sample gets the untailored gates.",
-            listing(strangers),
+            listing(unknown),
         )
     files: dict[str, dict[str, list[str]]] = defaultdict(dict)
     for file, samples in matches.items():
@@ -55,7 +59,7 @@ def _tailored_files(store: Store, tree: Tree) -> dict[str, dict[str, list[str]]]
     return files
 
 
-class _Builder:
+class _TestBuilder:
     """Makes one sample's tests."""
 
     def __init__(self, store: Store, tree: Tree, sample: str, files: dict[str, list[str]]) -> None:
@@ -65,16 +69,20 @@ class _Builder:
         self.files = files
 
     def test(self, shape: Shape) -> Test:
-        if own := sorted(self.files.keys() & shape.get("tailored", {}).keys()):
-            if len(own) > 1 or len(self.files[own[0]]) > 1:
-                raise InputError(f"it is tailored to {listing(own)}, and the names are ambiguous")
-            shape = shape["tailored"][own[0]]
+        if files := sorted(self.files.keys() & shape.get("tailored", {}).keys()):
+            if len(files) > 1 or len(self.files[files[0]]) > 1:
+                raise InputError(f"it is tailored to {listing(files)}, and the names are ambiguous")
+            shape = shape["tailored"][files[0]]
         if "reason" in shape:
             raise InputError(shape["reason"])
         if "refs" in shape:
-            return Boolean(shape["form"], [(Earlier(path), no) for path, no in shape["refs"]])
+            return Boolean(
+                shape["form"], [(Earlier(path), negated) for path, negated in shape["refs"]]
+            )
         if "parts" in shape:
-            return Boolean(shape["form"], [(self.test(part), no) for part, no in shape["parts"]])
+            return Boolean(
+                shape["form"], [(self.test(part), negated) for part, negated in shape["parts"]]
+            )
         axes = [self._axis(axis) for axis in shape["axes"]]
         outside = shape.get("outside", False)
         return Region(self.array, axes, shape["form"], shape["numbers"], outside)

@@ -31,7 +31,7 @@ def read_gate_file(store: Store, file: Location) -> Imported:
             entries = document.entries
             if root.find(f"*/{cytobank.INFO}") is not None:
                 entries = cytobank.populations(entries)
-            return Imported({EVERY_SAMPLE: gating_ml.nodes_of(entries)}, document.matrices)
+            return Imported({EVERY_SAMPLE: gating_ml.drawn_gates_of(entries)}, document.matrices)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
     except Exception as error:  # a malformed file can fail in any way

@@ -61,7 +61,7 @@ class GatingMlFile:
 
     def _entries(self, element: Any) -> Iterator[tuple[str, GateEntry]]:
         parent = attribute(element, "parent_id", "")
-        # A quadrant gate is no population, so its quadrants stand directly beneath its parent.
+        # A quadrant gate is no population, so its quadrants lie directly beneath its parent.
         if tag_of(element) == "QuadrantGate":
             for place, quadrant in enumerate(element.iterfind("{*}Quadrant")):
                 key = attribute(quadrant, "id")
@@ -90,7 +90,8 @@ class GatingMlFile:
 
     def _quadrant(self, gate: Any, quadrant: Any) -> Shape:
         dividers = {attribute(divider, "id"): divider for divider in gate.iterfind("{*}divider")}
-        axes, ranges = [], []
+        axes = []
+        ranges = []
         for position in quadrant.iterfind("{*}position"):
             divider = dividers[attribute(position, "divider_ref")]
             cuts = sorted(float(value.text) for value in divider.iterfind("{*}value"))
@@ -142,16 +143,16 @@ class GatingMlFile:
         return self._elements[key]
 
 
-def nodes_of(entries: dict[str, GateEntry]) -> list[DrawnGate]:
+def drawn_gates_of(entries: dict[str, GateEntry]) -> list[DrawnGate]:
     """Return the gates with paths in place of ids. Of two namesakes, the second shows its id."""
     paths = {"": ""}
     taken = set()
-    while ready := [k for k, e in entries.items() if k not in paths and e.parent in paths]:
+    while ready := [key for key in entries if key not in paths and entries[key].parent in paths]:
         for key in ready:
             path = join_path(paths[entries[key].parent], entries[key].name)
             paths[key] = f"{path} ({key})" if path in taken else path
             taken.add(paths[key])
-    nodes = []
+    gates = []
     for key, entry in entries.items():
         refs = entry.shape.get("refs", [])
         needs = [entry.parent, *(ref for ref, _ in refs)]
@@ -161,8 +162,8 @@ def nodes_of(entries: dict[str, GateEntry]) -> list[DrawnGate]:
             shape = entry.shape | {"refs": [[paths[ref], negated] for ref, negated in refs]}
         else:
             shape = entry.shape
-        nodes.append(DrawnGate(paths.get(key, entry.name), paths.get(entry.parent, ""), shape))
-    return nodes
+        gates.append(DrawnGate(paths.get(key, entry.name), paths.get(entry.parent, ""), shape))
+    return gates
 
 
 def _boolean(gate: Any) -> Shape:

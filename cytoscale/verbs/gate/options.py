@@ -1,4 +1,4 @@
-"""Options of the verb that gates cells."""
+"""Options of `gate`."""
 
 import os
 from typing import Any, Literal

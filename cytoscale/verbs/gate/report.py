@@ -26,7 +26,7 @@ from cytoscale.verbs.gate.figures import flowjo_counts, gate_shares, gates_befor
 from cytoscale.verbs.gate.summary import BINNING_SHARE, far_from_flowjo, shares_of_parents, tables
 from cytoscale.wording import counted, joined
 
-NAMED = 6
+GATES_NAMED = 6
 TITLES = {"gate_statistics": "Each sample's counts", "gate_cutoffs": "Automatic cutoffs"}
 
 
@@ -40,36 +40,46 @@ def section(study: Study, result: xr.Dataset, settings: dict[str, Any]) -> Secti
         rows["FlowJo's count"] = result["saved_count"].sum("sample", min_count=1)
     rows = rows.join(range_table(shares, "of parent"))
     # The quality gate has a section of its own, where a sample that was not checked does not pass.
-    more = (result["kind"] != "quality").any()
-    found = [Table("Gates", rows.reset_index())]
-    found += [Table(TITLES[stem], each) for stem, each in tables(result).items() if stem in TITLES]
+    has_other_gates = (result["kind"] != "quality").any()
+    all_tables = [Table("Gates", rows.reset_index())]
+    all_tables += [
+        Table(TITLES[stem], table) for stem, table in tables(result).items() if stem in TITLES
+    ]
     return Section(
         "Gates",
-        _findings(result, shares) if more else [],
-        _charts(study, result) if more else [],
-        found,
+        _findings(result, shares) if has_other_gates else [],
+        _charts(study, result) if has_other_gates else [],
+        all_tables,
         _methods(result),
     )
 
 
 def _findings(result: xr.Dataset, shares: pd.DataFrame) -> Iterator[Finding]:
-    counts, parents = result["count"].sum("sample").to_series(), result["parent"].to_series()
+    counts = result["count"].sum("sample").to_series()
+    parents = result["parent"].to_series()
     examples = [
         f"{path}: {counted(counts[path], 'cell')}, a median {percent(share / 100)} of "
         f"{'its parent' if parents[path] else 'a sample'}"
-        for path, share in shares.median().dropna().head(NAMED).items()
+        for path, share in shares.median().dropna().head(GATES_NAMED).items()
     ]
-    ending = ". The first:" if len(counts) > NAMED else ":" if examples else "."
+    if len(counts) > GATES_NAMED:
+        ending = ". The first:"
+    elif examples:
+        ending = ":"
+    else:
+        ending = "."
     yield Finding(f"Counted {counted(len(counts), 'gate')}{ending}", examples=examples)
     for note in why_uncounted(result):
         yield caution(note)
-    drawn = result["drawn"].to_pandas()
-    if len(partly := drawn.columns[~drawn.all()]):
+    has_gate = result["drawn"].to_pandas()
+    partly = has_gate.columns[~has_gate.all()]
+    if len(partly):
         yield caution(
-            f"Some samples lack {joined(partly)}: {joined(drawn.index[~drawn.all(axis=1)])}. "
+            f"Some samples lack {joined(partly)}: {joined(has_gate.index[~has_gate.all(axis=1)])}. "
             "They are left out of those gates' shares and tests."
         )
-    if len(empty := counts.index[(counts == 0) & drawn.any()]):
+    empty = counts.index[(counts == 0) & has_gate.any()]
+    if len(empty):
         yield caution(f"No cell lies in {joined(empty)}.")
     if apart := far_from_flowjo(result):
         yield caution(
@@ -80,19 +90,20 @@ def _findings(result: xr.Dataset, shares: pd.DataFrame) -> Iterator[Finding]:
 def _charts(study: Study, result: xr.Dataset) -> Iterator[Chart]:
     draw = partial(gate_shares, result, study.batches)
     yield Chart("Each gate's share", "A dot is a sample, and a bar is the median.", draw)
-    reads = result["reads"].to_series()
-    for kind in reads[result["cutoff_gate"].to_numpy()].unique():
-        own = result.isel(cutoff=(reads[result["cutoff_gate"].to_numpy()] == kind).to_numpy())
-        if own["cutoff_marker"].isin(study.histograms["marker"].to_numpy()).any():
+    layer_of_cutoff = result["reads"].to_series()[result["cutoff_gate"].to_numpy()]
+    for layer in layer_of_cutoff.unique():
+        on_layer = result.isel(cutoff=(layer_of_cutoff == layer).to_numpy())
+        if on_layer["cutoff_marker"].isin(study.histograms["marker"].to_numpy()).any():
             yield Chart(
-                f"Automatic cutoffs, on {study.values({'kind': kind})}",
+                f"Automatic cutoffs, on {study.values({'kind': layer})}",
                 "A curve is a batch, ungated, on a square-root scale. A line is a cutoff.",
-                partial(gate_cutoffs, study.histograms.sel(values=kind), own),
+                partial(gate_cutoffs, study.histograms.sel(values=layer), on_layer),
             )
     if result["saved_count"].notnull().any():
         caption = "A dot is one gate of one sample. FlowJo bins its gates, so expect small gaps."
         yield Chart("Against FlowJo", caption, partial(flowjo_counts, result))
-    if (before := _on_raw_values(study.store, result)) is not None:
+    before = _on_raw_values(study.store, result)
+    if before is not None:
         draw = partial(gates_before_after, before, result)
         yield Chart("Before and after registration", "The same gates on both values.", draw)
 
@@ -101,7 +112,7 @@ def _on_raw_values(store: Store, result: xr.Dataset) -> xr.Dataset | None:
     """Return a result that has on raw values the gates that this one has on registered ones."""
     if (result["reads"] == RAW).all():
         return None
-    ids = [id_ for id_ in store.records if id_.startswith("gate") and not store.why_stale(id_)]
+    ids = [name for name in store.records if name.startswith("gate") and not store.why_stale(name)]
     alike = (
         other
         for other in map(store.load, sorted(ids))
@@ -114,10 +125,11 @@ def _methods(result: xr.Dataset) -> str:
     gates = result[["kind", "definition"]].to_dataframe()
     rules = gates["definition"][gates["kind"] == "rule"]
     sentences = []
-    if drawn := (~gates["kind"].isin(["rule", "quality"])).sum():
+    n_drawn = (~gates["kind"].isin(["rule", "quality"])).sum()
+    if n_drawn:
         sentences.append(
-            f"FlowJo workspaces or Gating-ML {cite('gatingml')} supplied {counted(drawn, 'gate')}, "
-            f"applied with the transforms of FlowKit {cite('flowkit')}."
+            f"FlowJo workspaces or Gating-ML {cite('gatingml')} supplied "
+            f"{counted(n_drawn, 'gate')}, applied with the transforms of FlowKit {cite('flowkit')}."
         )
     if len(rules):
         listed = joined((f"{path} ({rule})" for path, rule in rules.items()), 20)

@@ -17,11 +17,13 @@ FILE_ENDING = re.compile(r"\.[A-Za-z]+$")  # no rule ends so
 
 
 def requested_tree(store: Store, options: Gate) -> Tree:
-    found = store.find("gate", options.name)
-    if found and options.replace and store.damage(found):
-        found = None
-    earlier = Tree.decoded(store.load(found)["tree"].to_numpy().tobytes()) if found else Tree()
-    kinds = {path: gate.values for path, gate in earlier.gates.items() if gate.kind == "rule"}
+    earlier_id = store.find("gate", options.name)
+    if earlier_id and options.replace and store.damage(earlier_id):
+        earlier_id = None
+    earlier = (
+        Tree.decoded(store.load(earlier_id)["tree"].to_numpy().tobytes()) if earlier_id else Tree()
+    )
+    layers = {path: gate.values for path, gate in earlier.gates.items() if gate.kind == "rule"}
     tree = Tree() if options.replace else earlier
     tree.remove([find_path(name, tree.gates) for name in options.remove])
     if _is_quality(options.parent or "") and not match_path(QUALITY, tree.gates):
@@ -29,15 +31,15 @@ def requested_tree(store: Store, options: Gate) -> Tree:
     parent = find_path(options.parent, tree.gates) if options.parent else ""
 
     def add_rule(label: str, rule: str) -> None:
-        above, name = (parent, rule) if label == rule else _place(tree, parent, label)
+        above, name = (parent, rule) if label == rule else _parent_and_name(tree, parent, label)
         path = join_path(above, name)
         if _is_quality(rule):
             tree.gates[path] = Definition(QUALITY, above)
             return
-        kind = options.values or kinds.get(path) or _usual_kind(store, rule)
-        if kind == REGISTERED:
-            choose_layer(store, kind)
-        tree.gates[path] = Definition("rule", above, rule, kind)
+        layer = options.values or layers.get(path) or _default_layer(store, rule)
+        if layer == REGISTERED:
+            choose_layer(store, layer)
+        tree.gates[path] = Definition("rule", above, rule, layer)
 
     for text in options.gates:
         if is_gate_file(text):
@@ -57,11 +59,11 @@ def requested_tree(store: Store, options: Gate) -> Tree:
         add_rule(plain(label), plain(rule))
 
     if options.values and not (options.gates or options.rules):
-        kind = choose_layer(store, options.values)
+        layer = choose_layer(store, options.values)
         for gate in tree.gates.values():
-            gate.values = kind if gate.kind == "rule" else RAW
+            gate.values = layer if gate.kind == "rule" else RAW
     tree.tidy()
-    if not (tree.gates or found):
+    if not (tree.gates or earlier_id):
         raise InputError(
             f"{store.path} has no gates yet. Give a .wsp or .xml file, a rule, or quality."
         )
@@ -72,7 +74,7 @@ def _is_quality(text: str) -> bool:
     return text.strip().casefold() == QUALITY
 
 
-def _place(tree: Tree, parent: str, label: str) -> tuple[str, str]:
+def _parent_and_name(tree: Tree, parent: str, label: str) -> tuple[str, str]:
     """Return the parent and the name of "PARENT/NAME", where the parent may be abbreviated."""
     above, _, name = (part.strip() for part in label.strip("/").rpartition("/"))
     if not name:
@@ -83,7 +85,7 @@ def _place(tree: Tree, parent: str, label: str) -> tuple[str, str]:
     return match_path(join_path(parent, above), beneath) or find_path(above, beneath), name
 
 
-def _usual_kind(store: Store, rule: str) -> str:
+def _default_layer(store: Store, rule: str) -> str:
     """Registered values, unless registration has left the rule's markers alone."""
-    moved = set(store.load("register").indexes["marker"]) if store.find("register") else set()
-    return REGISTERED if moved.intersection(read_rule(store, rule).markers) else RAW
+    registered = set(store.load("register").indexes["marker"]) if store.find("register") else set()
+    return REGISTERED if registered.intersection(read_rule(store, rule).markers) else RAW

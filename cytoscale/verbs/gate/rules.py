@@ -26,25 +26,36 @@ class Parsed(NamedTuple):
     vertices: list[list[float]]
     on_variables: Sequence[VariableTerm] = ()
 
-    def values(self, store: Store, kind: str) -> Values:
-        return values_of(store, kind, self.markers, transform_of(store.panel.loc[self.markers]))
+    def values(self, store: Store, layer: str) -> Values:
+        return values_of(store, layer, self.markers, transform_of(store.panel.loc[self.markers]))
 
     def in_words(self, store: Store) -> str:
         """Spell the rule one way, with the scales that give its numbers their meaning."""
-        words = sorted(f"{m}{sign}{'' if b is None else f'{b:.9g}'}" for m, sign, b in self.terms)
+        words = sorted(
+            f"{marker}{relation}" if bound is None else f"{marker}{relation}{bound:.9g}"
+            for marker, relation, bound in self.terms
+        )
         words += sorted(term.words for term in self.on_variables)
         if self.vertices:
             corners = (f"({x:.9g}, {y:.9g})" for x, y in self.vertices)
             words = [f"{self.markers[0]}, {self.markers[1]} in", *corners]
         bounded = sorted({marker for marker, _ in self.numbers})
         scales = transform_of(store.panel.loc[bounded]).scales
-        used = [" ".join([s.kind, *map("{:g}".format, s.parameters)]) for s in scales]
-        return " ".join(words) + f" [{', '.join(used)}]" * any(s.parameters for s in scales)
+        if any(scale.parameters for scale in scales):
+            spelt = [
+                " ".join([scale.kind, *map("{:g}".format, scale.parameters)]) for scale in scales
+            ]
+            return f"{' '.join(words)} [{', '.join(spelt)}]"
+        return " ".join(words)
 
     @property
     def numbers(self) -> list[tuple[str, float]]:
-        corners = [pair for v in self.vertices for pair in zip(self.markers, v, strict=True)]
-        return corners + [(t.marker, t.bound) for t in self.terms if t.bound is not None]
+        corners = [
+            pair for vertex in self.vertices for pair in zip(self.markers, vertex, strict=True)
+        ]
+        return corners + [
+            (term.marker, term.bound) for term in self.terms if term.bound is not None
+        ]
 
 
 def read_rule(store: Store, rule: str) -> Parsed:

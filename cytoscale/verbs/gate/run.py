@@ -34,7 +34,11 @@ from cytoscale.verbs.gate.tree import Tree
 
 def run(store: Store, options: Gate, executor: Executor) -> xr.Dataset:
     tree = requested_tree(store, options)
-    rules = {path: read_rule(store, g.rule) for path, g in tree.gates.items() if g.kind == "rule"}
+    rules = {
+        path: read_rule(store, gate.rule)
+        for path, gate in tree.gates.items()
+        if gate.kind == "rule"
+    }
     words = {path: _in_words(store, tree, path, rules) for path in tree.gates}
     reads = _reads(tree, rules)
     encoded = tree.encoded()
@@ -51,13 +55,13 @@ def run(store: Store, options: Gate, executor: Executor) -> xr.Dataset:
         plan = GatingPlan(store, tree, rules, spans, resumable)
         paths = plan.paths
         work = partial(_gate_block, plan.steps, paths, create_arrays(draft, len(paths)))
-        found = resumable.per_sample("Gating", work, store.blocks() if paths else [])
-        none = np.zeros((2, len(paths)), np.uint64)
-        count, hashes = np.stack([found.get(sample, none) for sample in plan.steps], axis=1)
-        about = _about(tree, plan)
-        drawn = about["drawn"][1]
+        by_sample = resumable.per_sample("Gating", work, store.blocks() if paths else [])
+        no_cells = np.zeros((2, len(paths)), np.uint64)
+        count, hashes = np.stack([by_sample.get(sample, no_cells) for sample in plan.steps], axis=1)
+        variables = _gate_variables(tree, plan)
+        drawn = variables["drawn"][1]
         lineages = {path: [words[above] for above in tree.ancestry(path)] for path in paths}
-        # What rests on a gate goes stale when this changes, and not when another gate does.
+        # What depends on a gate goes stale when this changes, and not when another gate does.
         parts = {
             path: fingerprint([lineages[path], int(total), *store.sheet.index[~has_gate]])
             for path, total, has_gate in zip(paths, hashes.sum(axis=0), drawn.T, strict=True)
@@ -69,7 +73,7 @@ def run(store: Store, options: Gate, executor: Executor) -> xr.Dataset:
                 "n_cells": ("sample", store.n_cells.to_numpy()),
                 "definition": ("gate", np.array([words[path] for path in paths], str)),
                 "tree": ("byte", np.frombuffer(encoded, np.uint8)),
-                **about,
+                **variables,
             },
             coords={"sample": store.sheet.index, "gate": np.array(paths, str)},
             attrs={
@@ -93,7 +97,8 @@ def _in_words(store: Store, tree: Tree, path: str, rules: dict[str, Parsed]) -> 
     """Describe a gate so that the same one in another store reads the same."""
     gate = tree.gates[path]
     if gate.kind == "rule":
-        return rules[path].in_words(store) + " on registered values" * (gate.values != RAW)
+        words = rules[path].in_words(store)
+        return words if gate.values == RAW else f"{words} on registered values"
     if gate.kind == "quality":
         return STEADY
     # A drawn gate is adjusted from sample to sample, so it is known by its name and channels.
@@ -106,22 +111,22 @@ def _reads(tree: Tree, rules: dict[str, Parsed]) -> dict[str, list[str]]:
     """Return the inputs that each gate's members depend on, through the gates above it too."""
     reads: dict[str, list[str]] = {}
     for path in tree.working_order():
-        own = {name for need in tree.needs(path) for name in reads[need]}
-        own.update(layer_inputs(tree.gates[path].values))
+        inputs = {name for need in tree.needs(path) for name in reads[need]}
+        inputs.update(layer_inputs(tree.gates[path].values))
         if path in rules and any(term.bound is None for term in rules[path].terms):
-            own.update(CUTOFF_INPUTS)
+            inputs.update(CUTOFF_INPUTS)
         if path in rules:
-            own.update(term.result for term in rules[path].on_variables)
-        reads[path] = sorted(own)
+            inputs.update(term.result for term in rules[path].on_variables)
+        reads[path] = sorted(inputs)
     return reads
 
 
-def _about(tree: Tree, plan: GatingPlan) -> dict[str, tuple]:
+def _gate_variables(tree: Tree, plan: GatingPlan) -> dict[str, tuple]:
     gates = [tree.gates[path] for path in plan.paths]
     drawn = np.array(
         [[path in steps for path in plan.paths] for steps in plan.steps.values()], bool
     )
-    saved = [[(g.drawing(sample) or [None])[-1] for g in gates] for sample in plan.steps]
+    saved = [[gate.saved_count(sample) for gate in gates] for sample in plan.steps]
     cutoffs = pd.DataFrame(
         [(*key, *each) for key, found in plan.cutoffs.items() for each in found.items()],
         columns=["gate", "marker", "batch", "value"],
@@ -129,10 +134,9 @@ def _about(tree: Tree, plan: GatingPlan) -> dict[str, tuple]:
     return {
         "drawn": (("sample", "gate"), drawn),
         "saved_count": (("sample", "gate"), np.where(drawn, np.array(saved, float), np.nan)),
-        **{
-            name: ("gate", np.array([getattr(gate, field) for gate in gates], str))
-            for name, field in [("parent", "parent"), ("kind", "kind"), ("reads", "values")]
-        },
+        "parent": ("gate", np.array([gate.parent for gate in gates], str)),
+        "kind": ("gate", np.array([gate.kind for gate in gates], str)),
+        "reads": ("gate", np.array([gate.values for gate in gates], str)),
         **{
             f"cutoff_{name}": ("cutoff", column.to_numpy(float if name == "value" else str))
             for name, column in cutoffs.items()
@@ -144,8 +148,9 @@ def _gate_block(
     steps: dict[str, Steps], paths: list[str], arrays: list[CellArray], block: Block
 ) -> NDArray[np.uint64]:
     """Return each gate's count, and a hash of its members that adds across blocks."""
-    found, nobody = apply(steps[block.sample], block).inside, np.zeros(block.n_cells, bool)
-    inside = np.array([found.get(path, nobody) for path in paths])
+    members_of = apply(steps[block.sample], block).inside
+    no_cells = np.zeros(block.n_cells, bool)
+    inside = np.array([members_of.get(path, no_cells) for path in paths])
     write_masks(arrays, block, inside)
     seed = xxhash.xxh3_64_intdigest(f"{block.start} {block.sample}".encode())
     hashes = [xxhash.xxh3_64_intdigest(bits, seed) for bits in np.packbits(inside, axis=1)]

@@ -29,7 +29,7 @@ class Identity(NamedTuple):
         count = int(str(events)) if str(events).isdecimal() else None
         return cls(name.strip().casefold(), parts, stated, count)
 
-    def resized(self, other: "Identity") -> bool:
+    def differs_in_events(self, other: "Identity") -> bool:
         return other.events not in (None, self.events)
 
     @property
@@ -40,41 +40,47 @@ class Identity(NamedTuple):
 
 def match_samples(store: Store, entries: list[Any]) -> dict[str, Any]:
     """Return the workspace's element for each sample that it has, naming those that it lacks."""
-    theirs = list(map(_identity, entries))
-    ours = _identities(store)
-    called = defaultdict(set)
-    for index, identity in enumerate(theirs):
+    in_workspace = list(map(_identity, entries))
+    in_store = _identities(store)
+    by_name = defaultdict(set)
+    for index, identity in enumerate(in_workspace):
         for name in identity.names:
-            called[name].add(index)
+            by_name[name].add(index)
     pairs = defaultdict(list)
-    for sample, own in ours.items():
-        for index in sorted({index for name in own.names for index in called[name]}):
-            pairs[_likeness(own, theirs[index])].append((sample, index))
+    for sample, stored in in_store.items():
+        for index in sorted({index for name in stored.names for index in by_name[name]}):
+            pairs[_likeness(stored, in_workspace[index])].append((sample, index))
 
     matched: dict[str, int] = {}
     for likeness in sorted(filter(None, pairs), reverse=True):
         taken = set(matched.values())
         free = [
-            (s, index) for s, index in pairs[likeness] if s not in matched and index not in taken
+            (sample, index)
+            for sample, index in pairs[likeness]
+            if sample not in matched and index not in taken
         ]
-        samples, indices = Counter(s for s, _ in free), Counter(i for _, i in free)
-        unclear = {s for s, i in free if samples[s] > 1 or indices[i] > 1}
+        samples = Counter(sample for sample, _ in free)
+        indices = Counter(index for _, index in free)
+        unclear = {sample for sample, index in free if samples[sample] > 1 or indices[index] > 1}
         raise_problems(
             "These samples cannot be told apart by name, folder or keywords. Give the files and "
             "their samples in FlowJo names of their own.",
             sorted(unclear),
         )
         matched |= dict(free)
-    _report(ours, theirs, matched, [entry.find("SampleNode").get("name") for entry in entries])
+    _report(
+        in_store, in_workspace, matched, [entry.find("SampleNode").get("name") for entry in entries]
+    )
     return {sample: entries[matched[sample]] for sample in sorted(matched)}
 
 
 def match_files(store: Store, files: Iterable[str]) -> dict[str, list[str]]:
     """Return the samples that each file name may mean. A renamed file is known by its $FIL."""
-    by_file, by_any_name = defaultdict(list), defaultdict(list)
-    for sample, own in _identities(store).items():
-        by_file[own.path[0].removesuffix(".fcs")].append(sample)
-        for name in own.names:
+    by_file = defaultdict(list)
+    by_any_name = defaultdict(list)
+    for sample, stored in _identities(store).items():
+        by_file[stored.path[0].removesuffix(".fcs")].append(sample)
+        for name in stored.names:
             by_any_name[name].append(sample)
     stems = {file: file.casefold().removesuffix(".fcs") for file in files}
     return {file: by_file[stem] or by_any_name[stem] for file, stem in stems.items()}
@@ -89,39 +95,55 @@ def _identities(store: Store) -> dict[str, Identity]:
 
 def _identity(entry: Any) -> Identity:
     node = entry.find("SampleNode")
-    keywords = {k.get("name", ""): k.get("value", "") for k in entry.iterfind("Keywords/Keyword")}
+    keywords = {
+        keyword.get("name", ""): keyword.get("value", "")
+        for keyword in entry.iterfind("Keywords/Keyword")
+    }
     path = unquote("".join(entry.xpath("DataSet/@uri")))
     return Identity.of(node.get("name", ""), path, keywords, node.get("count"))
 
 
-def _likeness(own: Identity, other: Identity) -> tuple[int, ...]:
-    """Return the evidence that two namesakes are one acquisition, or () if they are not."""
-    stamps = [
-        own.keywords[key] == other.keywords[key]
+def _likeness(stored: Identity, other: Identity) -> tuple[int, ...]:
+    """Return the evidence that two samples of one name are one acquisition, or () if not."""
+    agreements = [
+        stored.keywords[key] == other.keywords[key]
         for key in ACQUISITION
-        if own.keywords.get(key) and other.keywords.get(key)
+        if stored.keywords.get(key) and other.keywords.get(key)
     ]
-    file = own.path[0]
+    file = stored.path[0]
     same_file = file in (other.path[0], other.name) or file == f"{other.name}.fcs"
     # Instruments reuse names such as A1.fcs and Tube_001, and $FIL outlives a renaming.
-    if stamps[:1] == [False] or (own.resized(other) and not all(stamps or [same_file])):
+    if agreements and not agreements[0]:
         return ()
-    folders = [a == b for a, b in zip(own.path, other.path, strict=False)]
-    shared = [*folders, False].index(False)
-    return all(stamps), not own.resized(other), same_file, shared, len(own.names & other.names)
+    is_confirmed = all(agreements) if agreements else same_file
+    if stored.differs_in_events(other) and not is_confirmed:
+        return ()
+    folders = [a == b for a, b in zip(stored.path, other.path, strict=False)]
+    n_shared_parts = [*folders, False].index(False)
+    return (
+        all(agreements),
+        not stored.differs_in_events(other),
+        same_file,
+        n_shared_parts,
+        len(stored.names & other.names),
+    )
 
 
 def _report(
-    ours: dict[str, Identity], theirs: list[Identity], matched: dict[str, int], names: list[str]
+    in_store: dict[str, Identity],
+    in_workspace: list[Identity],
+    matched: dict[str, int],
+    names: list[str],
 ) -> None:
     taken = set(matched.values())
     unused = listing(name for index, name in enumerate(names) if index not in taken)
     if not matched:
         raise InputError(
-            f"None of its samples ({unused}) is one of the store's ({listing(ours)}). A sample "
-            "must have its file's name or $FIL, and be the same acquisition by $BTIM and $DATE."
+            f"None of its samples ({unused}) is one of the store's ({listing(in_store)}). "
+            "A sample must have its file's name or $FIL, and be the same acquisition by $BTIM and "
+            "$DATE."
         )
-    if lacking := [sample for sample in ours if sample not in matched]:
+    if lacking := [sample for sample in in_store if sample not in matched]:
         log.warning(
             "Not in the workspace, and so not gated by it: %s.%s",
             listing(lacking, 20),
@@ -129,5 +151,10 @@ def _report(
         )
     elif unused:
         log.warning("In the workspace, but not in the store: %s.", unused)
-    if resized := [s for s, index in matched.items() if ours[s].resized(theirs[index])]:
+    resized = [
+        sample
+        for sample, index in matched.items()
+        if in_store[sample].differs_in_events(in_workspace[index])
+    ]
+    if resized:
         log.warning("FlowJo saw another number of events in %s.", listing(resized))

@@ -48,12 +48,11 @@ def vertices(element: Any) -> list[list[float]]:
 
 def bounds(dimension: Any) -> list[float | None]:
     """Return the lower and the upper bound, with None for an open side."""
-    return [
-        None
-        if float(attribute(dimension, end, infinite)) == float(infinite)
-        else number(dimension, end)
-        for end, infinite in (("min", "-inf"), ("max", "inf"))
-    ]
+    sides: list[float | None] = []
+    for end, infinite in (("min", "-inf"), ("max", "inf")):
+        is_open = float(attribute(dimension, end, infinite)) == float(infinite)
+        sides.append(None if is_open else number(dimension, end))
+    return sides
 
 
 def shape_or_reason(read: Callable[..., Shape], *arguments: Any) -> Shape:
@@ -101,7 +100,7 @@ def add_matrix(
     matrices: dict[str, Any], name: str, dyes: list[str], detectors: list[str], rows: list
 ) -> str:
     """Keep a spillover or spectral matrix, and return its key."""
-    fits = [len(row) for row in rows] == [len(detectors)] * len(dyes)
+    fits = len(rows) == len(dyes) and all(len(row) == len(detectors) for row in rows)
     if not (rows and fits) or np.linalg.matrix_rank(rows) < len(rows):
         raise InputError(f"the matrix {name!r} is incomplete or singular")
     key = fingerprint([dyes, detectors, rows])
@@ -112,13 +111,13 @@ def add_matrix(
 def region(form: str, axes: list[dict[str, Any]], extent: list, outside: bool = False) -> Shape:
     """`extent` is in the form that `kernels.regions` takes, on the axes' scales."""
     if form == "polygon":
-        sound = len(axes) == 2 and len(extent) > 2 and all(len(corner) == 2 for corner in extent)
+        is_valid = len(axes) == 2 and len(extent) > 2 and all(len(corner) == 2 for corner in extent)
     elif form == "ellipsoid":
         centre, covariance, _ = extent
         square = np.shape(covariance) == (len(axes), len(axes)) and len(centre) == len(axes)
-        sound = square and np.linalg.det(covariance) > 0
+        is_valid = square and np.linalg.det(covariance) > 0
     else:
-        sound = True
-    if not (sound and axes):
+        is_valid = True
+    if not (is_valid and axes):
         raise InputError("it has no extent that can be worked out")
     return {"form": form, "axes": axes, "numbers": extent, "outside": outside}

@@ -62,7 +62,8 @@ class Axis(NamedTuple):
 
     def read(self, events: NDArray[np.float32]) -> tuple[NDArray, Members]:
         """Return the values, and whether each was measured."""
-        values, *divisor = measured = [remix(events, *mix) for mix in self.mixes]
+        measured = [remix(events, *mix) for mix in self.mixes]
+        values, *divisor = measured
         finite = np.logical_and.reduce(np.isfinite(measured))
         if divisor:
             a, b, c = self.ratio
@@ -136,7 +137,10 @@ class RuleTest(NamedTuple):
 
     def __call__(self, view: View) -> Members:
         cells, usable = self.values.cells_of(view.events(self.values.array))
-        inside = in_polygon(list(cells.T), self.vertices) if self.vertices else usable[usable]
+        if self.vertices:
+            inside = in_polygon(list(cells.T), self.vertices)
+        else:
+            inside = np.ones(np.count_nonzero(usable), bool)
         for column, relation, bound in self.bounds:
             inside &= RELATIONS[relation](cells[:, column], bound)
         usable[np.flatnonzero(usable)] = inside
@@ -162,7 +166,8 @@ class Steady(NamedTuple):
     spans: list[tuple[int, int]]
 
     def __call__(self, view: View) -> Members:
-        inside, first = view.within(""), view.block.start
+        inside = view.within("")
+        first = view.block.start
         for start, stop in self.spans:
             inside[max(0, start - first) : max(0, stop - first)] = False
         return inside

@@ -16,7 +16,8 @@ log = logging.getLogger(__name__)
 
 GATES_SHOWN = 60
 # FlowJo gates on a grid of 256 steps, which moves this much of a count, and these few cells.
-BINNING_SHARE, BINNING_CELLS = 0.05, 10
+BINNING_SHARE = 0.05
+BINNING_CELLS = 10
 
 
 def _parent_counts(result: xr.Dataset) -> pd.DataFrame:
@@ -31,27 +32,35 @@ def shares_of_parents(result: xr.Dataset) -> pd.DataFrame:
 
 
 def describe(result: xr.Dataset) -> str:
-    paths, shares = result["gate"].to_numpy().tolist(), shares_of_parents(result).median()
+    paths = result["gate"].to_numpy().tolist()
+    shares = shares_of_parents(result).median()
     if not paths:
         return "The store has no gates."
     gates = counted(len(paths), "gate")
     lines = [f"Counted {gates} among {int(result['n_cells'].sum()):,} cells."]
-    for path in paths[:GATES_SHOWN]:
-        own, depth = result.sel(gate=path), len(result.attrs["lineages"][path]) - 1
-        parent, saved = own["parent"].item(), own["saved_count"]
-        line = f"{'  ' * depth}{path.removeprefix(f'{parent}/')}: {int(own['count'].sum()):,} cells"
-        line += f" (FlowJo saved {int(saved.sum()):,})" if saved.notnull().any() else ""
-        if not np.isnan(shares[path]):
-            line += f", a median {shares[path]:.1%} of {'its parent' if parent else 'a sample'}"
-        line += (
-            ""
-            if own["drawn"].all()
-            else f", in {int(own['drawn'].sum())} of {own['drawn'].size} samples"
-        )
-        line += ", on registered values" * (own["reads"].item() == REGISTERED)
-        lines.append(line + _cutoffs(result, path))
-    lines += [f"and {len(paths) - GATES_SHOWN} more."] * (len(paths) > GATES_SHOWN)
-    return "\n  ".join([*lines, *filter(None, [result.attrs["quality"]])])
+    lines += [_gate_line(result, path, shares[path]) for path in paths[:GATES_SHOWN]]
+    if len(paths) > GATES_SHOWN:
+        lines.append(f"and {len(paths) - GATES_SHOWN} more.")
+    if result.attrs["quality"]:
+        lines.append(result.attrs["quality"])
+    return "\n  ".join(lines)
+
+
+def _gate_line(result: xr.Dataset, path: str, median_share: float) -> str:
+    gate = result.sel(gate=path)
+    parent = gate["parent"].item()
+    depth = len(result.attrs["lineages"][path]) - 1
+    name = path.removeprefix(f"{parent}/")
+    line = f"{'  ' * depth}{name}: {int(gate['count'].sum()):,} cells"
+    if gate["saved_count"].notnull().any():
+        line += f" (FlowJo saved {int(gate['saved_count'].sum()):,})"
+    if not np.isnan(median_share):
+        line += f", a median {median_share:.1%} of {'its parent' if parent else 'a sample'}"
+    if not gate["drawn"].all():
+        line += f", in {int(gate['drawn'].sum())} of {gate['drawn'].size} samples"
+    if gate["reads"].item() == REGISTERED:
+        line += ", on registered values"
+    return line + _cutoffs(result, path)
 
 
 def _cutoffs(result: xr.Dataset, path: str) -> str:
@@ -66,7 +75,8 @@ def _cutoffs(result: xr.Dataset, path: str) -> str:
 
 def far_from_flowjo(result: xr.Dataset) -> list[str]:
     """Name each count that differs from the saved one by more than FlowJo's binning explains."""
-    count, saved = result["count"], result["saved_count"]
+    count = result["count"]
+    saved = result["saved_count"]
     apart = (abs(count - saved) > BINNING_SHARE * saved + BINNING_CELLS).to_series()
     return [f"{gate} in {sample}" for sample, gate in apart.index[apart]]
 
@@ -74,19 +84,22 @@ def far_from_flowjo(result: xr.Dataset) -> list[str]:
 def warn(store: Store, tree: Tree, result: xr.Dataset) -> None:
     for note in why_uncounted(result):
         log.warning("%s", note)
-    if early := [p for p in tree.gates if any("ends" not in axis for axis in tree.axes_of(p))]:
+    without_ends = [
+        path for path in tree.gates if any("ends" not in axis for axis in tree.axes_of(path))
+    ]
+    if without_ends:
         log.warning(
             "Release 0.1.0 read these gates without the edges and time gain of their plots: %s. "
             "Give their file to `cytoscale gate` again.",
-            listing(early),
+            listing(without_ends),
         )
-    waiting = [path for path, reads in result.attrs["reads"].items() if "register" in reads]
-    if waiting and (why := store.why_stale("register")):
+    on_registered = [path for path, reads in result.attrs["reads"].items() if "register" in reads]
+    if on_registered and (why := store.why_stale("register")):
         log.warning(
             "The registration is stale: %s. So are the gates that read it: %s. "
             "Run `cytoscale register`, and then `cytoscale gate` again.",
             why,
-            listing(waiting),
+            listing(on_registered),
         )
     empty = result["drawn"].any("sample") & (result["count"].sum("sample") == 0)
     if empty.any():
@@ -106,8 +119,10 @@ def tables(result: xr.Dataset) -> dict[str, pd.DataFrame]:
     table["parent_count"] = _parent_counts(result).to_numpy().ravel()
     table["share_of_parent"] = shares_of_parents(result).to_numpy().ravel()
     table = table[table.pop("drawn")].reset_index().astype({"count": int, "parent_count": int})
-    found = {"gate_counts": table[["sample", "gate", "count"]], "gate_statistics": table}
-    return found | ({"gate_cutoffs": _cutoff_table(result)} if result.sizes["cutoff"] else {})
+    by_name = {"gate_counts": table[["sample", "gate", "count"]], "gate_statistics": table}
+    if result.sizes["cutoff"]:
+        by_name["gate_cutoffs"] = _cutoff_table(result)
+    return by_name
 
 
 def _cutoff_table(result: xr.Dataset) -> pd.DataFrame:

@@ -33,11 +33,10 @@ def unsupported(reason: str) -> Shape:
 def shapes_in(shape: Shape) -> Iterator[Shape]:
     """Yield a shape and all that it holds."""
     yield shape
-    for inner in [
-        *(part for part, _ in shape.get("parts", [])),
-        *shape.get("tailored", {}).values(),
-    ]:
-        yield from shapes_in(inner)
+    for part, _ in shape.get("parts", []):
+        yield from shapes_in(part)
+    for version in shape.get("tailored", {}).values():
+        yield from shapes_in(version)
 
 
 class DrawnGate(NamedTuple):
@@ -66,9 +65,15 @@ class Definition:
     def drawing(self, sample: str) -> list | None:
         return self.drawings.get(sample, self.drawings.get(EVERY_SAMPLE))
 
+    def saved_count(self, sample: str) -> int | None:
+        drawing = self.drawing(sample)
+        return drawing[-1] if drawing else None
+
 
 def join_path(parent: str, name: str) -> str:
-    return f"{parent}/{name}" if parent and name else parent or name
+    if parent and name:
+        return f"{parent}/{name}"
+    return parent or name
 
 
 @dataclass
@@ -116,8 +121,9 @@ class Tree:
         return [need for need in (gate.parent, *(ref for ref, _ in refs)) if need]
 
     def working_order(self) -> list[str]:
+        needs = {path: self.needs(path) for path in self.gates}
         try:
-            return list(TopologicalSorter({p: self.needs(p) for p in self.gates}).static_order())
+            return list(TopologicalSorter(needs).static_order())
         except CycleError as error:
             raise InputError(
                 f"These gates are defined by each other: {listing(error.args[1])}. Redraw one."
@@ -126,7 +132,8 @@ class Tree:
     def parent_of_file(self, name: str) -> str:
         """Return the gate that a file was put beneath, if it was put in just one place."""
         sources = {source for gate in self.gates.values() for source, *_ in gate.drawings.values()}
-        parents = [above for above, _, own in (s.rpartition("/") for s in sources) if own == name]
+        split = (source.rpartition("/") for source in sources)
+        parents = [above for above, _, file in split if file == name]
         return parents[0] if len(parents) == 1 else ""
 
     def add_file(self, name: str, imported: Imported, parent: str) -> None:
@@ -134,37 +141,52 @@ class Tree:
         self.matrices |= imported.matrices
         source = join_path(parent, name)
         ancestries = {path: set(self.ancestry(path)) for path in self.gates}
-        for sample, nodes in imported.samples.items():
-            redrawn = {join_path(parent, node.path) for node in nodes}
+        for sample, drawn_gates in imported.samples.items():
+            redrawn = {join_path(parent, drawn.path) for drawn in drawn_gates}
             for path, above in ancestries.items():
                 drawings = self.gates[path].drawings
-                for covered in drawings.keys() & (drawings if sample == EVERY_SAMPLE else {sample}):
-                    if drawings[covered][0] == source or above & redrawn:
-                        del drawings[covered]
-            for node in nodes:
-                path, shape = join_path(parent, node.path), dict(node.shape)
+                covered = set(drawings) if sample == EVERY_SAMPLE else drawings.keys() & {sample}
+                for each in covered:
+                    if drawings[each][0] == source or above & redrawn:
+                        del drawings[each]
+            for drawn in drawn_gates:
+                path = join_path(parent, drawn.path)
+                shape = dict(drawn.shape)
                 if "refs" in shape:
-                    shape["refs"] = [[join_path(parent, ref), no] for ref, no in shape["refs"]]
-                self.shapes[key := fingerprint(shape)] = shape
+                    shape["refs"] = [
+                        [join_path(parent, ref), negated] for ref, negated in shape["refs"]
+                    ]
+                key = fingerprint(shape)
+                self.shapes[key] = shape
                 if path not in self.gates or self.gates[path].kind != "file":
-                    self.gates[path] = Definition("file", join_path(parent, node.parent))
-                self.gates[path].drawings[sample] = [source, key, None if parent else node.saved]
-        self.gates = {p: g for p, g in self.gates.items() if g.drawings or g.kind != "file"}
+                    self.gates[path] = Definition("file", join_path(parent, drawn.parent))
+                self.gates[path].drawings[sample] = [source, key, None if parent else drawn.saved]
+        self.gates = {
+            path: gate for path, gate in self.gates.items() if gate.drawings or gate.kind != "file"
+        }
 
     def remove(self, paths: Iterable[str]) -> None:
-        doomed = set(paths)
-        self.gates = {p: g for p, g in self.gates.items() if not doomed & set(self.ancestry(p))}
+        removed = set(paths)
+        self.gates = {
+            path: gate
+            for path, gate in self.gates.items()
+            if not removed & set(self.ancestry(path))
+        }
 
     def tidy(self) -> None:
-        """Drop gates that rest on one that is gone, and list each before its children."""
-        while lost := [p for p in self.gates if not set(self.needs(p)) <= self.gates.keys()]:
+        """Drop gates that depend on one that is gone, and list each before its children."""
+        while lost := [path for path in self.gates if set(self.needs(path)) - self.gates.keys()]:
             log.warning(
                 "Removing gates that rest on one that is gone: %s.",
-                listing(f"{p} ({self.gates[p].rule or self.gates[p].kind})" for p in lost),
+                listing(
+                    f"{path} ({self.gates[path].rule or self.gates[path].kind})" for path in lost
+                ),
             )
             self.remove(lost)
         places = {path: place for place, path in enumerate(self.gates)}
-        order = sorted(self.gates, key=lambda path: [places[p] for p in self.ancestry(path)])
+        order = sorted(
+            self.gates, key=lambda path: [places[above] for above in self.ancestry(path)]
+        )
         self.gates = {path: self.gates[path] for path in order}
 
     def _keys(self, path: str) -> list[str]:

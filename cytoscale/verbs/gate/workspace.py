@@ -23,16 +23,16 @@ def read(store: Store, root: Any) -> Imported:
     # FlowJo copies a matrix into each of its samples. FlowKit's exports only list it.
     copied = root.find("SampleList/Sample/{*}spilloverMatrix") is not None
     listed = None if copied else root.find("Matrices/{*}spilloverMatrix")
-    nodes = {}
+    gates = {}
     for sample, entry in match_samples(store, root.findall("SampleList/Sample")).items():
         matrix = entry.find("{*}spilloverMatrix") if copied else listed
-        nodes[sample] = list(_nodes(entry, RegionReader(entry, matrix, matrices)))
-    if not any(nodes.values()):
-        raise InputError(f"It has no gate for {listing(nodes)}. Apply the group's gates, and save.")
-    return Imported(nodes, matrices)
+        gates[sample] = list(_drawn_gates(entry, RegionReader(entry, matrix, matrices)))
+    if not any(gates.values()):
+        raise InputError(f"It has no gate for {listing(gates)}. Apply the group's gates, and save.")
+    return Imported(gates, matrices)
 
 
-def _nodes(entry: Any, regions: RegionReader) -> Iterator[DrawnGate]:
+def _drawn_gates(entry: Any, regions: RegionReader) -> Iterator[DrawnGate]:
     tree = list(_walk(entry.find("SampleNode"), ""))
     paths = Counter(path for path, *_ in tree)
     for path, parent, element in tree:
@@ -45,9 +45,9 @@ def _walk(node: Any, path: str) -> Iterator[tuple[str, str, Any]]:
     """Yield the path, the parent and the element of each population beneath a node."""
     for child in node.iterfind("Subpopulations/*"):
         if child.tag != "Statistic":
-            own = join_path(path, child.get("name") or "unnamed")
-            yield own, path, child
-            yield from _walk(child, own)
+            child_path = join_path(path, child.get("name") or "unnamed")
+            yield child_path, path, child
+            yield from _walk(child, child_path)
 
 
 def _shape(path: str, element: Any, paths: Counter[str], regions: RegionReader) -> Shape:

@@ -53,13 +53,12 @@ class RegionReader:
         axes = [self._axis(_name(each)) for each in gate.iterfind("{*}dimension/{*}fcs-dimension")]
         outside = gate.get("eventsInside") == "0"
         if kind == "RectangleGate":
-            ranges = [
-                [
-                    None if bound is None else _scaled(axis["scale"], bound)
-                    for bound in bounds(dimension)
-                ]
-                for axis, dimension in zip(axes, dimensions, strict=True)
-            ]
+            ranges = []
+            for axis, dimension in zip(axes, dimensions, strict=True):
+                sides = bounds(dimension)
+                ranges.append(
+                    [None if side is None else _scaled(axis["scale"], side) for side in sides]
+                )
             return region("range", axes, ranges, outside)
         if kind == "PolygonGate":
             columns = zip(axes, np.transpose(vertices(gate)), strict=True)
@@ -145,6 +144,6 @@ def _ellipse(gate: Any) -> NDArray[np.float64]:
     major = max(abs(complex(x, y) - centre) for x, y in vertices(edge))
     minor = np.sqrt(abs(major**2 - abs(first - centre) ** 2))
     angles = np.linspace(0, 2 * np.pi, ELLIPSE_CORNERS, endpoint=False)
-    level = major * np.cos(angles) + 1j * minor * np.sin(angles)
-    points = centre + level * np.exp(1j * np.angle(second - first))
+    unrotated = major * np.cos(angles) + 1j * minor * np.sin(angles)
+    points = centre + unrotated * np.exp(1j * np.angle(second - first))
     return np.column_stack([points.real, points.imag])

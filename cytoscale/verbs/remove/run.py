@@ -23,7 +23,8 @@ def removable(store: Store) -> list[str]:
 
 
 def run(store: Store, options: Remove, executor: Executor) -> xr.Dataset:
-    result, choices = options.result, removable(store)
+    result = options.result
+    choices = removable(store)
     if result == INGEST:
         raise InputError(
             "The cells cannot be removed from their store. To drop samples, delete their rows "

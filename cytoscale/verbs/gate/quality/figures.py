@@ -15,7 +15,9 @@ from cytoscale.wording import suggestion
 
 QUALITY = Argument("cohort.quality()", xr.Dataset, {"flagged_share"})
 
-MOST_ROWS, TRACES_SHOWN, MARKERS_NAMED = 40, 4, 3
+MOST_ROWS = 40
+TRACES_SHOWN = 4
+MARKERS_NAMED = 3
 
 
 @takes(QUALITY)
@@ -23,21 +25,25 @@ def quality_overview(quality: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """Plot when events were flagged: a row per sample, the most affected first, up to 40."""
     checked = _worst_first(quality)
     shown = quality.sel(sample=checked[:MOST_ROWS])
-    n, lost = shown.sizes["sample"], (shown["flagged"] / shown["events"]).to_numpy()
-    ax = style.axes(ax, 7.5, 1.5 + 0.17 * n)
+    n_rows = shown.sizes["sample"]
+    lost = (shown["flagged"] / shown["events"]).to_numpy()
+    ax = style.axes(ax, 7.5, 1.5 + 0.17 * n_rows)
     colours = LinearSegmentedColormap.from_list("flagged", ["#E4EEF5", style.VERMILION])
-    edges = np.linspace(0, 1, shown.sizes["point"] + 1), np.arange(n + 1) - 0.5
-    cells = ax.pcolormesh(*edges, shown["flagged_share"], cmap=colours, vmin=0, vmax=1)
-    ax.hlines(edges[1], 0, 1, "white", linewidth=1.5)
+    x_edges = np.linspace(0, 1, shown.sizes["point"] + 1)
+    y_edges = np.arange(n_rows + 1) - 0.5
+    mesh = ax.pcolormesh(x_edges, y_edges, shown["flagged_share"], cmap=colours, vmin=0, vmax=1)
+    ax.hlines(y_edges, 0, 1, "white", linewidth=1.5)
     names = [
         f"{literal(sample, 30)}  {share:.1%}"
         for sample, share in zip(shown["sample"].to_numpy(), lost, strict=True)
     ]
-    ax.set_yticks(range(n), names, fontsize=style.SMALL)
+    ax.set_yticks(range(n_rows), names, fontsize=style.SMALL)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    among = f" (the {n} most affected of {len(checked)} samples)" * (n < len(checked))
-    ax.set(xlabel=f"Acquisition time{among}", ylim=(n - 0.5, -0.5))
-    ax.figure.colorbar(cells, ax=ax, label="Events flagged", format=PercentFormatter(1))
+    label = "Acquisition time"
+    if n_rows < len(checked):
+        label += f" (the {n_rows} most affected of {len(checked)} samples)"
+    ax.set(xlabel=label, ylim=(n_rows - 0.5, -0.5))
+    ax.figure.colorbar(mesh, ax=ax, label="Events flagged", format=PercentFormatter(1))
     return ax
 
 
@@ -61,14 +67,15 @@ def quality_traces(
     return figure
 
 
-def _traces(own: xr.Dataset, left: Axes, right: Axes) -> None:
-    seconds = own["seconds_per_tick"].item()
+def _traces(trace: xr.Dataset, left: Axes, right: Axes) -> None:
+    seconds = trace["seconds_per_tick"].item()
     unit, step = ("second", seconds) if seconds > 0 else ("tick", 1)
-    edges = np.linspace(0, own["ticks"].item() * step, own.sizes["point"] + 1)
-    time, shifts = (edges[1:] + edges[:-1]) / 2, own["shift"].to_pandas()
-    left.plot(time, own["rate"] / step, color=style.BLUE, linewidth=1)
-    left.set_title(literal(own["sample"].item(), 44), fontsize=9, loc="left")
-    left.set(ylabel=f"Events a {unit}", ylim=(0, 1.1 * own["rate"].max().item() / step))
+    edges = np.linspace(0, trace["ticks"].item() * step, trace.sizes["point"] + 1)
+    time = (edges[1:] + edges[:-1]) / 2
+    shifts = trace["shift"].to_pandas()
+    left.plot(time, trace["rate"] / step, color=style.BLUE, linewidth=1)
+    left.set_title(literal(trace["sample"].item(), 44), fontsize=9, loc="left")
+    left.set(ylabel=f"Events a {unit}", ylim=(0, 1.1 * trace["rate"].max().item() / step))
     right.plot(time, shifts, color=style.MUTED, linewidth=0.5)
     for index, marker in enumerate(shifts.abs().max().nlargest(MARKERS_NAMED).index):
         colour = (style.BLUE, style.GREEN, style.INK)[index]
@@ -76,7 +83,7 @@ def _traces(own: xr.Dataset, left: Axes, right: Axes) -> None:
     reach = max(1, 1.1 * np.nan_to_num(shifts.abs().max().max()))
     right.set(ylabel="Shift of mean, sd", ylim=(-reach, reach))
     right.legend(fontsize=style.SMALL, **style.BESIDE)
-    flagged = np.repeat(own["flagged_share"].to_numpy() > 0.25, 2)
+    flagged = np.repeat(trace["flagged_share"].to_numpy() > 0.25, 2)
     for ax in (left, right):
         shade: dict = {"color": style.VERMILION, "alpha": 0.25, "linewidth": 0}
         ax.fill_between(np.repeat(edges, 2)[1:-1], *ax.get_ylim(), where=flagged, **shade)
@@ -84,9 +91,8 @@ def _traces(own: xr.Dataset, left: Axes, right: Axes) -> None:
 
 
 def _worst_first(quality: xr.Dataset) -> list[str]:
-    lost = (quality["flagged"] / quality["events"]).to_series()[
-        quality["unjudged"].to_numpy() == ""
-    ]
+    was_checked = quality["unjudged"].to_numpy() == ""
+    lost = (quality["flagged"] / quality["events"]).to_series()[was_checked]
     if lost.empty:
         raise InputError(
             "No sample has a usable time channel and enough events, so none has a trace."

@@ -24,11 +24,12 @@ from cytoscale.wording import counted, joined
 def section(study: Study, result: xr.Dataset, settings: dict[str, Any]) -> Section:
     rows = quality.tables(result)["quality"].set_index("sample")
     rows = rows.sort_values("share", ascending=False, kind="stable")
-    methods = (
-        "Spans of an acquisition whose event rate or signal left the sample's usual level were "
-        "flagged. Flagged events were left out only where the quality gate is named."
-    )
-    methods *= bool((rows["unjudged"] == "").any())
+    methods = ""
+    if (rows["unjudged"] == "").any():
+        methods = (
+            "Spans of an acquisition whose event rate or signal left the sample's usual level were "
+            "flagged. Flagged events were left out only where the quality gate is named."
+        )
     table = Table("Each sample, the most affected first", rows.reset_index())
     charts = _charts(result)
     return Section("Acquisition", _findings(rows), charts, [table], methods)
@@ -42,14 +43,16 @@ def _findings(rows: pd.DataFrame) -> Iterator[Finding]:
             f"Clogs, bursts and drift affect {percent(share)} of the events in "
             f"{counted(len(judged), 'sample')}."
         )
-    if len(worst := judged[judged["share"] >= quality.NOTED]):
+    worst = judged[judged["share"] >= quality.NOTED]
+    if len(worst):
         listed = joined(
             f"{name} ({row.share:.0%}, {row.reasons})" for name, row in worst.iterrows()
         )
         yield caution(f"Most affected: {listed}. Only a stage given the quality gate omits them.")
-    for why, own in rows[rows["unjudged"] != ""].groupby("unjudged"):
-        yield Finding(f"{counted(len(own), 'sample')} could not be checked for clogs: {why}.")
-    if len(outliers := rows["outlier"][rows["outlier"] != ""]):
+    for why, samples in rows[rows["unjudged"] != ""].groupby("unjudged"):
+        yield Finding(f"{counted(len(samples), 'sample')} could not be checked for clogs: {why}.")
+    outliers = rows["outlier"][rows["outlier"] != ""]
+    if len(outliers):
         listed = joined(f"{name} ({how})" for name, how in outliers.items())
         yield caution(f"Unlike the other samples, which may be biology: {listed}.")
 

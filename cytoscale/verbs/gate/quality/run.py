@@ -30,16 +30,16 @@ class _Job(NamedTuple):
     values: Values
     stains: NDArray[np.bool_]
     sd_bounds: NDArray[np.float64]
-    clocks: dict[str, int]  # the column of each sample's time channel, if it has one
-    sizes: dict[str, int]  # of its bins
+    time_columns: dict[str, int]  # the column of each sample's time channel, if it has one
+    bin_sizes: dict[str, int]  # in events, by sample
 
     @property
     def names(self) -> list[str]:
         return [*self.values.markers, "mean of stains"]
 
 
-class _Found(NamedTuple):
-    unjudged: str
+class _Assessment(NamedTuple):
+    unjudged: str  # why the sample could not be checked; "" if it was
     spans: list[tuple[int, int, str]]
     ticks: float  # that the acquisition took
     pause: float  # the longest, as a share of that
@@ -58,75 +58,91 @@ def assess(store: Store, executor: Executor) -> xr.Dataset:
         sd_bounds = np.where(
             [*stains, True], np.vstack(acquisition.SD_BOUNDS), np.vstack([0, np.inf])
         )
-        sizes = {s: acquisition.bin_size(int(n), BLOCK_CELLS) for s, n in store.n_cells.items()}
-        job = _Job(values, stains, sd_bounds, _clocks(store), sizes)
-        found = resumable.per_sample(
+        bin_sizes = {
+            sample: acquisition.bin_size(int(n_cells), BLOCK_CELLS)
+            for sample, n_cells in store.n_cells.items()
+        }
+        job = _Job(values, stains, sd_bounds, _time_columns(store), bin_sizes)
+        assessments = resumable.per_sample(
             "Checking quality",
             partial(_bin_block, job),
             store.blocks(),
             finish=partial(_judge, job),
         )
-        return _dataset(store, job, found)
+        return _dataset(store, job, assessments)
 
     return store.produce("quality", {}, [CELLS, column_input("batch")], compute)
 
 
 def flagged_rows(result: xr.Dataset) -> dict[str, list[tuple[int, int]]]:
     """Return each sample's flagged rows, as (start, stop)."""
-    found: dict[str, list[tuple[int, int]]] = {}
+    rows: dict[str, list[tuple[int, int]]] = {}
     for sample, start, stop, _ in span_table(result).itertuples(index=False):
-        found.setdefault(sample, []).append((start, stop))
-    return found
+        rows.setdefault(sample, []).append((start, stop))
+    return rows
 
 
-def _clocks(store: Store) -> dict[str, int]:
+def _time_columns(store: Store) -> dict[str, int]:
     """Return each sample's first time channel that runs."""
     runs = (store.contents["highest"] > store.contents["lowest"]).to_numpy()
     runs = runs & (store.panel["role"] == "time").to_numpy()
     return {
-        s: int(row.argmax()) for s, row in zip(store.sheet.index, runs, strict=True) if row.any()
+        sample: int(row.argmax())
+        for sample, row in zip(store.sheet.index, runs, strict=True)
+        if row.any()
     }
 
 
 def _bin_block(job: _Job, block: Block) -> list[Bins]:
-    events, clock = job.values.array.read(block), job.clocks.get(block.sample)
-    time = np.zeros(len(events)) if clock is None else events[:, clock]
+    events = job.values.array.read(block)
+    time_column = job.time_columns.get(block.sample)
+    time = np.zeros(len(events)) if time_column is None else events[:, time_column]
     cells = job.values.transform.forward(events.take(job.values.columns, axis=1))
-    return [Bins.of(time, acquisition.with_brightness(cells, job.stains), job.sizes[block.sample])]
+    return [
+        Bins.of(time, acquisition.with_brightness(cells, job.stains), job.bin_sizes[block.sample])
+    ]
 
 
-def _judge(job: _Job, sample: str, parts: list[Bins]) -> _Found:
+def _judge(job: _Job, sample: str, parts: list[Bins]) -> _Assessment:
     bins = Bins(*map(np.concatenate, zip(*parts, strict=True)))
     levels = np.where(bins.usable.any(axis=0), bins.levels(), np.nan)
     if unjudged := bins.why_unjudged():
         return _unjudged(unjudged, levels)
-    flags, rows = acquisition.flag_bins(bins, job.sd_bounds), np.append(0, bins.events.cumsum())
-    found = [
+    flags = acquisition.flag_bins(bins, job.sd_bounds)
+    rows = np.append(0, bins.events.cumsum())
+    spans = [
         (int(rows[start]), int(rows[stop]), acquisition.REASONS[flags[start]])
         for start, stop in acquisition.runs(flags)
     ]
-    ticks, trace = bins.duration.sum(), acquisition.trace(bins, flags, job.sd_bounds, TRACE_POINTS)
+    ticks = bins.duration.sum()
+    trace = acquisition.trace(bins, flags, job.sd_bounds, TRACE_POINTS)
     pause = (bins.wait.max() - bins.tick.min()) / ticks
-    return _Found("", found, float(ticks), float(pause), trace, levels)
+    return _Assessment("", spans, float(ticks), float(pause), trace, levels)
 
 
-def _unjudged(why: str, levels: NDArray[np.float64]) -> _Found:
+def _unjudged(why: str, levels: NDArray[np.float64]) -> _Assessment:
     blank = np.full((TRACE_POINTS, 2 + levels.shape[1]), np.nan, np.float32)
-    return _Found(why, [], np.nan, np.nan, blank, levels)
+    return _Assessment(why, [], np.nan, np.nan, blank, levels)
 
 
-def _dataset(store: Store, job: _Job, found: dict[str, _Found]) -> xr.Dataset:
-    samples, markers = store.sheet.index, job.names
+def _dataset(store: Store, job: _Job, assessments: dict[str, _Assessment]) -> xr.Dataset:
+    samples = store.sheet.index
+    markers = job.names
     empty = _unjudged("too few events", np.full((2, len(markers)), np.nan))
-    rows = [found.get(sample, empty) for sample in samples]
-    listed = [(sample, *span) for sample in sorted(found) for span in found[sample].spans]
+    rows = [assessments.get(sample, empty) for sample in samples]
+    listed = [
+        (sample, *span) for sample in sorted(assessments) for span in assessments[sample].spans
+    ]
     table = pd.DataFrame(listed, columns=["sample", "start", "stop", "reason"])
-    ticks = [real_number(store.origins[s].keywords.get("$TIMESTEP", "")) for s in samples]
+    ticks = [real_number(store.origins[sample].keywords.get("$TIMESTEP", "")) for sample in samples]
     traces = np.stack([row.trace for row in rows])
     return xr.Dataset(
         {
             "events": ("sample", store.n_cells.to_numpy()),
-            "flagged": ("sample", [sum(b - a for a, b, _ in row.spans) for row in rows]),
+            "flagged": (
+                "sample",
+                [sum(stop - start for start, stop, _ in row.spans) for row in rows],
+            ),
             "unjudged": ("sample", [row.unjudged for row in rows]),
             "longest_pause": ("sample", [row.pause for row in rows]),
             "outlier": ("sample", _outliers(store, job, np.stack([row.levels for row in rows]))),
@@ -135,10 +151,10 @@ def _dataset(store: Store, job: _Job, found: dict[str, _Found]) -> xr.Dataset:
             "rate": (("sample", "point"), traces[..., 0]),
             "flagged_share": (("sample", "point"), traces[..., 1]),
             "shift": (("sample", "point", "marker"), traces[..., 2:]),
-            **{
-                f"span_{name}": ("span", column.to_numpy(int if "st" in name else str))
-                for name, column in table.items()
-            },
+            "span_sample": ("span", table["sample"].to_numpy(str)),
+            "span_start": ("span", table["start"].to_numpy(int)),
+            "span_stop": ("span", table["stop"].to_numpy(int)),
+            "span_reason": ("span", table["reason"].to_numpy(str)),
         },
         coords={"sample": samples, "marker": np.array(markers, str)},
     )
@@ -154,8 +170,8 @@ def _outliers(store: Store, job: _Job, levels: NDArray[np.float64]) -> list[str]
         means, sds = levels[peers][:, :, shared].transpose(1, 0, 2)
         usual = np.maximum(np.median(sds, axis=0), job.sd_bounds[0, shared])
         offsets = acquisition.outlying(means, usual, store.batches().to_numpy(str)[peers])
-        for row, own in zip(peers, offsets, strict=True):
-            order = np.argsort(-np.abs(own), kind="stable")[: np.count_nonzero(own)]
-            words = (f"{'high' if own[i] > 0 else 'low'} {job.names[shared[i]]}" for i in order)
+        for row, offset in zip(peers, offsets, strict=True):
+            order = np.argsort(-np.abs(offset), kind="stable")[: np.count_nonzero(offset)]
+            words = (f"{'high' if offset[i] > 0 else 'low'} {job.names[shared[i]]}" for i in order)
             notes[row] = listing(words, 3)
     return notes

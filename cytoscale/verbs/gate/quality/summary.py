@@ -11,32 +11,38 @@ NOTED = 0.01  # share of a sample, from which its loss is named
 
 def describe(result: xr.Dataset) -> str:
     table = tables(result)["quality"].set_index("sample")
-    judged, sentences = table[table["unjudged"] == ""], []
+    judged = table[table["unjudged"] == ""]
+    sentences = []
     if len(judged):
         share = judged["flagged"].sum() / judged["events"].sum()
-        who = f" in the samples checked ({len(judged)})" * (len(judged) < len(table))
-        sentences.append(f"Clogs, bursts and drift affect {share:.2%} of the events{who}.")
+        which = f" in the samples checked ({len(judged)})" if len(judged) < len(table) else ""
+        sentences.append(f"Clogs, bursts and drift affect {share:.2%} of the events{which}.")
     worst = judged[judged["share"] >= NOTED].sort_values("share", ascending=False, kind="stable")
     outliers = table["outlier"][table["outlier"] != ""]
     notes = {
-        "Most affected": [f"{s} ({row.share:.0%}, {row.reasons})" for s, row in worst.iterrows()],
+        "Most affected": [
+            f"{sample} ({row.share:.0%}, {row.reasons})" for sample, row in worst.iterrows()
+        ],
         "Paused": list(judged.index[judged["longest_pause"] > acquisition.PAUSE]),
         "Unlike the rest, but kept": [f"{sample} ({why})" for sample, why in outliers.items()],
     }
     sentences += [f"{note}: {listing(names, 5)}." for note, names in notes.items() if names]
-    for why, own in table[table["unjudged"] != ""].groupby("unjudged"):
-        who = "every sample" if len(own) == len(table) else listing(own.index, 3)
-        sentences.append(f"Passed unchecked, with {why}: {who}.")
+    for why, samples in table[table["unjudged"] != ""].groupby("unjudged"):
+        which = "every sample" if len(samples) == len(table) else listing(samples.index, 3)
+        sentences.append(f"Passed unchecked, with {why}: {which}.")
     return " ".join(sentences)
 
 
 def tables(result: xr.Dataset) -> dict[str, pd.DataFrame]:
     columns = ["events", "flagged", "longest_pause", "unjudged", "outlier"]
-    table, found = result[columns].to_dataframe(), span_table(result)
+    table = result[columns].to_dataframe()
+    spans = span_table(result)
     table.insert(2, "share", table["flagged"] / table["events"].clip(lower=1))
-    reasons = found.groupby("sample")["reason"].agg(lambda own: " and ".join(sorted(set(own))))
+    reasons = spans.groupby("sample")["reason"].agg(
+        lambda of_sample: " and ".join(sorted(set(of_sample)))
+    )
     table.insert(3, "reasons", reasons.reindex(table.index, fill_value=""))
-    return {"quality": table.reset_index(), "quality_spans": found}
+    return {"quality": table.reset_index(), "quality_spans": spans}
 
 
 def span_table(result: xr.Dataset) -> pd.DataFrame:
