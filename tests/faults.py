@@ -47,8 +47,9 @@ FAULTS += ["stop s3", "kill driver on s3"]
 DRIVER = """
 import importlib, signal, sys, zarr, cytoscale.cli, cytoscale.cohort
 signal.signal(signal.SIGINT, signal.default_int_handler)
-slow = {"train": "cnn.training", "report": "report"}
-importlib.import_module("cytoscale." + slow.get(sys.argv[1], "stages." + sys.argv[1]))
+importlib.import_module(f"cytoscale.verbs.{sys.argv[1]}.run")
+if sys.argv[1] == "train":
+    import cytoscale.network.training
 print(flush=True)
 try:
     status = cytoscale.cli.main(sys.argv[1:])

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
+from cytoscale.id_columns import holds_ids
 from cytoscale.inputs import typed_text
 from cytoscale.inputs.dates import possible_days
-from cytoscale.store.id_columns import holds_ids
 from cytoscale.wording import listing
 
 # AA, Aa and aa are three genotypes, not three spellings.

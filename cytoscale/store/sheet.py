@@ -7,8 +7,8 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from cytoscale.id_columns import holds_ids
 from cytoscale.registry import cell_variables
-from cytoscale.store.id_columns import holds_ids
 from cytoscale.store.layout import RAW_ARRAY, REGISTERED_ARRAY
 
 IDENTIFIERS = {"sample", "file", "subject", "batch", "compensation"}

@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from cytoscale.store.id_columns import SUBJECT_HEADER, SUBJECT_WORDS
+from cytoscale.id_columns import SUBJECT_HEADER, SUBJECT_WORDS
 from cytoscale.store.sheet import as_text
 
 # A column called `patient`, `donor` or `mouse` that has one of these holds groups, not subjects.
