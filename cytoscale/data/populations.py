@@ -58,7 +58,8 @@ class MarkerReader:
         if not self.further:
             cells, usable = self.values.read(block)
             return cells, cells, usable
-        events, gate = self.values.array.read(block), self.values.gate
+        events = self.values.array.read(block)
+        gate = self.values.gate
         usable = gate.read(block) if gate else np.ones(block.n_cells, bool)
         events = events[usable] if gate else events
         cells, is_finite = self.values.cells_of(events)

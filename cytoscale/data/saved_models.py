@@ -24,21 +24,21 @@ def layer_names(model: xr.Dataset) -> list[str]:
 
 def load_model(store: Store, file: Location | None, options: Analysis) -> LoadedFit:
     """Return the store's model or a saved one. The store that trained it knows its samples."""
-    fitted = load_fit(store, "train", file, options)
-    if fitted.dataset.attrs["values"].get("reads_counts"):
-        _check_counts(store, file, fitted.values)
-    if "seen" not in fitted.dataset:
-        return fitted
+    loaded = load_fit(store, "train", file, options)
+    if loaded.dataset.attrs["values"].get("reads_counts"):
+        _check_counts(store, file, loaded.values)
+    if "seen" not in loaded.dataset:
+        return loaded
     for result in sorted(store.records):
         if result.partition(".")[0] != "train":
             continue
         own = store.load(result)
-        if own[layer_names(own)].equals(fitted.dataset[layer_names(fitted.dataset)]):
+        if own[layer_names(own)].equals(loaded.dataset[layer_names(loaded.dataset)]):
             record = own[[name for name in SAMPLE_RECORD if name in own]]
-            model = fitted.dataset.drop_vars(["seen", "seen_subject"]).assign(record)
-            settings = fitted.settings | {"fitted": fingerprint(model)}
-            return fitted._replace(dataset=model, settings=settings)
-    return fitted
+            model = loaded.dataset.drop_vars(["seen", "seen_subject"]).assign(record)
+            settings = loaded.settings | {"fitted": fingerprint(model)}
+            return loaded._replace(dataset=model, settings=settings)
+    return loaded
 
 
 def check_outcome_balance(store: Store, model: xr.Dataset, values: Values) -> list[str]:

@@ -6,9 +6,8 @@ import xarray as xr
 
 from cytoscale.stats.ranking import RankAgreement, rank_agreement
 
-NETWORK, CONFOUNDERS = "network", "batch and cell count"
-
-
+NETWORK = "network"
+CONFOUNDERS = "batch and cell count"
 CHANCE = {"AUROC": 0.5, "R²": 0, "Spearman r": 0}
 
 

@@ -108,7 +108,8 @@ def _summarise(points: NDArray, count: int, weights: NDArray, found: NDArray) ->
             end -= 1
         while start < end and not abs(points[marker, start]) < np.inf:
             start += 1
-        values, size = points[marker, start:end], end - start
+        values = points[marker, start:end]
+        size = end - start
         if size == 0:
             continue
         if size != weighed:

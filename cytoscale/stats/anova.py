@@ -8,7 +8,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import stdtr
 
-from cytoscale.stats.linear import FEWEST_DEGREES, TOLERANCE, within
+from cytoscale.stats.linear import TOLERANCE, within
+
+FEWEST_DEGREES = 2
 
 
 class Effect(NamedTuple):
@@ -31,19 +33,19 @@ def two_way_anova(values: NDArray, outcome: NDArray, batch: NDArray, subject: ND
     if rows.empty:
         return Effect(np.nan, np.nan, np.nan, 0)
     if (subjects["x"].nunique() > 1).mean() > 0.5:
-        blocks, others = rows["subject"], pd.get_dummies(rows["batch"]).to_numpy(float)
+        blocks = rows["subject"]
+        others = pd.get_dummies(rows["batch"]).to_numpy(float)
     else:
         rows = subjects.agg({"y": "mean", "x": "mean", "batch": lambda b: repr(sorted(set(b)))})
-        blocks, others = rows["batch"], np.zeros((len(rows), 0))
+        blocks = rows["batch"]
+        others = np.zeros((len(rows), 0))
     columns = np.column_stack([rows["y"], rows["x"], others])
     centred = within(columns, pd.factorize(blocks)[0])
     left, rank = _residuals(centred[:, :2], centred[:, 2:])
     (yy, xy), (_, xx) = left.T @ left
     degrees = len(rows) - blocks.nunique() - rank - 1
-    if (
-        degrees < FEWEST_DEGREES
-        or (np.diag(left.T @ left) <= TOLERANCE**2 * (columns[:, :2] ** 2).sum(0)).any()
-    ):
+    is_constant = np.array([yy, xx]) <= TOLERANCE**2 * (columns[:, :2] ** 2).sum(axis=0)
+    if degrees < FEWEST_DEGREES or is_constant.any():
         return Effect(np.nan, np.nan, np.nan, subjects.ngroups)
     error = np.sqrt(max(yy - xy**2 / xx, TOLERANCE**2 * yy) / degrees / xx)
     return Effect(xy / xx, error, 2 * stdtr(degrees, -abs(xy / xx / error)), subjects.ngroups)
@@ -69,7 +71,8 @@ def variance_shares(values: NDArray, terms: Sequence[NDArray]) -> NDArray[np.flo
 
     `values` is (samples, measurements), and each term (samples, columns).
     """
-    design, left = np.zeros((len(values), 0)), [values - values.mean(axis=0)]
+    design = np.zeros((len(values), 0))
+    left = [values - values.mean(axis=0)]
     for term in terms:
         spread = np.ptp(term, axis=0)
         design = np.hstack(

@@ -12,10 +12,10 @@ from scipy import sparse
 from cytoscale.stats.findings import Findings
 from cytoscale.stats.moderation import (
     VarianceEvidence,
-    independent_worth,
+    effective_size,
     moderate,
     rough_variance,
-    steadied,
+    shrunk_variances,
     tabulate,
 )
 from cytoscale.stats.weighted import Projection, Terms
@@ -25,7 +25,7 @@ CHUNK_VALUES = 100_000  # worked on at a time, so that they stay in the cache
 SHORTEST_TAIL = -0.5  # a count's tail ends at -1, but the variation between subjects goes on
 MOST_CORRELATED = 200  # measurements, which are enough to show how a family's go together
 POWERS = (1, 2, 3, 2)  # of a weight, with which each of the first fields of Measured adds up
-SPENT = 1e-6  # a row with less freedom than this is fitted whatever its value
+NO_FREEDOM = 1e-6  # a row with less freedom than this is fitted whatever its value
 
 
 class Measured(NamedTuple):
@@ -86,14 +86,15 @@ class Contrast:
         variances, degrees, is_sound = map(np.concatenate, zip(*rough, strict=True))
         if not is_sound.any():
             return Findings.none(len(is_sound))
-        variances[is_sound] = steadied(variances[is_sound], degrees[is_sound])
+        variances[is_sound] = shrunk_variances(variances[is_sound], degrees[is_sound])
         variances[~is_sound] = USUAL_VARIANCE
 
         found = [self._estimate(measured.take(part), variances[part]) for part in parts]
         estimate, third, n, *evidence = (
             np.concatenate(arrays)[is_sound] for arrays in zip(*found, strict=True)
         )
-        errors = moderate(VarianceEvidence(*evidence), self._worth(measured, variances, is_sound))
+        n_effective = self._effective_size(measured, variances, is_sound)
+        errors = moderate(VarianceEvidence(*evidence), n_effective)
         factors = _for_skew(estimate / errors.scale, third / errors.scale**3)
         errors = errors._replace(scale=errors.scale * factors)
         findings = Findings.none(len(is_sound))
@@ -139,14 +140,14 @@ class Contrast:
             is_sound &= np.count_nonzero(weights[side], axis=0) >= min(fewest, side.sum())
         return variance, found.freedom.sum(axis=0), is_sound
 
-    def _worth(self, measured: Measured, between: NDArray, is_sound: NDArray) -> float:
+    def _effective_size(self, measured: Measured, between: NDArray, is_sound: NDArray) -> float:
         sound = np.flatnonzero(is_sound)
         # At random, since even steps could keep meeting one marker.
         some = np.random.default_rng(0).permutation(sound)[:MOST_CORRELATED]
         values, _, weights = _weighted(self._rows(measured.take(some)), between[some])
         found = fit(self.of_rows, values, weights)
         standardised = np.sqrt(weights) * found.residuals
-        return independent_worth(standardised, found.freedom.sum(axis=0), len(sound))
+        return effective_size(standardised, found.freedom.sum(axis=0), len(sound))
 
     def _estimate(self, measured: Measured, between: NDArray) -> tuple[NDArray, ...]:
         rows = self._rows(measured)
@@ -163,7 +164,7 @@ class Contrast:
         exposure = squared.T @ np.column_stack([~self.sides, self.sides])
         guess = from_counting + between * exposure.sum(axis=1)
         evidence = VarianceEvidence(degrees, squares, from_counting, exposure, guess)
-        is_used = found.freedom > SPENT
+        is_used = found.freedom > NO_FREEDOM
         n = (is_used if self.changes is None else abs(self.changes).sign().T @ is_used).sum(axis=0)
         return found.estimate, (squared * found.influence * third).sum(axis=0), n, *evidence
 
@@ -181,7 +182,7 @@ def fit(model: Model, values: NDArray, weights: NDArray) -> WeightedFit:
     own_part = influence * tested
     freedom = ((weights > 0) - projection.leverage - own_part).clip(0)
     # A row that is fitted whatever its value, such as a group of one, has no known error.
-    is_unchecked = ((freedom < SPENT) & (own_part > SPENT)).any(axis=0)
+    is_unchecked = ((freedom < NO_FREEDOM) & (own_part > NO_FREEDOM)).any(axis=0)
     return WeightedFit(
         estimate, is_clear & ~is_unchecked, influence, left - estimate * tested, freedom
     )

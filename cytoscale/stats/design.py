@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from cytoscale.errors import InputError
-from cytoscale.stats.contrast import SPENT, Contrast, Model
+from cytoscale.stats.contrast import NO_FREEDOM, Contrast, Model
 from cytoscale.stats.linear import TOLERANCE, within
 from cytoscale.stats.weighted import Projection, Terms, membership
 from cytoscale.wording import listing
@@ -195,7 +195,8 @@ class Design:
         return np.zeros(len(self.subjects)) if self.batches is None else self.batches.to_numpy()
 
     def _check_subjects(self) -> None:
-        for column in [f.column for f in self._factors] if self.pairs is None else [self.pairs]:
+        columns = [f.column for f in self._factors] if self.pairs is None else [self.pairs]
+        for column in columns:
             counts = column.groupby(self.subjects).nunique()
             if (counts > 1).any():
                 subject = self.subjects.name
@@ -262,7 +263,7 @@ def _check_sizes(factor: Factor, owners: pd.Series) -> None:
 
 def _is_ample(contrast: Contrast) -> bool:
     found = contrast.plain_fit
-    return bool(found.is_sound[0] and found.freedom.sum() > ENOUGH_DEGREES - SPENT)
+    return bool(found.is_sound[0] and found.freedom.sum() > ENOUGH_DEGREES - NO_FREEDOM)
 
 
 def _coded(factor: Factor, step: tuple[str, str]) -> NDArray[np.float64]:

@@ -31,6 +31,7 @@ class Findings(NamedTuple):
 
 def benjamini_hochberg(p: NDArray[np.floating]) -> NDArray[np.float64]:
     """Return for each p-value the lowest false discovery rate at which it is a discovery."""
-    falling, q = np.argsort(-p), np.empty(len(p))
+    falling = np.argsort(-p)
+    q = np.empty(len(p))
     q[falling] = np.minimum.accumulate(p[falling] * len(p) / np.arange(len(p), 0, -1))
     return q

@@ -3,13 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-FEWEST_DEGREES = 2
 TOLERANCE = 1e-8
 
 
 def within(columns: NDArray, blocks: NDArray) -> NDArray[np.float64]:
-    """Subtract each block's mean, which stands in for one indicator column per block."""
-    _, first, index, sizes = np.unique(blocks, True, True, True)
+    """Subtract each block's mean, which equals fitting one indicator column per block."""
+    _, first, index, sizes = np.unique(
+        blocks, return_index=True, return_inverse=True, return_counts=True
+    )
     # Measured from a member of its block, what is constant there becomes exactly zero.
     shifted = columns - columns[first][index]
     totals = np.zeros((len(sizes), columns.shape[1]))

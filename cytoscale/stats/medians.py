@@ -22,7 +22,8 @@ LEAST_PRESENCE = 1e-3
 # Of each group. Where a marker has two levels among subjects, two share the rarer one too often.
 FEWEST_SUBJECTS = 3
 # Staining moves a bright marker but not a dim one, so only those of like brightness share a prior.
-MOST_BANDS, FEWEST_IN_BAND = 3, 20
+MOST_BANDS = 3
+FEWEST_IN_BAND = 20
 
 
 def compare_medians(
@@ -52,7 +53,8 @@ def compare_medians(
     scale = np.sqrt(np.fmax(per_cell, (span / 10) ** 2)).clip(1e-30)
     values /= scale
     of_one_cell = (per_cell / scale**2).astype(np.float32)
-    variance, nominal = of_one_cell / counts.clip(1), of_one_cell / thinned
+    variance = of_one_cell / counts.clip(1)
+    nominal = of_one_cell / thinned
     measured = Measured(values, variance, np.broadcast_to(0.0, values.shape), nominal, presence)
     findings = Findings.none(len(scale))
     for band in _bands(values):

@@ -76,7 +76,7 @@ def rough_variance(
     return (excess / (squared * freedom).sum(axis=0).clip(1e-12)).clip(0, MOST_VARIANCE)
 
 
-def steadied(variances: NDArray, degrees: NDArray) -> NDArray[np.float64]:
+def shrunk_variances(variances: NDArray, degrees: NDArray) -> NDArray[np.float64]:
     """Draw rough variances towards the family's median, lest weights follow chance."""
     typical = max(np.median(variances), LEAST_TYPICAL_VARIANCE)
     return (degrees * variances + PRIOR_DEGREES * typical) / (degrees + PRIOR_DEGREES)
@@ -100,7 +100,7 @@ def tabulate(
     )
 
 
-def independent_worth(residuals: NDArray, degrees: NDArray, size: int) -> float:
+def effective_size(residuals: NDArray, degrees: NDArray, size: int) -> float:
     """Return how many independent measurements a family of `size` is worth, for a variance.
 
     Its measurements come from the same subjects, who may happen to be alike in all of them.
@@ -110,7 +110,8 @@ def independent_worth(residuals: NDArray, degrees: NDArray, size: int) -> float:
     is_usable = (lengths > 0) & (degrees.round() >= 2)
     if is_usable.sum() < 3:
         return 1  # too little to show that they do not all go together
-    unit, degrees = residuals[:, is_usable] / lengths[is_usable], degrees[is_usable]
+    unit = residuals[:, is_usable] / lengths[is_usable]
+    degrees = degrees[is_usable]
     pairs = np.triu_indices(len(degrees), 1)
     by_chance = 1 / np.maximum.outer(degrees, degrees)[pairs]
     # Two variances correlate as the square of their residuals' correlation.
@@ -119,8 +120,8 @@ def independent_worth(residuals: NDArray, degrees: NDArray, size: int) -> float:
     return size / (1 + (size - 1) * max(beyond_doubt, 0))
 
 
-def moderate(evidence: VarianceEvidence, worth: float) -> Errors:
-    """Return the errors of a family's estimates, given its `independent_worth`."""
+def moderate(evidence: VarianceEvidence, n_effective: float) -> Errors:
+    """Return the errors of a family's estimates, given its `effective_size`."""
     # The grids are about as fine as the likelihood is narrow.
     degrees = evidence.degrees.sum(axis=2).max(axis=0)
     step = float(np.clip(2 / np.sqrt(degrees.sum()), 0.08, 0.4))
@@ -146,12 +147,12 @@ def moderate(evidence: VarianceEvidence, worth: float) -> Errors:
     ratios = 2 * step * shifts
     alike = _priors(ratios, np.zeros(1))[1]
     by_ratio = np.column_stack([joint(ratio).sum(axis=1) for ratio in range(len(ratios))])
-    ratio_prior = _learnt(by_ratio, ratios, ratios, alike, worth)
+    ratio_prior = _empirical_prior(by_ratio, ratios, ratios, alike, n_effective)
     by_variance = np.zeros((len(likelihood), len(centres)))
     for ratio in range(len(ratios)):
         by_variance += ratio_prior[:, [ratio]] * joint(ratio)
     typical = centres[centres >= np.log(LEAST_TYPICAL_VARIANCE)][:: int(np.ceil(0.15 / step))]
-    prior = _learnt(by_variance, centres, typical, np.ones(len(typical)), worth)
+    prior = _empirical_prior(by_variance, centres, typical, np.ones(len(typical)), n_effective)
 
     masses = np.zeros((len(prior), len(MIXTURE_BINS)))
     by_side = evidence.degrees.sum(axis=2)
@@ -168,8 +169,8 @@ def _priors(grid: NDArray, centres: NDArray) -> NDArray[np.float64]:
     return (densities / densities.sum(axis=2, keepdims=True)).reshape(-1, len(grid))
 
 
-def _learnt(
-    likelihood: NDArray, grid: NDArray, centres: NDArray, credence: NDArray, worth: float
+def _empirical_prior(
+    likelihood: NDArray, grid: NDArray, centres: NDArray, credence: NDArray, n_effective: float
 ) -> NDArray[np.float64]:
     """Return each measurement's prior on the grid, as learnt from all of the others.
 
@@ -177,9 +178,9 @@ def _learnt(
     """
     priors = _priors(grid, centres)
     fits = np.log(likelihood @ priors.T)
-    leaning = np.interp(worth, [SMALL_FAMILY, LARGE_FAMILY], [1, -1])
+    leaning = np.interp(n_effective, [SMALL_FAMILY, LARGE_FAMILY], [1, -1])
     believed = np.log(np.outer(credence, WIDTHS**leaning).ravel())
-    weight = (worth - 1) / max(len(fits) - 1, 1)
+    weight = (n_effective - 1) / max(len(fits) - 1, 1)
     return softmax(believed + weight * (fits.sum(axis=0) - fits), axis=1) @ priors
 
 
@@ -199,7 +200,9 @@ def _mix(
     """
     n_ratios, n_centres = first.shape
     for test in range(len(masses)):
-        counting, of_first, of_second = per_guess[test, 0], per_guess[test, 1], per_guess[test, 2]
+        counting = per_guess[test, 0]
+        of_first = per_guess[test, 1]
+        of_second = per_guess[test, 2]
         pooled_first, pooled_second = per_guess[test, 3], per_guess[test, 4]
         largest = 0.0
         for ratio in range(n_ratios):
@@ -230,7 +233,8 @@ def _solve_tails(masses: NDArray, precisions: NDArray, distances: NDArray) -> No
         distance = 1.9 / mean_precision
         excess = 1.0
         while abs(excess) > 1e-6:
-            excess, density = -0.05, 0.0
+            excess = -0.05
+            density = 0.0
             for part in range(len(precisions)):
                 mass = masses[test, part]
                 if mass > 1e-9:

@@ -20,7 +20,7 @@ from scipy.special import betainc, digamma, exp1
 from cytoscale.kernels.jit import jit
 from cytoscale.stats.contrast import USUAL_VARIANCE, Contrast, Measured, chunks
 from cytoscale.stats.findings import Findings
-from cytoscale.stats.moderation import rough_variance, steadied
+from cytoscale.stats.moderation import rough_variance, shrunk_variances
 from cytoscale.stats.weighted import Projection
 
 # The common size is reached by all but this share of any group. A smaller sample is taken whole,
@@ -110,7 +110,8 @@ def _straighten(contrast: Contrast, counts: NDArray, totals: NDArray) -> Straigh
     pooled = counts.sum(axis=0) / totals.sum(axis=0)
     sizes = np.minimum(totals, _common_size(totals, contrast.groups)).clip(1)
     totals = totals.clip(1)
-    observed, log_sizes = subset_harmonics(counts, totals, sizes), np.log(sizes)
+    observed = subset_harmonics(counts, totals, sizes)
+    log_sizes = np.log(sizes)
     log_cells = np.log(pooled) + log_sizes
     between = np.full(len(pooled), USUAL_VARIANCE)
 
@@ -122,7 +123,7 @@ def _straighten(contrast: Contrast, counts: NDArray, totals: NDArray) -> Straigh
         projection = Projection(contrast.of_samples.terms, weights)
         residuals = projection.residuals(values - log_sizes)
         between = rough_variance(residuals, 1 - projection.leverage, weights, variance)
-        between = steadied(between, (is_known - projection.leverage).sum(axis=0))
+        between = shrunk_variances(between, (is_known - projection.leverage).sum(axis=0))
         # The whole value is fitted anew, since a shortened step leaves the model's form.
         steps = (values - residuals - log_cells).clip(-LONGEST_STEP, LONGEST_STEP)
         log_cells = (log_cells + steps).clip(LOWEST, log_sizes)
@@ -147,7 +148,9 @@ def _read_tangents(
     for row in range(len(observed)):
         for column in range(len(pooled)):
             height = point = log_cells[row, column]
-            cells, slope, bend = math.exp(point), 1.0, 1.0
+            cells = math.exp(point)
+            slope = 1.0
+            bend = 1.0
             if cells < MANY_CELLS:
                 place = (point - LOWEST) / SPACING
                 below = int(place)

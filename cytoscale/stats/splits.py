@@ -42,7 +42,8 @@ class Grouping(NamedTuple):
         totals = counts.sum(axis=0)
         n_folds = int(min(most, len(counts), max(2, totals.min())))
         shares = counts / np.maximum(totals, 1)
-        filled, fold_of = np.zeros((n_folds, len(totals))), np.zeros(len(counts), int)
+        filled = np.zeros((n_folds, len(totals)))
+        fold_of = np.zeros(len(counts), int)
         for group in sorted(rng.permutation(len(counts)), key=lambda g: -counts[g].sum()):
             # Among folds with equally little of this group's classes, the smallest.
             fold = np.argmin(filled @ (shares[group] + 1e-9))

@@ -57,7 +57,8 @@ class Projection:
         self.inverse = np.linalg.inv(gram + ridge[:, None, None] * np.eye(n_terms))
 
     def residuals(self, values: NDArray) -> NDArray[np.float64]:
-        columns, centred = self.terms.columns, self._centred(values)
+        columns = self.terms.columns
+        centred = self._centred(values)
         if not columns.size:
             return centred
         slopes = self.inverse @ ((self.weights * centred).T @ columns)[..., None]
@@ -66,7 +67,8 @@ class Projection:
     @cached_property
     def leverage(self) -> NDArray[np.float64]:
         """The share of each row's own value in its fitted value."""
-        terms, n_measurements = self.terms, len(self.inverse)
+        terms = self.terms
+        n_measurements = len(self.inverse)
         solved = self.means @ self.inverse
         distances = terms.members @ (self.per_total + (solved * self.means).sum(axis=2).T)
         if terms.columns.size:

@@ -62,7 +62,8 @@ def read_design(store: Store, options: Compare, samples: list[str]) -> Design:
 
     labels = {store.column(name).name for name in options.categorical or []}
     labels |= {"batch", "sample", subjects.name}
-    labels |= {by.name} if options.groups or options.reference else set()
+    if options.groups or options.reference:
+        labels.add(by.name)
 
     def typed(column: pd.Series) -> pd.Series:
         text = column[by.index]
@@ -141,7 +142,8 @@ def _factor(column: pd.Series, reference: str | None, all_pairs: bool) -> Factor
     else:
         groups = sorted(set(column), key=_reference_first)
     if reference:
-        groups.sort(key=find_value(column, reference, "--reference").__ne__)
+        first = find_value(column, reference, "--reference")
+        groups.sort(key=lambda group: group != first)
     return Factor(column, tuple(groups), all_pairs)
 
 

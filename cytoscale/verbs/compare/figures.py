@@ -42,7 +42,8 @@ def volcano(
             table = table[table[column] == wanted]
     rows = table[table["measure"] == measure]
     rows = rows.assign(height=-np.log10(rows["q"].clip(lower=1e-300)))
-    ax, side = style.axes(ax), rows["direction"].where(rows["significant"], "no discovery")
+    ax = style.axes(ax)
+    side = rows["direction"].where(rows["significant"], "no discovery")
     for name, colour in [
         ("no discovery", style.MUTED),
         ("lower", style.LOWER),
@@ -73,7 +74,8 @@ def trend(
     """
     result = getattr(result, "_whole_result", result)
     check_known("population", str(population), result["population"].to_numpy().tolist())
-    chosen, ax = result.sel(population=str(population)), style.axes(ax)
+    chosen = result.sel(population=str(population))
+    ax = style.axes(ax)
     units = result.drop_dims(set(result.dims) - {"unit"}).to_dataframe()
     if marker is None:
         units["y"] = 100 * 2 ** chosen["log2_share"].to_numpy()
@@ -138,7 +140,8 @@ def _name_dots(ax: Axes, rows: pd.DataFrame, most: int) -> None:
 
 def _places(ax: Axes, units: pd.DataFrame, about: dict[str, Any]) -> pd.Series:
     """Label the x axis, and return each unit's place on it."""
-    reference, crossed = about["reference"], about.get("interaction")
+    reference = about["reference"]
+    crossed = about.get("interaction")
     if not reference:
         ax.set_xlabel(literal(about["by"]))
         return units["by"]
@@ -158,7 +161,8 @@ def _spread_groups(ax: Axes, units: pd.DataFrame, groups: list[str]) -> pd.Serie
     places = range(len(groups))
     is_crowded = len(groups) > 6 or sum(map(len, groups)) > 45
     ax.set_xticks(places, [literal(g, 24) for g in groups], rotation=90 if is_crowded else 0)
-    middles, centres = units.groupby("by")["y"].median()[groups], np.array(places)
+    middles = units.groupby("by")["y"].median()[groups]
+    centres = np.array(places)
     ax.hlines(middles, centres - 0.35, centres + 0.35, color=style.INK, lw=1.2)
     turn = units.sort_values(["batch", "subject"]).groupby("by").cumcount() + 0.5
     offsets = turn / units.groupby("by")["y"].transform("size") - 0.5

@@ -59,8 +59,10 @@ def leading(table: pd.DataFrame) -> pd.DataFrame:
 def priorities(
     store: Store, values: Values, found: xr.Dataset, units: xr.Dataset, tests: pd.DataFrame
 ) -> NDArray[np.float64]:
-    """Return the doublings that each test's interval vouches for, less in a small population, and
-    less for a marker that the population's cells hardly have."""
+    """Return the end of each test's interval that is nearer to zero, in doublings.
+
+    It counts for less in a small population, and for a marker that its cells hardly have.
+    """
     markers = units["marker"].to_numpy().tolist()
     transform = transform_of(store.panel.loc[markers])
     _, highest = value_ranges(store, values_of(store, values.kind, markers, transform))
@@ -75,8 +77,8 @@ def priorities(
 
     cells = values.n_cells(store)[found["sample"].to_numpy()].to_numpy()
     share = (found["count"].to_numpy() / cells[:, None]).mean(axis=0)[tests["population"]]
-    vouched = (tests["effect"].abs() - tests["margin"]).clip(lower=0).to_numpy()
-    return vouched * per_effect[tests["population"], tests["marker"]] * share / (share + SIZEABLE)
+    least = (tests["effect"].abs() - tests["margin"]).clip(lower=0).to_numpy()
+    return least * per_effect[tests["population"], tests["marker"]] * share / (share + SIZEABLE)
 
 
 def subjects_of(result: xr.Dataset, by: bool = False) -> str:
@@ -85,7 +87,8 @@ def subjects_of(result: xr.Dataset, by: bool = False) -> str:
     subjects = result["subject"].to_series()
     is_subject = about["paired"] in ("", about.get("subjects"))
     text = counted(subjects.nunique(), "subject" if is_subject else "pair")
-    text += f" by {about['by']}" if by else ""
+    if by:
+        text += f" by {about['by']}"
     if not about["reference"]:
         return text
     sizes = subjects.groupby(result["by"].to_numpy()).nunique()
@@ -118,9 +121,11 @@ def _fold(effect: Any) -> Any:
 
 def _in_words(row: Any) -> str:
     who = f"cluster {row.population}" if row.kind == "cluster" else row.population
-    who += f" ({row.name})" if row.name != row.population else ""
+    if row.name != row.population:
+        who += f" ({row.name})"
     what = f"Median {row.marker} of {who}" if row.marker else f"The share of {who}"
-    what += f" within {row.parent}" if row.parent and not row.marker else ""
+    if row.parent and not row.marker:
+        what += f" within {row.parent}"
     if row.level:
         what += f" at {row.interaction} {row.level}, relative to {row.baseline},"
     elif row.interaction:

@@ -97,17 +97,16 @@ class ComparedPopulations(NamedTuple):
 
     @classmethod
     def of(cls, store: Store, options: Compare) -> "ComparedPopulations":
-        wanted, samples = (
-            WantedPopulations.of(store, options),
-            choose_samples(store, options.samples),
-        )
+        wanted = WantedPopulations.of(store, options)
+        samples = choose_samples(store, options.samples)
         if wanted.needs_clusters:
             assigned = store.require("assign", options.name, otherwise="add gates to compare")
             clusters = store.load(assigned)
             values = _values_of_clusters(store, clusters, options)
             has_cells = (values.n_cells(store) > 0) & clusters["count"].any("cluster").to_series()
         else:
-            assigned, clusters = "", xr.Dataset()
+            assigned = ""
+            clusters = xr.Dataset()
             values = _values_of_gates(store, options, samples)
             has_cells = values.n_cells(store) > 0
 
@@ -147,13 +146,13 @@ class ComparedPopulations(NamedTuple):
 
     def measure(self, store: Store, samples: pd.Index, executor: Executor) -> xr.Dataset:
         """Return every population in these samples."""
-        survey = PopulationCounter(
+        counter = PopulationCounter(
             store, MarkerReader.of(store, self.values, self.markers), list(samples), executor
         )
-        kinds = self._of_clusters(survey) if self.assigned else []
+        kinds = self._of_clusters(counter) if self.assigned else []
         if self.gates:
-            kinds.append(survey.cell_gates(self.gates, self.parents))
-        kinds += map(survey.labels, self.variables)
+            kinds.append(counter.cell_gates(self.gates, self.parents))
+        kinds += map(counter.labels, self.variables)
         kinds = [kind.sel(sample=samples, marker=self.markers) for kind in kinds]
         return xr.concat(kinds, "population")
 
@@ -166,8 +165,9 @@ class ComparedPopulations(NamedTuple):
             coords={"gate": labels, "cluster": numbers},
         )
 
-    def _of_clusters(self, survey: PopulationCounter) -> list[xr.Dataset]:
-        clusters, labels = self.clusters, survey.store.array("cluster", self.assigned)
+    def _of_clusters(self, counter: PopulationCounter) -> list[xr.Dataset]:
+        clusters = self.clusters
+        labels = counter.store.array("cluster", self.assigned)
         is_measured = (
             self.values.provenance()["gate"] == clusters.attrs["values"]["gate"]
             and set(Medians._fields) <= set(clusters)
@@ -176,12 +176,12 @@ class ComparedPopulations(NamedTuple):
         if is_measured:
             found = clusters[list(Medians._fields)].rename(cluster="population")
         else:
-            found = survey.clusters(labels, clusters.sizes["cluster"])
+            found = counter.clusters(labels, clusters.sizes["cluster"])
         numbers = clusters["cluster"].to_numpy().astype(str).tolist()
         found = labelled(found, "cluster", numbers, clusters["name"].to_numpy().tolist())
         kinds = [found.sel(population=self.numbers)]
         if self.cluster_gates:
-            kinds.append(survey.cluster_gates(labels, self.cluster_gates))
+            kinds.append(counter.cluster_gates(labels, self.cluster_gates))
         whole = found["count"].sum("population")
         return [kind.assign(whole=whole.broadcast_like(kind["count"])) for kind in kinds]
 

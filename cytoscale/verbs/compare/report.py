@@ -23,7 +23,11 @@ from cytoscale.verbs.compare.run import METHOD
 from cytoscale.wording import counted, joined
 
 MEASURES = {"abundance": "share of cells", "median": "marker medians"}
-NAMED, TRENDS, MOST_CONTRASTS, MOST_TESTS = 3, 6, 4, 200
+# As many as keep the page short. The exported table has every test.
+MOST_NAMED = 3
+MOST_TRENDS = 6
+MOST_CONTRASTS = 4
+MOST_TESTS = 200
 CONTRAST = ["group", "reference", "level"]
 COLUMNS = [
     *("population", "name", "measure", "marker", *CONTRAST),
@@ -78,8 +82,11 @@ def _differences(tested: pd.DataFrame, measure: str) -> Finding:
     text += f"{'differ' if n > 1 else 'differs'} significantly in {MEASURES[measure]}"
     if measure == "median":
         text += ", on the transformed scale"
-    text += ". The main ones:" if len(found) > NAMED else ":" if n else "."
-    rows = found.head(NAMED).itertuples()
+    if len(found) > MOST_NAMED:
+        text += ". The main ones:"
+    else:
+        text += ":" if n else "."
+    rows = found.head(MOST_NAMED).itertuples()
     return Finding(text, examples=[f"{row.finding}; q = {row.q:.2g}." for row in rows])
 
 
@@ -98,8 +105,8 @@ def _charts(result: xr.Dataset, tests: pd.DataFrame) -> Iterator[Chart]:
                     partial(volcano, own, measure),
                 )
     found = tests[tests["significant"]].drop_duplicates(["population", "marker"])
-    shown = found.groupby("measure").head(TRENDS - 2) if len(found) else tests.head(2)
-    for row in shown.sort_values("measure", kind="stable").head(TRENDS).itertuples():
+    shown = found.groupby("measure").head(MOST_TRENDS - 2) if len(found) else tests.head(2)
+    for row in shown.sort_values("measure", kind="stable").head(MOST_TRENDS).itertuples():
         who = f"cluster {row.population}" if row.kind == "cluster" else row.population
         verdict = "" if row.significant else " This difference is not significant."
         yield Chart(

@@ -24,34 +24,34 @@ DIRECTIONS = np.array(["lower", "level", "higher"])
 
 
 def run(store: Store, options: Compare, executor: Executor) -> xr.Dataset:
-    compared = ComparedPopulations.of(store, options)
-    design = read_design(store, options, compared.samples)
+    populations = ComparedPopulations.of(store, options)
+    design = read_design(store, options, populations.samples)
 
     def compute(draft: Draft) -> xr.Dataset:
         resumable = executor.resuming(draft)
-        found = compared.measure(store, design.subjects.index, resumable)
+        found = populations.measure(store, design.subjects.index, resumable)
         cells = Medians(*(found[name].to_numpy() for name in Medians._fields))
         family = Family(cells, found["whole"].to_numpy(), options.measure, options.min_cells)
         tests = compare_family(design, family)
         units = _by_unit(found, design, options.min_cells)
-        tests["priority"] = priorities(store, compared.values, found, units, tests)
+        tests["priority"] = priorities(store, populations.values, found, units, tests)
         return (
             units.assign(_as_variables(tests, design))
-            .assign(compared.gated_clusters())
-            .assign_attrs(_about(design, options) | {"values": compared.values.provenance()})
+            .assign(populations.gated_clusters())
+            .assign_attrs(_about(design, options) | {"values": populations.values.provenance()})
         )
 
     tested = [name for name in (options.by, options.interaction) if name]
     named = [*tested, options.paired, *(options.adjust or [])]
     columns = {"subject", "control", *(store.column(name).name for name in named if name)}
     inputs = [
-        *compared.inputs,
+        *populations.inputs,
         *map(column_input, columns),
         *handling_inputs(store),
         *choosing_columns(store, options.samples),
-        *check_balance(store, compared.inputs, tested),
+        *check_balance(store, populations.inputs, tested),
     ]
-    settings = options.settings() | {"method": METHOD, "markers": compared.markers}
+    settings = options.settings() | {"method": METHOD, "markers": populations.markers}
     return store.produce(result_id("compare", options.name), settings, set(inputs), compute)
 
 

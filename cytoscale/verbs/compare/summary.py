@@ -16,7 +16,8 @@ FINDINGS_SHOWN = 5
 
 
 def describe(result: xr.Dataset) -> str:
-    about, table = result.attrs, table_of(result)
+    about = result.attrs
+    table = table_of(result)
     found = table[table["significant"]]
     sentences = [
         f"Compared {subjects_of(result, by=True)} with a {design_in_words(about)}"

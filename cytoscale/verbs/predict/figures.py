@@ -19,7 +19,8 @@ def sample_scores(predictions: pd.DataFrame | xr.Dataset, *, ax: Axes | None = N
         predictions = predictions.to_dataframe().reset_index()
     rows = predictions.dropna(subset="score").sort_values("score", kind="stable")
     ax = style.axes(ax, float(np.clip(3 + 0.2 * len(rows), 5, 12)), 4)
-    places, size = np.arange(len(rows)), 24 if len(rows) < 150 else 8
+    places = np.arange(len(rows))
+    size = 24 if len(rows) < 150 else 8
     seen = rows["in_training"].to_numpy(bool)
     for part, label, face, edge in [
         (seen, "seen in training", "none", style.BLUE),

@@ -58,7 +58,8 @@ def run(store: Store, options: Predict, executor: Executor) -> xr.Dataset:
 
 def _scores(model: xr.Dataset, found: pd.DataFrame) -> pd.DataFrame:
     """Return the score and, for classes, the one called and each one's probability."""
-    table, classes = pd.DataFrame({"score": found.iloc[:, -1]}), model.attrs["classes"]
+    table = pd.DataFrame({"score": found.iloc[:, -1]})
+    classes = model.attrs["classes"]
     if not classes:
         return table
     if len(classes) == 2:

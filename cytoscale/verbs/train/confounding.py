@@ -13,10 +13,11 @@ from cytoscale.wording import joined
 LEAST_WITHIN_BATCHES = 0.2
 
 
-def refuse_confounded(store: Store, roster: TrainingSamples) -> None:
+def refuse_confounded(store: Store, labelled: TrainingSamples) -> None:
     """Refuse an outcome, or a class of one, that batch, study or site all but determines."""
-    outcome, samples = roster.outcome, roster.names
-    values = pd.DataFrame({"its value": roster.examples.targets}, samples)
+    outcome = labelled.outcome
+    samples = labelled.names
+    values = pd.DataFrame({"its value": labelled.examples.targets}, samples)
     if outcome.classes:
         values = pd.get_dummies(values["its value"], dtype=float)
         values.columns = [f"whether a sample is {name!r}" for name in outcome.classes]
@@ -26,9 +27,10 @@ def refuse_confounded(store: Store, roster: TrainingSamples) -> None:
     for suspect, batches in suspects.items():
         left = (values - values.groupby(batches).transform("mean")).var() / values.var()
         if left.min() < LEAST_WITHIN_BATCHES:
+            worst = left[::-1].idxmin()  # of two classes, which tie, the positive one
             raise InputError(
                 f"Column {outcome.column!r} is confounded with {suspect}, which explains "
-                f"{1 - left.min():.0%} of {left[::-1].idxmin()}. A network would learn how the "
+                f"{1 - left.min():.0%} of {worst}. A network would learn how the "
                 "samples were handled. Measure different outcomes together in the same batches. "
                 "If you know that the batches do not differ, add --ignore-batch."
             )

@@ -13,7 +13,8 @@ from cytoscale.reporting.figure_arguments import takes
 from cytoscale.verbs.train.figures import MODEL
 from cytoscale.verbs.train.summary import search_table
 
-MOST_COMBINATIONS, MOST_NAMED = 25, 4
+MOST_COMBINATIONS = 25
+MOST_NAMED = 4
 
 
 def _table(model: xr.Dataset, name: str, cure: str) -> pd.DataFrame:
@@ -57,7 +58,8 @@ def grid_search(model: xr.Dataset, ax: Axes | None = None) -> Axes:
 @takes(MODEL)
 def sample_curve(model: xr.Dataset, ax: Axes | None = None) -> Axes:
     """Draw every run on fewer samples, and their mean, from scratch and from a pretrained model."""
-    table, ax = _table(model, "sample_curve", "--curves samples"), style.axes(ax)
+    table = _table(model, "sample_curve", "--curves samples")
+    ax = style.axes(ax)
     for index, (start, runs) in enumerate(table.groupby("start")):
         look = style.category(index)
         ax.scatter(runs["samples"], runs["value"], label=start, **look)
@@ -71,7 +73,8 @@ def sample_curve(model: xr.Dataset, ax: Axes | None = None) -> Axes:
 @takes(MODEL)
 def marker_curve(model: xr.Dataset, ax: Axes | None = None) -> Axes:
     """Draw the runs on fewer markers, and name the last few to be kept."""
-    table, ax = _table(model, "marker_curve", "--curves markers"), style.axes(ax)
+    table = _table(model, "marker_curve", "--curves markers")
+    ax = style.axes(ax)
     ax.plot(table["markers"], table["value"], **style.category(0))
     few = table[table["markers"] <= MOST_NAMED]
     lines = [f"{row.markers}: {', '.join(json.loads(row.kept))}" for row in few.itertuples()]

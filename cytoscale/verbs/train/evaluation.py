@@ -21,7 +21,7 @@ from cytoscale.stats.performance import (
 )
 from cytoscale.stats.splits import NO_ROWS, Split
 from cytoscale.store import Store
-from cytoscale.verbs.train.fitting import run_baseline, spread_out
+from cytoscale.verbs.train.fitting import among_all_examples, run_baseline
 from cytoscale.verbs.train.options import Train
 from cytoscale.verbs.train.splits import SplitPlan
 from cytoscale.verbs.train.training_samples import TrainingSamples
@@ -31,11 +31,11 @@ BySplit = NDArray[np.float64]  # (splits, examples, outputs), NaN where a split 
 
 
 def rivals(
-    store: Store, roster: TrainingSamples, plan: SplitPlan, options: Train, executor: Executor
+    store: Store, labelled: TrainingSamples, plan: SplitPlan, options: Train, executor: Executor
 ) -> dict[str, BySplit]:
     """Return the predictions of what reads no cell, and of the baselines."""
-    examples = roster.examples
-    found = {CONFOUNDERS: _by_handling(store, roster, plan, options)}
+    examples = labelled.examples
+    found = {CONFOUNDERS: _by_handling(store, labelled, plan, options)}
     if examples.covariates.size:
         each = [_regressed(examples, split, examples.covariates) for split in plan.splits]
         found["covariates"] = np.stack(each)
@@ -46,14 +46,16 @@ def rivals(
     return found
 
 
-def _by_handling(store: Store, roster: TrainingSamples, plan: SplitPlan, options: Train) -> BySplit:
+def _by_handling(
+    store: Store, labelled: TrainingSamples, plan: SplitPlan, options: Train
+) -> BySplit:
     """Predict from batch, study, site and cell count.
 
     These have folds of their own, by subject: an unseen batch would tell them nothing.
     """
-    examples = roster.examples
-    names = handling_columns(store, roster.outcome.column)
-    batches = [pd.get_dummies(store.column(name)[roster.names], dtype=float) for name in names]
+    examples = labelled.examples
+    names = handling_columns(store, labelled.outcome.column)
+    batches = [pd.get_dummies(store.column(name)[labelled.names], dtype=float) for name in names]
     features = np.column_stack([*batches, np.log(examples.n_cells[examples.last])])
     by_subject = plan.grouping._replace(groups=plan.grouping.subjects)
     folds = by_subject.cross_validation(options.folds, stream(options.seed, "handling"), NO_ROWS)
@@ -65,7 +67,9 @@ def _regressed(examples: Examples, split: Split, features: NDArray) -> NDArray[n
     from cytoscale.baselines.common import linear_model
 
     predict = linear_model(examples.kind, features[split.train], examples.targets[split.train], 1)
-    return spread_out(examples, split, predict(features[np.r_[split.validation, split.test]]))
+    return among_all_examples(
+        examples, split, predict(features[np.r_[split.validation, split.test]])
+    )
 
 
 def mean_over(predicted: BySplit, counted: NDArray[np.bool_]) -> NDArray[np.float64]:
@@ -74,20 +78,20 @@ def mean_over(predicted: BySplit, counted: NDArray[np.bool_]) -> NDArray[np.floa
     return total / np.where(counted.any(axis=0), counted.sum(axis=0), np.nan)[:, None]
 
 
-def masks(plan: SplitPlan) -> NDArray[np.bool_]:
+def part_masks(plan: SplitPlan) -> NDArray[np.bool_]:
     """Return (train, validation and test; splits; examples)."""
     rows = plan.grouping.rows
-    return np.array([[np.isin(rows, part) for part in split] for split in plan.splits]).swapaxes(
-        0, 1
-    )
+    by_split = np.array([[np.isin(rows, part) for part in split] for split in plan.splits])
+    return by_split.swapaxes(0, 1)
 
 
 def evaluate(
-    roster: TrainingSamples, plan: SplitPlan, methods: dict[str, BySplit], seed: int
+    labelled: TrainingSamples, plan: SplitPlan, methods: dict[str, BySplit], seed: int
 ) -> xr.Dataset:
     """Judge all methods on the same test examples, and the same resamples of those."""
-    kind, targets = roster.examples.kind, roster.examples.targets
-    _, validated, tested = masks(plan)
+    kind = labelled.examples.kind
+    targets = labelled.examples.targets
+    _, validated, tested = part_masks(plan)
     rows = np.flatnonzero(tested.any(axis=0))
     resampled = bootstrap_weights(plan.grouping.subjects[rows], stream(seed, "bootstrap"))
     if plan.by not in ("subject", "sample"):
@@ -96,14 +100,16 @@ def evaluate(
 
     predictions, figures, thresholds, by_repeat = [], [], [], []
     for predicted in methods.values():
-        predictions.append(held_out := mean_over(predicted, tested)[rows])
-        calls, threshold = held_out.argmax(axis=1), np.nan
+        held_out = mean_over(predicted, tested)[rows]
+        predictions.append(held_out)
+        calls = held_out.argmax(axis=1)
+        threshold = np.nan
         if kind == "binary":
             for_example, threshold = _thresholds(targets == 1, predicted, validated, tested)
             calls = held_out[:, 0] > for_example[rows]
         figures.append(pd.DataFrame(measures(kind, weights, targets[rows], held_out, calls)))
         thresholds.append(threshold)
-        by_repeat.append(_by_repeat(roster.examples, len(plan.repeats), predicted, tested))
+        by_repeat.append(_by_repeat(labelled.examples, len(plan.repeats), predicted, tested))
     bounds = np.array([each[1:].quantile([0.025, 0.975]) for each in figures])
     network, *others = (each.iloc[1:, 0].to_numpy() for each in figures)
     by_measure = "predictor", "measure"
@@ -122,7 +128,7 @@ def evaluate(
         coords={
             "predictor": list(methods),
             "measure": list(figures[0]),
-            "tested": roster.names[rows].to_numpy(),
+            "tested": labelled.names[rows].to_numpy(),
         },
     )
 
@@ -135,7 +141,8 @@ def _thresholds(
     In plain cross-validation, the other folds serve as a fold's validation data.
     """
     usable = validated if validated.any() else tested
-    scores, known = mean_over(predicted, usable)[:, 0], usable.any(axis=0)
+    scores = mean_over(predicted, usable)[:, 0]
+    known = usable.any(axis=0)
     for_example = np.full(len(is_case), np.nan)
     for test in tested:
         for_example[test] = best_threshold(is_case[known & ~test], scores[known & ~test])

@@ -73,7 +73,8 @@ def precision_recall(model: xr.Dataset, ax: Axes | None = None) -> Axes:
 def calibration(model: xr.Dataset, ax: Axes | None = None) -> Axes:
     """Draw the share of the positive class against the mean score, in equally full bins."""
     _need_classes(model)
-    ax, bins = style.axes(ax, 5, 5), calibration_table(model)
+    ax = style.axes(ax, 5, 5)
+    bins = calibration_table(model)
     ax.plot([0, 1], [0, 1], color=style.MUTED, linewidth=0.8)
     ax.plot(bins["score"], bins["observed"], **style.category(0))
     ax.set(xlabel="Mean score", ylabel=style.literal(f"Share that is {model.attrs['positive']}"))
@@ -84,7 +85,8 @@ def calibration(model: xr.Dataset, ax: Axes | None = None) -> Axes:
 @takes(MODEL)
 def held_out_scores(model: xr.Dataset, ax: Axes | None = None) -> Axes:
     """Draw the network's score of each unseen sample against its outcome, with the threshold."""
-    ax, about = style.axes(ax), model.attrs
+    ax = style.axes(ax)
+    about = model.attrs
     truth, scores = model["truth"].to_numpy(), model["prediction"].to_numpy()[0, :, -1]
     if classes := about["classes"]:
         truth = truth + np.random.default_rng(0).uniform(-0.25, 0.25, len(truth))
@@ -103,7 +105,8 @@ def predictor_comparison(model: xr.Dataset, ax: Axes | None = None) -> Axes:
     """Draw each predictor's main measure with its 95% interval, its repeats and the paired p."""
     main = model.isel(measure=0)
     table = main[["estimate", "low", "high", "p_value"]].to_dataframe()
-    ax, rows = style.axes(ax, 6, 1.4 + 0.45 * len(table)), np.arange(len(table))
+    ax = style.axes(ax, 6, 1.4 + 0.45 * len(table))
+    rows = np.arange(len(table))
     ax.hlines(rows, table["low"], table["high"], color=style.BLUE)
     ax.scatter(table["estimate"], rows, color=style.BLUE, zorder=3)
     if (repeats := model.sizes["repeat"]) > 1:
@@ -112,7 +115,9 @@ def predictor_comparison(model: xr.Dataset, ax: Axes | None = None) -> Axes:
         ax.legend(fontsize=style.SMALL, loc="upper left")
     measure = main["measure"].item()
     ax.axvline(0.5 if measure == "AUROC" else 0, color=style.MUTED, linewidth=0.8)
-    labels = [name + f"\np = {p:.2g}" * (p > 0) for name, p in table["p_value"].items()]
+    labels = [
+        name if np.isnan(p) else f"{name}\np = {p:.2g}" for name, p in table["p_value"].items()
+    ]
     ax.set_yticks(rows, labels, fontsize=style.SMALL)
     ax.set(xlabel=f"{measure} on unseen samples, with 95% interval", ylim=(len(rows) - 0.4, -0.6))
     return ax
@@ -123,7 +128,8 @@ def subject_overlap(model: xr.Dataset, ax: Axes | None = None) -> Axes:
     """Draw the share of subjects that each two studies have in common (Jaccard's index)."""
     subjects = model["subject"].where(model["subject"] != "", model["sample"])
     member = (pd.crosstab(model["study"].to_numpy(), subjects.to_numpy()) > 0).astype(int)
-    shared, sizes = (member @ member.T).to_numpy(), member.sum(axis=1).to_numpy()
+    shared = (member @ member.T).to_numpy()
+    sizes = member.sum(axis=1).to_numpy()
     side = float(np.clip(0.15 * len(sizes), 4.5, 12))
     ax = style.axes(ax, side + 1, side)
     image = ax.imshow(shared / (sizes + sizes[:, None] - shared), style.SEQUENTIAL, vmin=0, vmax=1)
@@ -140,12 +146,13 @@ def split_shares(model: xr.Dataset, ax: Axes | None = None) -> Axes:
     parts = model[["part", "label"]].isel(member=slice(5)).to_dataframe().reset_index()
     parts = parts[parts["part"] != ""]
     classes = model.attrs["classes"] or ["all"]
-    labels = parts["label"].astype(int) * (len(classes) > 1)
+    labels = parts["label"].astype(int) if model.attrs["classes"] else np.zeros(len(parts), int)
     counts = pd.crosstab([parts["member"], parts["part"]], labels)
     ax = style.axes(ax, 6, 1.2 + 0.28 * len(counts))
     names = [f"network {member + 1}: {part}" for member, part in counts.index]
     for label, left in (counts.cumsum(axis=1) - counts).items():
-        colour, name = style.category(label)["color"], style.literal(classes[label], 20)
+        colour = style.category(label)["color"]
+        name = style.literal(classes[label], 20)
         ax.barh(names, counts[label], left=left, color=colour, label=f" {name}", edgecolor="white")
     ax.invert_yaxis()
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -41,16 +41,20 @@ def train_networks(
 
 
 def _train(examples: Examples, seed: int, job: Job) -> Trained:
-    examples, split = examples.of_markers(job.markers) if job.markers else examples, job.split
+    examples = examples.of_markers(job.markers) if job.markers else examples
+    split = job.split
     watched = None if job.recipe.anneal else examples.take(split.validation)
     found = fit(
         examples.take(split.train), job.recipe, stream(seed, *job.name), watched, job.pretrained
     )
-    unseen, pools = examples.take(np.r_[split.validation, split.test]), {}
+    unseen = examples.take(np.r_[split.validation, split.test])
+    pools = {}
     for sample in unseen.present:
         cells = examples.read(sample, SCORED_CELLS, stream(seed, "scored", sample))
         pools[sample] = pool_cells([found.network], cells).pools
-    return Trained(found, spread_out(examples, split, outputs_of(found.network, unseen, pools)))
+    return Trained(
+        found, among_all_examples(examples, split, outputs_of(found.network, unseen, pools))
+    )
 
 
 def run_baseline(
@@ -62,12 +66,12 @@ def run_baseline(
     is_validation = np.isin(split.train, by_subject.folds(split.train, INNER_FOLDS, rng)[0])
     unseen = examples.take(np.r_[split.validation, split.test])
     predict = import_module(f"cytoscale.baselines.{method}").predict
-    return spread_out(
+    return among_all_examples(
         examples, split, predict(examples.take(split.train), is_validation, unseen, rng)
     )
 
 
-def spread_out(examples: Examples, split: Split, unseen: NDArray) -> NDArray[np.float64]:
+def among_all_examples(examples: Examples, split: Split, unseen: NDArray) -> NDArray[np.float64]:
     """Place predictions for the validation and then the test examples among all examples."""
     predicted = np.full((len(examples), examples.n_outputs), np.nan)
     predicted[np.r_[split.validation, split.test]] = unseen

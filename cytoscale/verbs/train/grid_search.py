@@ -46,9 +46,11 @@ class Trainer(NamedTuple):
 
 def search_grid(trainer: Trainer, split: Split) -> tuple[Choice, xr.Dataset]:
     """Return the combination with the least loss on validation data, and each one's loss."""
-    choices, blind = grid(trainer.options), split._replace(test=split.test[:0])
+    choices = grid(trainer.options)
+    blind = split._replace(test=split.test[:0])
     found = trainer.train("Searching", [trainer.job("grid", 0, blind, c) for c in choices])
-    kind, targets = trainer.examples.kind, trainer.examples.targets[split.validation]
+    kind = trainer.examples.kind
+    targets = trainer.examples.targets[split.validation]
     losses = [mean_loss(kind, targets, each.predicted[split.validation]) for each in found]
     table = pd.DataFrame(choices).assign(loss=losses)
     return choices[np.nanargmin(losses)], _variables("grid", table)
@@ -74,8 +76,11 @@ def sample_curve(trainer: Trainer, grouping: Grouping, split: Split, choice: Cho
 
 def marker_curve(trainer: Trainer, names: list[str], split: Split, choice: Choice) -> xr.Dataset:
     """Retrain on the most important markers, ranked on validation data anew at each halving."""
-    job, validation = trainer.job("markers", 0, split, choice), split.validation
-    ranked, sizes, rows = np.arange(len(names)), [len(names)], []
+    job = trainer.job("markers", 0, split, choice)
+    validation = split.validation
+    ranked = np.arange(len(names))
+    sizes = [len(names)]
+    rows = []
     while sizes:
         jobs = [job._replace(markers=tuple(sorted(ranked[:size]))) for size in sizes]
         found = trainer.train("Fewer markers", jobs)

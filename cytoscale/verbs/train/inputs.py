@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 
 def check_options(options: Train) -> None:
     fixed = [name for name in ("markers", "depth", "width", "pooling") if getattr(options, name)]
-    fixed += ["curves markers"] * ("markers" in (options.curves or []))
+    if "markers" in (options.curves or []):
+        fixed.append("curves markers")
     if options.pretrained and fixed:
         raise InputError(
             "A pretrained model fixes the markers and the cell layers. "

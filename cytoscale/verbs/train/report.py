@@ -48,9 +48,12 @@ def section(study: Study, model: xr.Dataset, settings: dict[str, Any]) -> Sectio
 
 
 def _findings(model: xr.Dataset) -> Iterator[Finding]:
-    about, main = model.attrs, model.isel(measure=0)
-    measure, rows = main["measure"].item(), main[["estimate", "low", "high", "p_value"]].to_pandas()
-    network, predicts = rows.loc[NETWORK], beats_chance(model)
+    about = model.attrs
+    main = model.isel(measure=0)
+    measure = main["measure"].item()
+    rows = main[["estimate", "low", "high", "p_value"]].to_pandas()
+    network = rows.loc[NETWORK]
+    predicts = beats_chance(model)
     tested = counted(model.sizes["tested"], "subject" if about["visits"] else "sample")
     yield Finding(
         f"The network {'predicts' if predicts else 'does not predict'} {about['outcome']} "
@@ -61,23 +64,23 @@ def _findings(model: xr.Dataset) -> Iterator[Finding]:
         not predicts,
     )
     for name, rival in rows.drop([NETWORK, CONFOUNDERS]).iterrows():
-        beaten = "beats" if rival["p_value"] < ALPHA else "does not clearly beat"
-        beaten = "does not beat" if rival["estimate"] >= network["estimate"] else beaten
+        if rival["estimate"] >= network["estimate"]:
+            beats = "does not beat"
+        else:
+            beats = "beats" if rival["p_value"] < ALPHA else "does not clearly beat"
         yield Finding(
             f"The rival “{name}” reaches an {measure} of {rival['estimate']:.2f}, "
-            f"which the network {beaten} (p = {rival['p_value']:.2g})."
+            f"which the network {beats} (p = {rival['p_value']:.2g})."
         )
     yield from map(caution, cautions(model))
 
 
 def _charts(model: xr.Dataset) -> Iterator[Chart]:
-    line = " The dashed line is the threshold." * (len(model.attrs["classes"]) == 2)
+    caption = "A dot is a sample that its network never saw."
+    if len(model.attrs["classes"]) == 2:
+        caption += " The dashed line is the threshold."
     charts = [
-        (
-            "Held-out scores",
-            "A dot is a sample that its network never saw." + line,
-            held_out_scores,
-        ),
+        ("Held-out scores", caption, held_out_scores),
         (
             "The network and its rivals",
             "The grey line is chance. p is the share of resamples in which a rival is as good.",
@@ -104,17 +107,23 @@ def _charts(model: xr.Dataset) -> Iterator[Chart]:
 
 
 def _methods(study: Study, model: xr.Dataset, settings: dict[str, Any]) -> str:
-    about, recipe = model.attrs, model.attrs["recipe"]
+    about = model.attrs
+    recipe = model.attrs["recipe"]
     layers = joined(recipe["cell_widths"])
     extras = in_gate(about["values"])
-    extras += f", and on {joined(settings['covariates'])}" if settings.get("covariates") else ""
-    extras += f", over the visits in {about['visits']}" if about["visits"] else ""
-    extras += ", from a pretrained model's cell layers" if recipe["pretrained"] else ""
-    all_tested = (model["part"] == "test").any("member").all()
-    folds = model.sizes["member"] // (model.sizes["repeat"] * settings["members"])
-    design = f"on a test set of {model.sizes['tested']:,}"
-    design = f"by {folds}-fold cross-validation" if all_tested else design
-    design += f", repeated {model.sizes['repeat']} times" * (model.sizes["repeat"] > 1)
+    if settings.get("covariates"):
+        extras += f", and on {joined(settings['covariates'])}"
+    if about["visits"]:
+        extras += f", over the visits in {about['visits']}"
+    if recipe["pretrained"]:
+        extras += ", from a pretrained model's cell layers"
+    if (model["part"] == "test").any("member").all():
+        folds = model.sizes["member"] // (model.sizes["repeat"] * settings["members"])
+        design = f"by {folds}-fold cross-validation"
+    else:
+        design = f"on a test set of {model.sizes['tested']:,}"
+    if model.sizes["repeat"] > 1:
+        design += f", repeated {model.sizes['repeat']} times"
     rivals = [
         f"{BASELINES[key]} {cite(key)}" for key in dict.fromkeys(settings.get("baselines") or [])
     ]

@@ -15,15 +15,19 @@ from cytoscale.data.verdict import NETWORK, with_verdict
 from cytoscale.execution import Executor
 from cytoscale.store import Draft, Store, column_input, result_id
 from cytoscale.verbs.train.confounding import refuse_confounded
-from cytoscale.verbs.train.evaluation import evaluate, masks, mean_over, rivals
+from cytoscale.verbs.train.evaluation import evaluate, mean_over, part_masks, rivals
 from cytoscale.verbs.train.fitting import Job, Trained
 from cytoscale.verbs.train.grid_search import Trainer, marker_curve, sample_curve, search_grid
 from cytoscale.verbs.train.inputs import check_options, starting_point
 from cytoscale.verbs.train.options import Train
 from cytoscale.verbs.train.saving import check_shareable, save_model
-from cytoscale.verbs.train.splits import STUDY_COLUMNS, SplitPlan, choose_plan, grid
+from cytoscale.verbs.train.splits import SplitPlan, choose_plan, grid
 from cytoscale.verbs.train.summary import paper_cautions
-from cytoscale.verbs.train.training_samples import TrainingSamples, eligible_outcome, gather
+from cytoscale.verbs.train.training_samples import (
+    TrainingSamples,
+    eligible_outcome,
+    read_training_samples,
+)
 
 log = logging.getLogger(__name__)
 
@@ -40,14 +44,14 @@ def run(store: Store, options: Train, executor: Executor) -> xr.Dataset:
 
     def compute(draft: Draft) -> xr.Dataset:
         resumable = executor.resuming(draft)
-        roster = gather(store, values, options, resumable)
+        labelled = read_training_samples(store, values, options, resumable)
         if not options.ignore_batch:
-            refuse_confounded(store, roster)
-        plan = choose_plan(store, roster, options)
+            refuse_confounded(store, labelled)
+        plan = choose_plan(store, labelled, options)
         origin = {"name": options.recipe, "pretrained": start.fingerprint}
         for caution in paper_cautions(origin, min(len(split.train) for split in plan.splits)):
             log.warning("%s", caution)
-        trainer = Trainer(roster.examples, options, start.networks, resumable)
+        trainer = Trainer(labelled.examples, options, start.networks, resumable)
         parts = []
         choice, *other_choices = grid(options)
         if plan.trial and other_choices:
@@ -68,13 +72,17 @@ def run(store: Store, options: Train, executor: Executor) -> xr.Dataset:
         found = trainer.train("Training", jobs)
         predicted = np.stack([each.predicted for each in found])
         by_split = predicted.reshape(len(plan.splits), options.members, *predicted.shape[1:])
-        methods = {NETWORK: by_split.mean(axis=1)} | rivals(store, roster, plan, options, resumable)
+        methods = {NETWORK: by_split.mean(axis=1)} | rivals(
+            store, labelled, plan, options, resumable
+        )
         model = networks_dataset([each.fit.network for each in found])
-        parts += [model.assign(start.variables()), _record(store, roster, plan, jobs, found)]
-        parts.append(_batches(store, roster, options))
-        parts.append(evaluate(roster, plan, methods, options.seed))
+        parts += [model.assign(start.variables()), _record(store, labelled, plan, jobs, found)]
+        parts.append(_batches(store, labelled, options))
+        parts.append(evaluate(labelled, plan, methods, options.seed))
         result = xr.merge(parts, compat="identical", join="exact")
-        result.attrs = model.attrs | roster.outcome.attrs() | roster.codings | subject_attrs(store)
+        result.attrs = (
+            model.attrs | labelled.outcome.attrs() | labelled.codings | subject_attrs(store)
+        )
         result = result.assign_coords(marker=values.markers).assign_attrs(
             verb="train",
             recipe=asdict(recipe) | origin,
@@ -95,30 +103,31 @@ def run(store: Store, options: Train, executor: Executor) -> xr.Dataset:
         *choosing_columns(store, chosen),
         *check_balance(store, values.inputs, [outcome.column]),
     ]
-    meant = outcome.attrs() | {"values": values.kind, "pretrained": start.fingerprint}
-    meant["method"] = METHOD
-    result_name = result_id("train", options.name)
-    result = store.produce(result_name, options.settings() | meant, inputs, compute)
+    settings = options.settings() | outcome.attrs()
+    settings |= {"values": values.kind, "pretrained": start.fingerprint, "method": METHOD}
+    result = store.produce(result_id("train", options.name), settings, inputs, compute)
     save_model(store, result, options)
     return result
 
 
 def _record(
-    store: Store, roster: TrainingSamples, plan: SplitPlan, jobs: list[Job], found: list[Trained]
+    store: Store, labelled: TrainingSamples, plan: SplitPlan, jobs: list[Job], found: list[Trained]
 ) -> xr.Dataset:
-    """Return what `stages.model` says of each sample, its part in each split, and the losses."""
-    samples, table, recipe = roster.samples, roster.examples.samples, jobs[0].recipe
+    """Return each sample's outcome and held-out score, its part in each split, and the losses."""
+    samples = labelled.samples
+    table = labelled.examples.samples
+    recipe = jobs[0].recipe
     example_of = np.empty(len(samples), int)
     example_of[table[table >= 0]] = np.nonzero(table >= 0)[0]
-    fitted, validated, tested = masks(plan).repeat(len(jobs) // len(plan.splits), axis=1)
-    trained = fitted | (validated & (not recipe.anneal))
+    in_train, validated, tested = part_masks(plan).repeat(len(jobs) // len(plan.splits), axis=1)
+    trained = in_train | (validated & (not recipe.anneal))
     predicted = np.stack([each.predicted for each in found])
     held_out = mean_over(predicted, (validated | tested) & ~trained)[:, -1]
-    part = np.select([fitted, validated, tested], ["train", "validation", "test"], "")
+    part = np.select([in_train, validated, tested], ["train", "validation", "test"], "")
     spans = np.array_split(np.arange(recipe.steps), len(found[0].fit.losses))
     return xr.Dataset(
         {
-            "label": ("sample", roster.outcome.labels.to_numpy()),
+            "label": ("sample", labelled.outcome.labels.to_numpy()),
             "subject": ("sample", store.column_or_blank("subject")[samples].to_numpy()),
             "study": ("sample", _studies(store, plan)[samples].to_numpy()),
             "checksum": ("sample", store.checksums[samples].to_numpy()),
@@ -132,16 +141,15 @@ def _record(
     )
 
 
-def _batches(store: Store, roster: TrainingSamples, options: Train) -> xr.Dataset:
+def _batches(store: Store, labelled: TrainingSamples, options: Train) -> xr.Dataset:
     """Return the batches that the verdict ranks samples within."""
-    batches = handled_together(store, roster.samples, roster.outcome.column)
+    batches = handled_together(store, labelled.samples, labelled.outcome.column)
     if options.ignore_batch:
-        batches = pd.Series("", roster.samples)
+        batches = pd.Series("", labelled.samples)
     return xr.Dataset({"batch": ("sample", batches.to_numpy())})
 
 
 def _studies(store: Store, plan: SplitPlan) -> pd.Series:
-    known = [name for name in STUDY_COLUMNS if name in store.sheet]
     if plan.by not in ("subject", "sample"):
         return store.column(plan.by)
-    return store.column_or_blank(known[0] if known else "batch")
+    return store.column("study") if "study" in store.sheet else store.batches()

@@ -35,33 +35,39 @@ class SplitPlan(NamedTuple):
         return [split for splits in self.repeats for split in splits]
 
 
-def choose_plan(store: Store, roster: TrainingSamples, options: Train) -> SplitPlan:
+def choose_plan(store: Store, labelled: TrainingSamples, options: Train) -> SplitPlan:
     """Split by study if every network still gets enough to learn from, or else by subject."""
-    given = [_chosen(store, roster, terms) for terms in (options.validation, options.test)]
+    given = [_chosen(store, labelled, terms) for terms in (options.validation, options.test)]
     subject_column = store.column_or_blank("subject")
-    subjects = _codes(subject_column[roster.names])
+    subjects = _codes(subject_column[labelled.names])
     n_free = len(subjects) - sum(map(len, given))
 
     def plan_by(name: str) -> SplitPlan:
-        groups = subjects if name == "subject" else _codes(store.column(name)[roster.names])
-        return _plan(name, Grouping(groups, subjects, roster.examples.strata), options, *given)
+        groups = subjects if name == "subject" else _codes(store.column(name)[labelled.names])
+        return _plan(name, Grouping(groups, subjects, labelled.examples.strata), options, *given)
 
-    for plan in map(plan_by, [c for c in STUDY_COLUMNS if c in store.sheet and not options.split]):
-        parts = [split.train for split in plan.splits]
-        if _is_usable(plan, roster.examples) and all(
-            len(rows) >= LEAST_TRAINING_SHARE * n_free and len(set(plan.grouping.groups[rows])) > 1
-            for rows in parts
-        ):
-            return plan
+    if not options.split:
+        for plan in (plan_by(name) for name in STUDY_COLUMNS if name in store.sheet):
+            if _is_usable(plan, labelled.examples) and _trains_on_enough(plan, n_free):
+                return plan
     wanted = str(store.column_or_blank(options.split or "subject").name)
     plan = plan_by("subject" if wanted.lower() == subject_column.name else wanted)
-    if not _is_usable(plan, roster.examples):
+    if not _is_usable(plan, labelled.examples):
         raise InputError(
             f"The samples cannot be split by {wanted} so that every network trains on two "
-            f"subjects of each kind of {roster.outcome.column!r}, and is tested on all kinds. "
+            f"subjects of each kind of {labelled.outcome.column!r}, and is tested on all kinds. "
             "Add subjects, or change --split, --test or --validation."
         )
     return plan
+
+
+def _trains_on_enough(plan: SplitPlan, n_examples: int) -> bool:
+    """Tell whether every network gets two groups or more, and enough of the examples."""
+    return all(
+        len(split.train) >= LEAST_TRAINING_SHARE * n_examples
+        and len(set(plan.grouping.groups[split.train])) > 1
+        for split in plan.splits
+    )
 
 
 def _codes(column: pd.Series) -> Rows:
@@ -70,20 +76,21 @@ def _codes(column: pd.Series) -> Rows:
     return np.where(column == "", len(column) + np.arange(len(column)), codes)
 
 
-def _chosen(store: Store, roster: TrainingSamples, terms: list[str] | None) -> Rows:
+def _chosen(store: Store, labelled: TrainingSamples, terms: list[str] | None) -> Rows:
     if terms is None:
         return NO_ROWS
-    places = np.flatnonzero(roster.samples.isin(choose_samples(store, terms)))
+    places = np.flatnonzero(labelled.samples.isin(choose_samples(store, terms)))
     if not len(places):
         raise InputError(
             f"No sample of {', '.join(terms)} has an outcome, so none can judge the network. "
             "Fill in their outcomes, or just score them with `cytoscale predict`."
         )
-    return np.flatnonzero(np.isin(roster.examples.samples, places).any(axis=1))
+    return np.flatnonzero(np.isin(labelled.examples.samples, places).any(axis=1))
 
 
 def _plan(by: str, grouping: Grouping, options: Train, validation: Rows, test: Rows) -> SplitPlan:
-    searching, trial = len(grid(options)) > 1, None
+    searching = len(grid(options)) > 1
+    trial = None
     if searching or options.curves:
         trial = grouping.single_split(
             options.folds, stream(options.seed, "trial"), validation, test
@@ -126,7 +133,8 @@ def recipe_for(
     """Return the recipe for these training examples, with one combination of the grid."""
     make = paper_recipe if options.recipe == "paper" else robust_recipe
     recipe = make(len(examples), int(np.median(examples.n_cells[examples.present])))
-    cells, head = recipe.cell_widths, recipe.head_widths
+    cells = recipe.cell_widths
+    head = recipe.head_widths
     head_depth = choice.get("head_depth", len(head) or int("head_width" in choice))
     recipe = replace(
         recipe,

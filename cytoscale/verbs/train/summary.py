@@ -24,19 +24,24 @@ def describe(result: xr.Dataset) -> str:
 
 
 def _trained(result: xr.Dataset) -> str:
-    about, members = result.attrs, result.sizes["member"]
+    about = result.attrs
+    members = result.sizes["member"]
     labels = result["label"].to_numpy()
-    classes = ", ".join(f"{(labels == i).sum()} {name}" for i, name in enumerate(about["classes"]))
-    meaning = f"High scores stand for {about['positive']!r}." if classes else "Scores estimate it."
-    return (
+    trained = (
         f"Trained {counted(members, 'network')} on {about['values']['kind']} values of "
         f"{result.sizes['marker']} markers, with {result.sizes['sample']} samples of known "
-        f"{about['outcome']}{classes and f' ({classes})'}. {meaning}"
+        f"{about['outcome']}"
     )
+    if not about["classes"]:
+        return f"{trained}. Scores estimate it."
+    sizes = ", ".join(f"{(labels == i).sum()} {name}" for i, name in enumerate(about["classes"]))
+    return f"{trained} ({sizes}). High scores stand for {about['positive']!r}."
 
 
 def _figures(result: xr.Dataset) -> list[str]:
-    about, network, main = result.attrs, result.sel(predictor=NETWORK), result.isel(measure=0)
+    about = result.attrs
+    network = result.sel(predictor=NETWORK)
+    main = result.isel(measure=0)
     unit = "subjects" if about["visits"] else "samples"
     lines = [
         f"{main['measure'].item()} on {result.sizes['tested']} {unit} unseen in training, split by "
@@ -45,11 +50,15 @@ def _figures(result: xr.Dataset) -> list[str]:
     width = max(map(len, result.indexes["predictor"]))
     for method, row in main[["estimate", "low", "high", "p_value"]].to_dataframe().iterrows():
         line = f"  {method:{width}}  {row.estimate:.3f} ({row.low:.3f} to {row.high:.3f})"
-        lines.append(line + f", p = {row.p_value:.2g} against the network" * (method != NETWORK))
+        if method != NETWORK:
+            line += f", p = {row.p_value:.2g} against the network"
+        lines.append(line)
     others = network["estimate"].to_series().iloc[1:]
     line = "The network's " + ", ".join(f"{name} {value:.3g}" for name, value in others.items())
     threshold = network["threshold"].item()
-    lines.append(line + f". New samples are called above {threshold:.3g}" * (threshold > 0) + ".")
+    if not np.isnan(threshold):
+        line += f". New samples are called above {threshold:.3g}"
+    lines.append(f"{line}.")
     if result.sizes["repeat"] > 1:
         each = network["by_repeat"].to_numpy()
         lines.append(f"The {len(each)} repeats gave {each.min():.3f} to {each.max():.3f}.")

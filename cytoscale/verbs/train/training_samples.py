@@ -55,7 +55,8 @@ def _shared_by_visits(column: pd.Series, subject: pd.Series, visit: pd.Series) -
     """Give each visit its subject's outcome, on whichever row that stands."""
     column = column[(subject[column.index] != "") & (visit[column.index] != "")]
     by_subject = column.where(column != "").groupby(subject)
-    if len(mixed := (counts := by_subject.nunique()).index[counts > 1]):
+    counts = by_subject.nunique()
+    if len(mixed := counts.index[counts > 1]):
         raise InputError(
             f"With --visits the outcome belongs to the subject, but {column.name!r} differs "
             f"between the visits of {listing(mixed)}. Give each subject one value."
@@ -63,11 +64,15 @@ def _shared_by_visits(column: pd.Series, subject: pd.Series, visit: pd.Series) -
     return by_subject.transform("first").fillna("")
 
 
-def gather(store: Store, values: Values, options: Train, executor: Executor) -> TrainingSamples:
-    labelled = eligible_outcome(store, options, store.sheet.index[store.n_cells > 0]).labels.index
-    _reject_duplicates(store, labelled)
+def read_training_samples(
+    store: Store, values: Values, options: Train, executor: Executor
+) -> TrainingSamples:
+    with_outcome = eligible_outcome(
+        store, options, store.sheet.index[store.n_cells > 0]
+    ).labels.index
+    _reject_duplicates(store, with_outcome)
     work = partial(_usable, values)
-    found = executor.per_sample("Counting cells", work, store.blocks(labelled))
+    found = executor.per_sample("Counting cells", work, store.blocks(with_outcome))
     # Only now is it known which samples have a usable cell.
     outcome = eligible_outcome(store, options, pd.Index([s for s in found if found[s]]))
     samples = outcome.labels.index
@@ -75,7 +80,8 @@ def gather(store: Store, values: Values, options: Train, executor: Executor) -> 
     covariates = [covariate_coding(store.column(c)[samples]) for c in options.covariates or []]
     if any(coding["column"] == outcome.column for coding in covariates):
         raise InputError(f"{outcome.column!r} is the outcome, so it cannot be a covariate too.")
-    visits, table = None, np.arange(len(samples))[:, None]
+    visits = None
+    table = np.arange(len(samples))[:, None]
     if options.visits:
         visits = visit_coding(store.column(options.visits)[samples], options.visit_order)
         table = np.unique(visit_table(store, visits, list(samples)), axis=0)
