@@ -394,6 +394,9 @@ def test_visits_show_a_change_that_no_single_one_does(tmp_path):
     scores = cohort.predict()["score"].to_numpy()
     np.testing.assert_allclose(scores[::2], scores[1::2])
     assert roc_auc_score(rises[:-2], scores) > 0.9
+    page = cohort.report(tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "over the visits in when (" in page
+    assert "judged by a rank test, with" in page
 
 
 def test_a_pretrained_model_lends_its_cell_layers_but_not_to_its_own_samples(trained, tmp_path):

@@ -114,7 +114,7 @@ def _methods(study: Study, model: xr.Dataset, settings: dict[str, Any]) -> str:
     if settings.get("covariates"):
         extras += f", and on {joined(settings['covariates'])}"
     if about["visits"]:
-        extras += f", over the visits in {about['visits']}"
+        extras += f", over the visits in {about['visits']['column']}"
     if recipe["pretrained"]:
         extras += ", from a pretrained model's cell layers"
     if (model["part"] == "test").any("member").all():
@@ -124,6 +124,7 @@ def _methods(study: Study, model: xr.Dataset, settings: dict[str, Any]) -> str:
         design = f"on a test set of {model.sizes['tested']:,}"
     if model.sizes["repeat"] > 1:
         design += f", repeated {model.sizes['repeat']} times"
+    test = "rank test stratified by batch" if about["n_batches"] > 1 else "rank test"
     rivals = [
         f"{BASELINES[key]} {cite(key)}" for key in dict.fromkeys(settings.get("baselines") or [])
     ]
@@ -134,8 +135,8 @@ def _methods(study: Study, model: xr.Dataset, settings: dict[str, Any]) -> str:
         f"(the {recipe['name']} recipe: cell layers of {layers} filters, {recipe['pooling']} "
         f"pooling, {recipe['steps']:,} steps, learning rate {recipe['learning_rate']:g}). "
         f"Performance was measured {design}, with each {about['split']} kept whole, and "
-        "intervals by resampling those. Whether it exceeds chance was judged by a rank test "
-        "stratified by batch, with the variance doubled for cross-validated scores."
+        f"intervals by resampling those. Whether it exceeds chance was judged by a {test}, "
+        "with the variance doubled for cross-validated scores."
         + "".join(f" {note}" for note in subject_notes(model))
         + (f" {joined(rivals)} ran on the same splits." if rivals else "")
     )
