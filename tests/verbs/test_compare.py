@@ -205,7 +205,7 @@ def test_a_subject_in_both_groups_must_be_paired(folder, with_sheet, caplog):
     [
         ({"by": "site"}, "'site' is confounded with 'batch'"),
         ({"adjust": ["arm"]}, "'status' is confounded with 'arm'"),
-        ({"adjust": ["status"]}, "Leave it out of --adjust"),
+        ({"adjust": ["status"]}, "Leave it out of `adjust`"),
         ({"by": "staus"}, "Did you mean 'status'"),
         ({"by": "subject"}, "only one subject has"),
         ({"by": "control"}, "has only 'no'"),
