@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from cytoscale.errors import StoreError
 from cytoscale.execution.graphs import pack
 from cytoscale.locations import Location, stamp_of
+from cytoscale.python_terms import with_python_errors
 from cytoscale.store import BLOCK_CELLS, Block, CellArray, Store, fingerprint
 from cytoscale.store.arrays import fill_of
 from cytoscale.store.layout import bundle_of
