@@ -120,12 +120,14 @@ def _dispatch(model: type[Options], given: dict[str, Any]) -> None:
 def _messages() -> Iterator[None]:
     """Send results to standard output and warnings to standard error."""
     logger = logging.getLogger("cytoscale")
-    results, warnings = logging.StreamHandler(sys.stdout), logging.StreamHandler(sys.stderr)
+    results = logging.StreamHandler(sys.stdout)
     results.addFilter(lambda record: record.levelno < logging.WARNING)
+    warnings = logging.StreamHandler(sys.stderr)
     warnings.setLevel(logging.WARNING)
     warnings.setFormatter(logging.Formatter("Note: %(message)s"))
     before = logger.handlers, logger.level, logger.propagate
-    logger.handlers, logger.propagate = [results, warnings], False
+    logger.handlers = [results, warnings]
+    logger.propagate = False
     logger.setLevel(logging.INFO)
     try:
         yield

@@ -83,7 +83,8 @@ class Cohort:
         >>> "Results:" in cohort.info(verify=True)
         True
         """
-        request, store = Info.parse(options), Store(self.path)
+        request = Info.parse(options)
+        store = Store(self.path)
         if not request.verify:
             return describe_store(store)
         with connect(request.workers, request.scheduler) as executor:

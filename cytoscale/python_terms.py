@@ -51,7 +51,8 @@ def _as_call(command: re.Match[str]) -> str:
 
 
 def _as_keyword(found: re.Match[str]) -> str:
-    name, word = found["flag"].replace("-", "_"), found["word"]
+    name = found["flag"].replace("-", "_")
+    word = found["word"]
     types = _types_of(name)
     if not types:
         return found[0]

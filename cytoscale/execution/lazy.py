@@ -72,6 +72,7 @@ def _stamps(store: Store, results: Iterable[str]) -> dict[Location, list[int]]:
     return {bundle: stamp_of(bundle) for bundle in bundles}
 
 
+@with_python_errors
 def _read_unless_rewritten(
     stamps: dict[Location, list[int]], read: Callable[[Any], NDArray], where: Any
 ) -> NDArray:

@@ -49,7 +49,8 @@ def store_labels(
 def stored_labels(store: Store, name: str) -> dict[str, pd.Series]:
     """Return the labels that were given under a name, for the samples that the store now has."""
     given = _load_given(store, result_id(VARIABLE, name))
-    kind, labels = given.attrs["kind"], given["label"].to_numpy().tolist()
+    kind = given.attrs["kind"]
+    labels = given["label"].to_numpy().tolist()
     by_sample = _by_sample(store, given)
     return {sample: decode(Encoded(kind, values, labels)) for sample, values in by_sample.items()}
 
@@ -66,7 +67,8 @@ def label_sources(store: Store) -> dict[str, str]:
 def follow_samples(store: Store, executor: Executor) -> None:
     """Lay out again the labels whose samples have changed places."""
     for name, source in label_sources(store).items():
-        store, result = store.reopened(), result_id(VARIABLE, name)
+        store = store.reopened()
+        result = result_id(VARIABLE, name)
         if not store.why_stale(result):
             continue
         if reason := why_unfit(store, name):
@@ -80,7 +82,8 @@ def follow_samples(store: Store, executor: Executor) -> None:
 
 
 def _checked(store: Store, labels: Mapping[str, Any]) -> dict[str, pd.Series]:
-    by_sample, problems = {}, [] if labels else ["No sample is given."]
+    by_sample = {}
+    problems = [] if labels else ["No sample is given."]
     for sample in sorted(labels):
         by_sample[sample] = as_series(labels[sample], f"The array for {sample!r}")
         if sample not in store.sheet.index:

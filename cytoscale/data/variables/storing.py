@@ -105,7 +105,8 @@ def _write_block(array: CellArray, values_of: Callable[[Block], NDArray], block:
     values = values_of(block)
     array.write(block, values)
     if values.dtype.kind == "f":
-        known, counts = values[np.isfinite(values)], None
+        known = values[np.isfinite(values)]
+        counts = None
     else:
         known = values[values != -1]
         codes, sizes = np.unique(known, return_counts=True)
