@@ -423,7 +423,7 @@ def test_the_hipc_populations_are_those_that_the_markers_allow():
 
 @pytest.mark.parametrize("n_cells", [1, 3000])
 def test_one_sample_with_one_usable_cell_of_one_marker(tmp_path, monkeypatch, n_cells):
-    monkeypatch.setattr("cytoscale.verbs.explain.subsample.DRAWN_CELLS", 10)
+    monkeypatch.setattr("cytoscale.verbs.explain.subsample.SUBSAMPLE_CELLS", 10)
     cells = np.full((n_cells, 1), np.nan)
     cells[0] = 3
     cohort = ingest_arrays(tmp_path, {"only": cells}, "A")

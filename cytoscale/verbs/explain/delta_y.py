@@ -16,16 +16,25 @@ from cytoscale.network.rules import population
 from cytoscale.network.tree import Rule
 from cytoscale.store import Block, CellArray, Draft
 from cytoscale.verbs.explain import DELTA_Y, FALLING_POPULATION, POPULATION
-from cytoscale.verbs.explain.confirmation import Found
+from cytoscale.verbs.explain.confirmation import RuleFit
 from cytoscale.verbs.explain.inputs import ExplainInputs
 from cytoscale.verbs.explain.nearest_gates import gate_sums
 from cytoscale.verbs.explain.options import Explain
 from cytoscale.verbs.explain.subsample import Subsample
 
 
+class _Replacement(NamedTuple):
+    """The sample that a cell's copies go into, in the order of `exact_delta_y`'s arguments."""
+
+    pools: NDArray[np.float64]
+    kept_pools: NDArray[np.float64]  # of the cells that the copies leave
+    share: float  # that the copies replace
+    context: Context
+
+
 class _Sample(NamedTuple):
-    replacement: tuple[NDArray, NDArray, float, Context]  # as `exact_delta_y` takes it
-    rules: list[list[Rule]]  # by trial and direction; empty where a trial has no use for them
+    replacement: _Replacement
+    rules: list[list[Rule]]  # by split and direction; empty where a split has no use for them
 
 
 class _Job(NamedTuple):
@@ -40,86 +49,95 @@ class _Job(NamedTuple):
 
 
 def explain_cells(
-    setting: ExplainInputs,
-    drawn: Subsample,
-    found: list[Found],
+    inputs: ExplainInputs,
+    subsample: Subsample,
+    fits: list[RuleFit],
     gates: list[Mask],
     draft: Draft,
     options: Explain,
 ) -> xr.Dataset:
-    """Write the arrays. Return each sample's `usable` cells, and those `inside` each rule.
+    """Write the arrays. Return each sample's `usable` cells, and those `in_population` by rule.
 
-    `apart` counts those inside a rule, but outside the ensemble's rule of the other direction.
+    `exclusive` counts those that meet a rule, but not the ensemble's rule of the other direction.
     """
-    moved = {
-        batch: [[drawn.in_batch(rule, batch) for rule in each.rules] for each in found]
-        for batch in drawn.corrections
-    }
-    samples, replacements = {}, _replacements(setting, found[0], options.delta_y)
-    for row, (name, batch) in enumerate(setting.samples["batch"].items()):
-        # The ensemble's rules are wanted everywhere, and a member's only where they are tried.
-        wanted = [True, *(each.trial.confirming[row] for each in found[1:])]
-        rules: list = [
-            own if want else [(), ()] for own, want in zip(moved[batch], wanted, strict=True)
-        ]
-        samples[name] = _Sample(replacements[row], rules)
-    arrays = [draft.cell_variable(POPULATION), draft.cell_variable(FALLING_POPULATION)]
-    job = _Job(
-        setting.values,
-        setting.ensemble,
-        samples,
-        draft.cell_variable(DELTA_Y),
-        arrays,
-        gates,
-    )
-    counts = setting.executor.per_sample(
-        "Explaining", partial(_explain_block, job), setting.store.blocks(samples)
-    )
-    usable, inside, apart, in_gates = zip(*(counts[name] for name in samples), strict=True)
+    batch_rules = {}
+    for batch in subsample.corrections:
+        for index, fit in enumerate(fits):
+            batch_rules[batch, index] = [subsample.in_batch(rule, batch) for rule in fit.rules]
+    replacements = _replacements(inputs, fits[0], options.delta_y)
+    samples = {}
+    for row, (sample, batch) in enumerate(inputs.samples["batch"].items()):
+        rules: list[list[Rule]] = []
+        for index, fit in enumerate(fits):
+            # The ensemble's rules are wanted everywhere, and a member's only where they are tested.
+            is_wanted = index == 0 or fit.split.test[row]
+            rules.append(batch_rules[batch, index] if is_wanted else [(), ()])
+        samples[sample] = _Sample(replacements[row], rules)
+
+    populations = [draft.cell_variable(POPULATION), draft.cell_variable(FALLING_POPULATION)]
+    delta_y = draft.cell_variable(DELTA_Y)
+    job = _Job(inputs.values, inputs.ensemble, samples, delta_y, populations, gates)
+    work = partial(_explain_block, job)
+    counts = inputs.executor.per_sample("Explaining", work, inputs.store.blocks(samples))
+    rows = [counts[sample] for sample in samples]
+    usable, in_population, exclusive, in_gates = zip(*rows, strict=True)
     return xr.Dataset(
         {
             "usable": ("sample", np.array(usable)),
-            "inside": (("sample", "trial", "direction"), np.array(inside)),
-            "apart": (("sample", "trial", "direction"), np.array(apart)),
+            "in_population": (("sample", "trial", "direction"), np.array(in_population)),
+            "exclusive": (("sample", "trial", "direction"), np.array(exclusive)),
             "in_gates": (("sample", "gate_or_all", "sum"), np.array(in_gates)),
         }
     )
 
 
 def _explain_block(job: _Job, block: Block) -> tuple[int, NDArray, NDArray, NDArray]:
-    (cells, valid), sample = job.values.read(block), job.samples[block.sample]
-    job.delta_y.write(
-        block, delta_y := exact_delta_y(job.ensemble, cells, *sample.replacement), valid
-    )
-    chosen = np.array([[population(rule, cells) for rule in rules] for rules in sample.rules])
-    for array, members in zip(job.populations, chosen[0], strict=True):
-        array.write(block, members.astype(np.int8), valid)
-    inside = np.count_nonzero(chosen, axis=2)
-    apart = np.count_nonzero(chosen & ~chosen[0, ::-1], axis=2)
-    in_gates = gate_sums(read_masks(job.gates, block)[:, valid], delta_y, chosen[0])
-    return len(cells), inside, apart, in_gates
+    cells, usable = job.values.read(block)
+    sample = job.samples[block.sample]
+    delta_y = exact_delta_y(job.ensemble, cells, *sample.replacement)
+    job.delta_y.write(block, delta_y, usable)
+
+    members = np.zeros((len(sample.rules), len(job.populations), len(cells)), bool)
+    for split, rules in enumerate(sample.rules):
+        members[split] = [population(rule, cells) for rule in rules]
+    ensemble_members = members[0]
+    for array, is_member in zip(job.populations, ensemble_members, strict=True):
+        array.write(block, is_member.astype(np.int8), usable)
+    in_population = np.count_nonzero(members, axis=2)
+    exclusive = np.count_nonzero(members & ~ensemble_members[::-1], axis=2)
+    in_gates = gate_sums(read_masks(job.gates, block)[:, usable], delta_y, ensemble_members)
+    return len(cells), in_population, exclusive, in_gates
 
 
-def _replacements(setting: ExplainInputs, whole: Found, form: str) -> list[tuple]:
+def _replacements(inputs: ExplainInputs, ensemble_fit: RuleFit, form: str) -> list[_Replacement]:
     """Return for each sample the host of its cells' copies, and what they leave of it."""
-    kept = [(pools, REPLACED_SHARE) for pools in setting.pools]
     if form == "sampled":
-        work = partial(_tally_kept, setting.values, setting.ensemble, setting.seed)
-        parts = setting.executor.per_sample(
-            "Replacing cells", work, setting.store.blocks(setting.samples.index), _join
-        )
-        kept = [
-            (part.pools, 1 - part.n_cells / n)
-            for part, n in (parts[name] for name in setting.samples.index)
-        ]
-    elif setting.ensemble[0].pooling == "max":
+        return _sampled_replacements(inputs)
+    if inputs.ensemble[0].pooling == "max":
         # A sample's own cells cannot raise its maximum, so their ΔY there would all be zero.
-        host = whole.host
-        return [(host.pools, host.pools, REPLACED_SHARE, host.context)] * len(kept)
-    return [(setting.pools[row], *each, setting.context.take(row)) for row, each in enumerate(kept)]
+        host = ensemble_fit.host
+        in_host = _Replacement(host.pools, host.pools, REPLACED_SHARE, host.context)
+        return [in_host] * len(inputs.samples)
+    return [
+        _Replacement(pools, pools, REPLACED_SHARE, inputs.context.take(row))
+        for row, pools in enumerate(inputs.pools)
+    ]
 
 
-def _tally_kept(
+def _sampled_replacements(inputs: ExplainInputs) -> list[_Replacement]:
+    work = partial(_pool_kept_cells, inputs.values, inputs.ensemble, inputs.seed)
+    blocks = inputs.store.blocks(inputs.samples.index)
+    by_sample = inputs.executor.per_sample("Replacing cells", work, blocks, _join)
+    replacements = []
+    for row, sample in enumerate(inputs.samples.index):
+        kept, n_cells = by_sample[sample]
+        share = 1 - kept.n_cells / n_cells
+        context = inputs.context.take(row)
+        replacements.append(_Replacement(inputs.pools[row], kept.pools, share, context))
+    return replacements
+
+
+def _pool_kept_cells(
     values: Values, ensemble: Ensemble, seed: int, block: Block
 ) -> tuple[PartialPool, int]:
     cells = values.read(block)[0]

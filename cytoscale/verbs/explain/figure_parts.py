@@ -1,5 +1,6 @@
 """What the figures of an explanation share."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,30 +19,32 @@ from cytoscale.verbs.explain.summary import rule_of
 
 EXPLANATION = Argument('cohort.result("explain")', xr.Dataset, {"drawn_delta_y"})
 
-MOST_LABELS, MOST_BOXES = 60, 30
+MOST_LABELS = 60
+MOST_BOXES = 30
 
 
-def needing(result: xr.Dataset, variable: str, option: str) -> xr.Dataset:
+def requiring(result: xr.Dataset, variable: str, option: str) -> xr.Dataset:
     if variable not in result:
         raise InputError(f"This figure needs more than was computed. Run explain with {option}.")
     return result
 
 
-def directed(result: xr.Dataset, direction: str) -> xr.Dataset:
+def one_direction(result: xr.Dataset, direction: str) -> xr.Dataset:
     """Return the part of a result that is about one population."""
     if direction not in result["direction"]:
         raise InputError(f"There is no direction {direction!r}. Use 'rising' or 'falling'.")
-    own = result.sel(direction=direction)
-    if not rule_of(own):
+    population = result.sel(direction=direction)
+    if not rule_of(population):
         raise InputError(f"explain found no {direction} population. Try the other direction.")
-    return own
+    return population
 
 
 def panels(
     figure: FigureBase | None, n: int, across: int, inches: float
 ) -> tuple[FigureBase, list[Axes]]:
     """Return `figure`, or a new one, with `n` square panels."""
-    columns, rows = min(n, across), -(-n // across)
+    columns = min(n, across)
+    rows = math.ceil(n / across)
     figure = figure or style.new_figure((inches * columns, inches * rows))
     return figure, [style.axes(figure.add_subplot(rows, columns, i + 1)) for i in range(n)]
 
@@ -77,13 +80,17 @@ def box_plots(rows: pd.DataFrame, about: dict[str, Any], ax: Axes | None) -> Axe
             ax.scatter(part["outcome"], part["share"], 12, lw=0, **style.category(code))
         ax.set_xlabel(literal(about["outcome"]))
         return ax
-    dots, size = [], 20 if len(rows) < 150 else 7
+    dots = []
+    size = 20 if len(rows) < 150 else 7
     for value, colour in enumerate([style.LOWER, style.HIGHER]):
         chosen = (rows["outcome"] == value).to_numpy()
-        shares, places = rows["share"][chosen], codes[chosen] + 0.4 * value - 0.2
+        shares = rows["share"][chosen]
+        places = codes[chosen] + 0.4 * value - 0.2
         jitter = np.random.default_rng(0).uniform(-0.1, 0.1, len(places))
         dots.append(ax.scatter(places + jitter, shares, size, colour, lw=0, alpha=0.7, zorder=3))
-        for place, part in shares.groupby(places) if len(batches) <= MOST_BOXES else ():
+        if len(batches) > MOST_BOXES:
+            continue
+        for place, part in shares.groupby(places):
             ax.boxplot(
                 part,
                 positions=[place],

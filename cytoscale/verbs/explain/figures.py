@@ -18,15 +18,16 @@ from cytoscale.stats.anova import random_effects, two_way_anova
 from cytoscale.verbs.explain.figure_parts import (
     EXPLANATION,
     box_plots,
-    directed,
     label_ticks,
-    needing,
+    one_direction,
     panels,
+    requiring,
 )
 from cytoscale.verbs.explain.summary import rule_of, verdict
 from cytoscale.wording import listing
 
-ROW_INCHES, MOST_ROWS = 0.24, 41
+ROW_INCHES = 0.24
+MOST_ROWS = 41
 Z_95 = 1.96
 
 
@@ -40,17 +41,20 @@ def gating_tree(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     nodes = _pruned(nodes.rename(columns=lambda name: name.removeprefix("node_")))
     depth = int(result["tree_depth"])
     ax = style.axes(ax, 5.5 + 0.25 * depth, 0.8 + ROW_INCHES * len(nodes))
-    top, levels = nodes["delta_y"].where(nodes["is_leaf"]).idxmax(), [0]
+    top = _highest_leaf(nodes)
+    levels = [0]
     norm = CenteredNorm(0, nodes["delta_y"].abs().max() or 1)
     columns = {"Of parent": depth + 8.5, "Of all": depth + 11.5, "Mean ΔY": depth + 15}
     for row, node in enumerate(nodes.itertuples()):
-        name, of_parent = "All cells", 1.0
+        name = "All cells"
+        of_parent = 1.0
         if row:
             levels.append(levels[node.parent] + 1)
             name = f"{literal(node.marker, 16)} {'>' if node.above else '≤'} {node.cutoff:.3g}"
             of_parent = node.share / nodes["share"][node.parent]
-            corner = [levels[row] - 1, levels[row] - 1, levels[row]], [node.parent, row, row]
-            ax.plot(*corner, color=style.MUTED, lw=0.9, zorder=0)
+            corner_x = [levels[row] - 1, levels[row] - 1, levels[row]]
+            corner_y = [node.parent, row, row]
+            ax.plot(corner_x, corner_y, color=style.MUTED, lw=0.9, zorder=0)
         colour = colormaps[style.DIVERGING](norm(node.delta_y))
         ax.scatter(levels[row], row, 60, [colour], edgecolors=style.INK, lw=0.5)
         text: dict[str, Any] = {"va": "center", "weight": "bold" if row == top else "normal"}
@@ -66,12 +70,17 @@ def gating_tree(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def _highest_leaf(nodes: pd.DataFrame) -> int:
+    return int(nodes["delta_y"].where(nodes["is_leaf"]).idxmax())
+
+
 def _pruned(nodes: pd.DataFrame) -> pd.DataFrame:
     """Keep the way to the highest leaf, then the splits above those that explain most variance."""
-    children, parents = nodes[1:], nodes["parent"][1:]
+    children = nodes[1:]
+    parents = children["parent"]
     gains = children["share"] * (children["delta_y"] - nodes["delta_y"][parents].to_numpy()) ** 2
     worth = gains.groupby(parents).sum().reindex(nodes.index, fill_value=-1)
-    worth[max(0, nodes["parent"][nodes["delta_y"].where(nodes["is_leaf"]).idxmax()])] = np.inf
+    worth[max(0, nodes["parent"][_highest_leaf(nodes)])] = np.inf
     for node, parent in parents[::-1].items():
         worth[parent] = max(worth[parent], worth[node])
     kept = nodes[nodes["parent"].isin([-1, *worth.nlargest(MOST_ROWS // 2).index])]
@@ -83,8 +92,8 @@ def gate_sequence(
     result: xr.Dataset, direction: str = "rising", *, figure: FigureBase | None = None
 ) -> FigureBase:
     """Draw a population's rule as successive two-marker gates, on the batches' common scale."""
-    own = directed(result, direction)
-    terms = own[["term_direction", "term_marker", "above", "common_cutoff"]].to_dataframe()
+    population = one_direction(result, direction)
+    terms = population[["term_direction", "term_marker", "above", "common_cutoff"]].to_dataframe()
     terms = terms[terms["term_direction"] == direction]
     cells = result["drawn_common_value"].to_pandas().assign(**{" ΔY": result["drawn_delta_y"]})
     markers = list(dict.fromkeys(terms["term_marker"]))
@@ -104,40 +113,46 @@ def gate_sequence(
         ax.set(xlabel=literal(x), ylabel=literal(y))
         ax.set_title(f"{kept.sum():,} of {len(cells):,} cells", fontsize=9)
         cells = cells[kept]
-    figure.suptitle(literal(rule_of(own)), fontsize=10)
+    figure.suptitle(literal(rule_of(population)), fontsize=10)
     return figure
 
 
-def _confirming(own: xr.Dataset) -> pd.DataFrame:
-    if not own.attrs["confirmation"]:
+def _confirming(population: xr.Dataset) -> pd.DataFrame:
+    if not population.attrs["confirmation"]:
         raise InputError(
-            f"There is no confirmation to draw: {own.attrs['unconfirmed_because']}. "
+            f"There is no confirmation to draw: {population.attrs['unconfirmed_because']}. "
             "Explain a model on samples that have outcomes and did not train it."
         )
-    rows = own[["confirming_share", "outcome", "batch_of", "subject_of"]].to_dataframe().dropna()
+    rows = (
+        population[["confirming_share", "outcome", "batch_of", "subject_of"]]
+        .to_dataframe()
+        .dropna()
+    )
     if rows.empty:
-        raise InputError(f"No held-out sample tested {rule_of(own)}. Look at `stability` instead.")
+        raise InputError(
+            f"No held-out sample tested {rule_of(population)}. Look at `stability` instead."
+        )
     return rows.assign(share=100 * rows["confirming_share"])
 
 
 @takes(EXPLANATION)
 def confirmation(result: xr.Dataset, direction: str = "rising", *, ax: Axes | None = None) -> Axes:
     """Plot a population's share by batch and outcome, in the samples that confirm it."""
-    own = directed(result, direction)
-    ax = box_plots(_confirming(own), result.attrs, ax)
-    ax.set_title(f"{literal(rule_of(own))}\n{literal(verdict(own), 110)}", fontsize=9)
+    population = one_direction(result, direction)
+    ax = box_plots(_confirming(population), result.attrs, ax)
+    ax.set_title(f"{literal(rule_of(population))}\n{literal(verdict(population), 110)}", fontsize=9)
     return ax
 
 
 @takes(EXPLANATION)
 def forest(result: xr.Dataset, direction: str = "rising", *, ax: Axes | None = None) -> Axes:
     """Plot the outcome's effect on the share in each batch, and their random-effects mean."""
-    own = directed(result, direction)
-    columns = "share", "outcome", "batch_of", "subject_of"
-    effects = {
-        batch: two_way_anova(*(rows[name].to_numpy() for name in columns))[:2]
-        for batch, rows in _confirming(own).groupby("batch_of")
-    }
+    population = one_direction(result, direction)
+    effects = {}
+    for batch, rows in _confirming(population).groupby("batch_of"):
+        columns = [rows[name].to_numpy() for name in ("share", "outcome", "batch_of", "subject_of")]
+        effect = two_way_anova(*columns)
+        effects[batch] = effect.slope, effect.error
     table = pd.DataFrame(effects, ["slope", "error"]).T.dropna()
     table = table.loc[style.in_order(table.index.to_series()).index]
     ax = style.axes(ax, 5.5, 1.5 + ROW_INCHES * min(len(table), MOST_ROWS))
@@ -150,7 +165,7 @@ def forest(result: xr.Dataset, direction: str = "rising", *, ax: Axes | None = N
     ax.axvline(0, color=style.MUTED, lw=0.8)
     label_ticks(ax.yaxis, [*table.index, "Random effects"])
     ax.set(ylim=(len(table) + 0.7, -0.7), xlabel="Effect on the share, in points (± 1.96 errors)")
-    ax.set_title(literal(rule_of(own)), fontsize=10)
+    ax.set_title(literal(rule_of(population)), fontsize=10)
     return ax
 
 
@@ -162,37 +177,42 @@ def named_share(
 
     With `within` as "rising" or "falling", plot that population's share of the named one.
     """
-    if named not in needing(result, "named_share", "--inside")["named"]:
+    if named not in requiring(result, "named_share", "--inside")["named"]:
         known = listing(result["named"].to_numpy(), 24)
         raise InputError(f"There is no population {named!r}. Use one of {known}.")
-    own = (directed(result, within) if within else result).sel(named=named)
-    share, p = (
-        (own["share_within"], own["within_p"]) if within else (own["named_share"], own["named_p"])
-    )
-    rows = own.assign(share=100 * share)[["share", "outcome", "batch_of"]].to_dataframe()
-    # Where there is a test, show just its samples.
-    rows = rows[own["confirms"].to_numpy()] if within and p.notnull() else rows
+    if within:
+        population = one_direction(result, within).sel(named=named)
+        share = population["share_within"]
+        p = population["within_p"].item()
+        title = f"{rule_of(population)} among {named}"
+    else:
+        population = result.sel(named=named)
+        share = population["named_share"]
+        p = population["named_p"].item()
+        title = named
+    rows = population.assign(share=100 * share)[["share", "outcome", "batch_of"]].to_dataframe()
+    if within and not np.isnan(p):
+        # Show just the samples of the test.
+        rows = rows[population["confirms"].to_numpy()]
     ax = box_plots(rows.dropna(), result.attrs, ax)
-    title = f"{rule_of(own)} among {named}" if within else named
-    ax.set_title(
-        f"{literal(title)}\n{f'p = {p.item():.2g}' if p.notnull() else 'not tested'}", fontsize=9
-    )
+    test = "not tested" if np.isnan(p) else f"p = {p:.2g}"
+    ax.set_title(f"{literal(title)}\n{test}", fontsize=9)
     return ax
 
 
 @takes(EXPLANATION)
 def composition(result: xr.Dataset, direction: str = "rising", *, ax: Axes | None = None) -> Axes:
-    """Plot the named populations' shares of a found one, beside their shares of its parent."""
-    own = directed(needing(result, "composition", "--inside"), direction)
-    places = np.arange(own.sizes["named"])
+    """Plot the named populations' shares of a discovered one, beside their shares of its parent."""
+    population = one_direction(requiring(result, "composition", "--inside"), direction)
+    places = np.arange(population.sizes["named"])
     ax = style.axes(ax, 6, 1.8 + ROW_INCHES * len(places))
     bars = [
-        ax.barh(places - 0.2, 100 * own["composition"], 0.4, color=style.HIGHER),
-        ax.barh(places + 0.2, 100 * own["parent_composition"], 0.4, color=style.MUTED),
+        ax.barh(places - 0.2, 100 * population["composition"], 0.4, color=style.HIGHER),
+        ax.barh(places + 0.2, 100 * population["parent_composition"], 0.4, color=style.MUTED),
     ]
-    names = [literal(rule_of(own), 40), literal(own["parent"].item(), 30)]
+    names = [literal(rule_of(population), 40), literal(population["parent"].item(), 30)]
     ax.legend(bars, names, ncols=2, **style.ABOVE)
-    label_ticks(ax.yaxis, own["named"].to_numpy())
+    label_ticks(ax.yaxis, population["named"].to_numpy())
     ax.set(xlabel="Share of cells (%)", xlim=(0, 100), ylim=(len(places) - 0.4, -0.6))
     return ax
 
@@ -200,8 +220,9 @@ def composition(result: xr.Dataset, direction: str = "rising", *, ax: Axes | Non
 @takes(EXPLANATION)
 def tsne(result: xr.Dataset, *, figure: FigureBase | None = None) -> FigureBase:
     """Draw the t-SNE map coloured by ΔY, and by each marker from dim to bright."""
-    x, y = needing(result, "tsne", "--tsne")["tsne"].to_numpy().T
-    cells, delta_y = result["drawn_common_value"].to_pandas(), result["drawn_delta_y"].to_numpy()
+    x, y = requiring(result, "tsne", "--tsne")["tsne"].to_numpy().T
+    cells = result["drawn_common_value"].to_pandas()
+    delta_y = result["drawn_delta_y"].to_numpy()
     figure, (first, *others) = panels(figure, 1 + cells.shape[1], 7, 1.9)
     dots: dict[str, Any] = {"s": min(8, 20_000 / len(x)), "lw": 0, "rasterized": True}
     order = np.argsort(np.abs(delta_y))

@@ -13,56 +13,63 @@ from cytoscale.network.importance import ScoredBags
 from cytoscale.stats.performance import main_measure
 from cytoscale.verbs.explain.inputs import ExplainInputs
 
-# With more, each sample's share of the drawn cells would be too small to score.
+# With more, each sample's share of the subsample would be too small to score.
 MOST_SAMPLES = 200
 
 
-def _held_out(setting: ExplainInputs) -> NDArray[np.bool_]:
+def _held_out(inputs: ExplainInputs) -> NDArray[np.bool_]:
     """Return the samples with an outcome that some member never saw, if their outcomes vary."""
-    rows = setting.labelled & ~setting.seen.all(axis=1)
-    return rows & (setting.samples["outcome"][rows].nunique() > 1)
+    rows = inputs.labelled & ~inputs.seen.all(axis=1)
+    return rows & (inputs.samples["outcome"][rows].nunique() > 1)
 
 
-def choose_samples(setting: ExplainInputs) -> list[str]:
-    held_out, subjects = _held_out(setting), setting.samples["subject"]
-    rows = held_out if held_out.any() else setting.samples["eligible"].to_numpy()
-    rows = setting.kin(rows) if setting.model.attrs["visits"] else rows
-    room = int(np.ceil(MOST_SAMPLES * subjects[rows].nunique() / rows.sum()))
-    return list(setting.samples.index[setting.at_most(room, rows)])
+def choose_samples(inputs: ExplainInputs) -> list[str]:
+    """Return the samples to shuffle markers in: held-out ones, if there are any."""
+    held_out = _held_out(inputs)
+    subjects = inputs.samples["subject"]
+    rows = held_out if held_out.any() else inputs.samples["eligible"].to_numpy()
+    if inputs.model.attrs["visits"]:
+        rows = inputs.same_subjects(rows)
+    n_subjects = int(np.ceil(MOST_SAMPLES * subjects[rows].nunique() / rows.sum()))
+    return list(inputs.samples.index[inputs.limit_subjects(n_subjects, rows)])
 
 
-def measure(setting: ExplainInputs, drawn: dict[str, Cells], repeats: int) -> xr.Dataset:
-    rows = setting.samples.index.get_indexer(list(drawn))
-    unseen, about = ~setting.seen[rows], setting.model.attrs
+def measure(inputs: ExplainInputs, cells: dict[str, Cells], repeats: int) -> xr.Dataset:
+    rows = inputs.samples.index.get_indexer(list(cells))
+    about = inputs.model.attrs
+    unseen = ~inputs.seen[rows]
+    # A sample is scored by the networks that never saw it, or by all if there is none.
+    is_scored_by = unseen | ~unseen.any(axis=1, keepdims=True)
     bags = ScoredBags(
-        setting.ensemble,
-        list(drawn.values()),
-        unseen | ~unseen.any(axis=1, keepdims=True),
-        setting.context.covariates[rows],
-        visit_table(setting.store, about["visits"], list(drawn)),
+        inputs.ensemble,
+        list(cells.values()),
+        is_scored_by,
+        inputs.context.covariates[rows],
+        visit_table(inputs.store, about["visits"], list(cells)),
     )
-    work = partial(_shuffle, bags, repeats, setting.seed)
+    work = partial(_shuffle, bags, repeats, inputs.seed)
     before = bags.scores()
-    after = np.array(
-        setting.executor.map("Shuffling markers", work, range(len(setting.values.markers)))
-    )
+    markers = range(len(inputs.values.markers))
+    after = np.array(inputs.executor.map("Shuffling markers", work, markers))
 
-    judged = _held_out(setting)[rows]
-    outcome = setting.samples["outcome"].to_numpy()[rows][judged]
-    kind, name = ("continuous", "R²") if about["kind"] == "continuous" else ("binary", "AUROC")
+    is_held_out = _held_out(inputs)[rows]
+    outcome = inputs.samples["outcome"].to_numpy()[rows][is_held_out]
+    kind = "continuous" if about["kind"] == "continuous" else "binary"
+    measure_name = "R²" if kind == "continuous" else "AUROC"
 
-    def merit(scores: NDArray[np.float64]) -> float:
-        return main_measure(kind, outcome, scores[judged, None]) if judged.any() else np.nan
+    def performance(scores: NDArray[np.float64]) -> float:
+        if not is_held_out.any():
+            return np.nan
+        return main_measure(kind, outcome, scores[is_held_out, None])
 
+    baseline = performance(before)
+    loss = baseline - np.apply_along_axis(performance, 2, after)
     return xr.Dataset(
         {
-            "importance": (
-                ("marker", "repeat"),
-                merit(before) - np.apply_along_axis(merit, 2, after),
-            ),
+            "importance": (("marker", "repeat"), loss),
             "score_change": (("marker", "repeat"), np.abs(after - before).mean(axis=2)),
         },
-        attrs={"importance_measure": "" if np.isnan(merit(before)) else name},
+        attrs={"importance_measure": "" if np.isnan(baseline) else measure_name},
     )
 
 

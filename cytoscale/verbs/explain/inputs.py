@@ -46,35 +46,37 @@ class ExplainInputs(NamedTuple):
     def labelled(self) -> NDArray[np.bool_]:
         return self.samples["outcome"].notna().to_numpy()
 
-    def kin(self, chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    def same_subjects(self, chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Return all samples of the chosen samples' subjects."""
         subjects = self.samples["subject"].to_numpy()
         return np.isin(subjects, subjects[chosen])
 
-    def at_most(self, n_subjects: int, chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    def limit_subjects(self, n_subjects: int, chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Return the chosen samples of a random few of their subjects."""
         subjects = self.samples["subject"].to_numpy()
         return chosen & np.isin(subjects, np.unique(subjects[chosen])[:n_subjects])
 
-    def test(self, shares: NDArray[np.float64], among: NDArray[np.bool_]) -> Effect:
+    def test_shares(self, shares: NDArray[np.float64], among: NDArray[np.bool_]) -> Effect:
+        """Test whether a population's share of each sample depends on the outcome."""
         rows = self.samples[among]
         return two_way_anova(
-            shares[among], *(rows[c].to_numpy() for c in ("outcome", "batch", "subject"))
+            shares[among],
+            rows["outcome"].to_numpy(),
+            rows["batch"].to_numpy(),
+            rows["subject"].to_numpy(),
         )
 
 
-def aimed(model: xr.Dataset, options: Explain) -> xr.Dataset:
+def with_class_and_visit(model: xr.Dataset, options: Explain) -> xr.Dataset:
     """Return the model with the class and the visit to explain among its attributes."""
     about = model.attrs
     visits = about["visits"]["order"] if about["visits"] else []
+    has_many_classes = about["kind"] == "classes"
+    classes = about["classes"] if has_many_classes else [about["positive"]]
     _check("visit", options.visit, visits)
-    _check(
-        "positive",
-        options.positive,
-        about["classes"] if about["kind"] == "classes" else [about["positive"]],
-    )
+    _check("positive", options.positive, classes)
     positive = options.positive or about["positive"]
-    negative = "the rest" if about["kind"] == "classes" else about["negative"]
+    negative = "the rest" if has_many_classes else about["negative"]
     visit = options.visit or (visits[-1] if visits else "")
     return model.assign_attrs(positive=positive, negative=negative, visit=visit)
 
@@ -92,7 +94,7 @@ def sheet_inputs(store: Store, model: xr.Dataset) -> list[str]:
     return [*context_inputs(model), *handling_inputs(store), *map(column_input, columns)]
 
 
-def survey(
+def gather_inputs(
     store: Store, model: xr.Dataset, values: Values, executor: Executor, seed: int
 ) -> ExplainInputs:
     ensemble = ensemble_of(model)
@@ -133,7 +135,8 @@ def _samples(store: Store, model: xr.Dataset, ids: list[str], seed: int) -> pd.D
             f"{store.path} has no sample with usable cells {wanted}, so there is nothing to "
             "explain. Check the sheet's control and visit columns, or name another --visit."
         )
-    text, subject = column(about["outcome"]), column("subject")
+    text = column(about["outcome"])
+    subject = column("subject")
     if about["visits"]:
         # The outcome is the subject's, on whichever row it stands.
         shared = text.where((text != "") & (subject != "")).groupby(subject).transform("first")
@@ -157,11 +160,11 @@ def _outcome(text: pd.Series, about: dict[Hashable, Any]) -> pd.Series:
     if about["kind"] == "continuous":
         return measurements(text)
     is_known = text.isin(about["classes"])
-    if len(strange := text[~is_known & (text != "")]):
+    if len(unknown := text[~is_known & (text != "")]):
         log.warning(
             "Column %r holds %s, and the model knows only %s. Those samples confirm nothing.",
             text.name,
-            listing(map(repr, sorted(set(strange)))),
+            listing(map(repr, sorted(set(unknown)))),
             listing(map(repr, about["classes"])),
         )
     return (text == about["positive"]).astype(float).where(is_known)

@@ -30,12 +30,10 @@ _STAGES = {
 LYMPHOID = {
     "lymphocytes": "",
     "T": "CD3+",
-    **{f"{kind} T": f"CD3+ {kind}+" for kind in ("CD4", "CD8")},
-    **{
-        f"{stage} {kind} T": f"CD3+ {kind}+ {rule}"
-        for kind in ("CD4", "CD8")
-        for stage, rule in _STAGES.items()
-    },
+    "CD4 T": "CD3+ CD4+",
+    "CD8 T": "CD3+ CD8+",
+    **{f"{stage} CD4 T": f"CD3+ CD4+ {rule}" for stage, rule in _STAGES.items()},
+    **{f"{stage} CD8 T": f"CD3+ CD8+ {rule}" for stage, rule in _STAGES.items()},
     "Treg": "CD3+ CD4+ CD25+ CD127-",
     "γδ T": "TCRgd+",
     "NK": "CD3- CD16+ CD56+",
@@ -70,7 +68,8 @@ class NamedPopulations(NamedTuple):
 
 def user_rules(texts: list[str] | None, markers: list[str]) -> dict[str, list[Term]]:
     labelled = [split_label(text) for text in texts or []]
-    if twice := [label for label, n in Counter(label for label, _ in labelled).items() if n > 1]:
+    uses = Counter(label for label, _ in labelled)
+    if twice := [label for label, count in uses.items() if count > 1]:
         raise InputError(f"--populations names {listing(twice)} twice. Give each its own label.")
     return {label: parse_rule(rule, markers, "model") for label, rule in labelled}
 

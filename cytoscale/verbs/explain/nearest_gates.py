@@ -11,24 +11,26 @@ from cytoscale.verbs.explain.inputs import ExplainInputs
 def gate_sums(gates: NDArray[np.bool_], delta_y: NDArray, populations: NDArray) -> NDArray:
     """Return, for each gate and then all cells: cells, ΔY, and cells of each population."""
     terms = np.vstack([np.ones(len(delta_y)), delta_y, populations])
-    return np.array([*(terms[:, inside].sum(axis=1) for inside in gates), terms.sum(axis=1)])
+    in_gates = [terms[:, members].sum(axis=1) for members in gates]
+    return np.array([*in_gates, terms.sum(axis=1)])
 
 
-def by_gate(setting: ExplainInputs, masks: list[Mask], sums: NDArray) -> xr.Dataset:
+def by_gate(inputs: ExplainInputs, masks: list[Mask], sums: NDArray) -> xr.Dataset:
     """`sums` has `gate_sums` by sample. Each gate is judged in the samples that it is drawn for."""
     if not masks:
         return xr.Dataset()
-    samples = setting.samples
-    counted = np.array([samples["eligible"] & ~samples.index.isin(m.lacking) for m in masks])
-    own, overall = np.einsum("gs,sgk->gk", counted, sums[:, :-1]), counted @ sums[:, -1]
+    samples = inputs.samples
+    counted = np.array([samples["eligible"] & ~samples.index.isin(mask.lacking) for mask in masks])
+    in_gate = np.einsum("gs,sgk->gk", counted, sums[:, :-1])
+    overall = counted @ sums[:, -1]
     with np.errstate(invalid="ignore"):
         return xr.Dataset(
             {
-                "gate_cells": ("gate", own[:, 0].astype(np.int64)),
-                "gate_delta_y": ("gate", own[:, 1] / own[:, 0]),
+                "gate_cells": ("gate", in_gate[:, 0].astype(np.int64)),
+                "gate_delta_y": ("gate", in_gate[:, 1] / in_gate[:, 0]),
                 # The share of the population that lies in the gate, and the other way round.
-                "gate_holds": (("gate", "direction"), own[:, 2:] / overall[:, 2:]),
-                "gate_share": (("gate", "direction"), own[:, 2:] / own[:, :1]),
+                "gate_holds": (("gate", "direction"), in_gate[:, 2:] / overall[:, 2:]),
+                "gate_share": (("gate", "direction"), in_gate[:, 2:] / in_gate[:, :1]),
             },
             coords={"gate": [mask.path for mask in masks]},
         )
@@ -36,11 +38,14 @@ def by_gate(setting: ExplainInputs, masks: list[Mask], sums: NDArray) -> xr.Data
 
 def in_words(result: xr.Dataset) -> list[str]:
     """Name the gate that matches each population best."""
+    if "gate" not in result.dims:
+        return []
     lines = []
-    for direction in result["direction"].to_numpy() if "gate" in result.dims else []:
-        own = result.sel(direction=direction)
-        holds, share = (own[name].to_series().fillna(0) for name in ("gate_holds", "gate_share"))
+    for direction in result["direction"].to_numpy():
+        holds = result["gate_holds"].sel(direction=direction).to_series().fillna(0)
+        share = result["gate_share"].sel(direction=direction).to_series().fillna(0)
         if holds.any():
+            # The best F1.
             best = (holds * share / (holds + share)).idxmax()
             lines.append(
                 f"The gate nearest the {direction} population is {best}: it holds "

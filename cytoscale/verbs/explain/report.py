@@ -35,18 +35,17 @@ from cytoscale.verbs.explain.model_figures import (
 from cytoscale.verbs.explain.summary import marker_ranking, rule_of, tables, verdict
 from cytoscale.wording import counted, joined
 
-NAMED = 3
+MOST_LISTED = 3
 
 
 def section(study: Study, result: xr.Dataset, settings: dict[str, Any]) -> Section:
-    cutoffs = tables(result)["population_cutoffs"]
+    thresholds = tables(result)["population_cutoffs"]
+    table = Table("The rules' thresholds in each batch, on transformed values", thresholds)
     return Section(
         f"Cells behind {result.attrs['outcome']}",
         _findings(result),
         _charts(result),
-        [Table("The rules' thresholds in each batch, on transformed values", cutoffs)]
-        if len(cutoffs)
-        else [],
+        [table] if len(thresholds) else [],
         _methods(result, settings),
     )
 
@@ -67,35 +66,36 @@ def _thresholds(result: xr.Dataset, direction: str) -> str:
 
 
 def _findings(result: xr.Dataset) -> Iterator[Finding]:
-    rules, about = _rules(result), result.attrs
-    score = score_meaning(result) + f" at visit {about['visit']}" * bool(about["visit"])
+    about = result.attrs
+    rules = _rules(result)
+    score = score_meaning(result)
+    if about["visit"]:
+        score += f" at visit {about['visit']}"
     if "rising" not in rules:
         yield Finding(f"Found no population that raises the score for {score}.")
     for direction, rule in rules.items():
-        own = result.sel(direction=direction)
+        population = result.sel(direction=direction)
         text = (
             f"The cells that {'raise' if direction == 'rising' else 'lower'} the score for "
-            f"{score} are {rule}, {own['share'].median().item():.2%} of the median "
+            f"{score} are {rule}, {population['share'].median().item():.2%} of the median "
             f"sample{in_gate(about['values'])}. The signs stand for thresholds fitted to the "
             f"model ({_thresholds(result, direction)}), not for the markers' cutoffs. "
         )
-        text += (
-            verdict(own)
-            if about["confirmation"]
-            else f"This could not be tested: {about['unconfirmed_because']}."
-        )
-        if own["confirmed"]:
-            yield Finding(
-                " ".join([text, *nearest_gates.in_words(result.sel(direction=[direction]))])
-            )
-        elif own.get("mirrored", False):
+        if about["confirmation"]:
+            text += verdict(population)
+        else:
+            text += f"This could not be tested: {about['unconfirmed_because']}."
+        if population["confirmed"]:
+            nearest = nearest_gates.in_words(result.sel(direction=[direction]))
+            yield Finding(" ".join([text, *nearest]))
+        elif population.get("mirrored", False):
             yield caution(text)
         else:
             yield caution(f"{text} So this only describes the model, and is not a finding.")
     yield from map(caution, coverage_notes(result))
     if result["confirmed"].any():
         ranking = marker_ranking(result)[0].mean(axis=1)
-        if len(top := ranking[ranking > 0].head(NAMED)):
+        if len(top := ranking[ranking > 0].head(MOST_LISTED)):
             yield Finding(f"The prediction depends most on {joined(top.index)}.")
 
 
@@ -105,17 +105,16 @@ def _charts(result: xr.Dataset) -> Iterator[Chart]:
 
     rules = _rules(result)
     for direction in rules:
-        own, who = result.sel(direction=direction), f"the {direction} population"
-        yield chart(
-            f"Gates of {who}",
+        population = result.sel(direction=direction)
+        who = f"the {direction} population"
+        caption = (
             "A panel shows the cells that the one before it kept, on the batches' common scale. "
             "+ and - mean above and below a fitted threshold, which is not the marker's cutoff."
-            + " This population is not confirmed."
-            * (not own["confirmed"]),
-            gate_sequence,
-            direction,
         )
-        if result.attrs["confirmation"] and own["confirming_share"].notnull().any():
+        if not population["confirmed"]:
+            caption += " This population is not confirmed."
+        yield chart(f"Gates of {who}", caption, gate_sequence, direction)
+        if result.attrs["confirmation"] and population["confirming_share"].notnull().any():
             caption = "Only samples that neither trained the network nor chose the rule."
             yield chart(f"Test of {who}", caption, confirmation, direction)
             if result.sizes["batch"] > 1:
@@ -125,12 +124,10 @@ def _charts(result: xr.Dataset) -> Iterator[Chart]:
             caption = "The named populations overlap."
             yield chart(f"Composition of {who}", caption, composition, direction)
     yield chart("Marker importance", "What shuffling a marker costs.", marker_importance)
-    yield chart(
-        "A tree of ΔY",
-        "ΔY is the change in a sample's score if copies of a cell replaced 5% of it."
-        + " Minor splits are left out." * (result.sizes["node"] > MOST_ROWS),
-        gating_tree,
-    )
+    caption = "ΔY is the change in a sample's score if copies of a cell replaced 5% of it."
+    if result.sizes["node"] > MOST_ROWS:
+        caption += " Minor splits are left out."
+    yield chart("A tree of ΔY", caption, gating_tree)
     if "rising" in rules and result.sizes["marker"] > 1:
         caption = "Correlated markers hide each other's importance."
         yield chart("Markers within the rising population", caption, marker_correlations)
@@ -153,18 +150,21 @@ def _charts(result: xr.Dataset) -> Iterator[Chart]:
 
 
 def _methods(result: xr.Dataset, settings: dict[str, Any]) -> str:
-    cutoffs = (
-        "followed each batch's gain"
-        if settings["cutoffs"] == "matched"
-        else f"were sought in each batch as in MetaCyto {cite('metacyto')}"
-    )
-    where = "held-out folds" if result.attrs["confirmation"] == "folds" else "unseen subjects"
-    batches = result.sizes["batch"] > 1
-    tested = f" Their shares were tested by ANOVA on outcome{' and batch' * batches}, in {where}."
-    return (
+    has_batches = result.sizes["batch"] > 1
+    sentences = [
         f"Each cell's effect on the score was measured as ΔY {cite('network')}, and populations "
-        f"were drawn from a regression tree of ΔY."
-        + f" Their thresholds {cutoffs}." * (batches or settings["cutoffs"] != "matched")
-        + tested * bool(result.attrs["confirmation"] and _rules(result))
-        + f" Marker importance is the mean of {counted(settings['repeats'], 'shuffle')}."
-    )
+        "were drawn from a regression tree of ΔY."
+    ]
+    if settings["cutoffs"] != "matched":
+        sentences.append(
+            f"Their thresholds were sought in each batch as in MetaCyto {cite('metacyto')}."
+        )
+    elif has_batches:
+        sentences.append("Their thresholds followed each batch's gain.")
+    if result.attrs["confirmation"] and _rules(result):
+        factors = "outcome and batch" if has_batches else "outcome"
+        where = "held-out folds" if result.attrs["confirmation"] == "folds" else "unseen subjects"
+        sentences.append(f"Their shares were tested by ANOVA on {factors}, in {where}.")
+    shuffles = counted(settings["repeats"], "shuffle")
+    sentences.append(f"Marker importance is the mean of {shuffles}.")
+    return " ".join(sentences)

@@ -1,4 +1,4 @@
-"""The one draw of cells that rules, thresholds, importance and figures all come from."""
+"""The one subsample of cells that rules, thresholds, importance and figures all come from."""
 
 from collections import Counter
 from functools import partial
@@ -19,73 +19,93 @@ from cytoscale.store import BLOCK_CELLS
 from cytoscale.verbs.explain.inputs import ExplainInputs
 from cytoscale.verbs.explain.options import Explain
 
-DRAWN_CELLS = 500_000
+SUBSAMPLE_CELLS = 500_000
 SILHOUETTE_CELLS = 2000
 
 
 class Subsample(NamedTuple):
     evidence: Evidence
-    shown: NDArray[np.intp]  # the rows of `evidence.cells` that figures get
+    figure_rows: NDArray[np.intp]  # the rows of `evidence.cells` that figures get
     bags: dict[str, Cells]  # as read, of the samples whose markers are shuffled
     corrections: dict[str, GainCorrection]  # by batch
-    own_cutoffs: dict[str, NDArray[np.float64]]  # by batch, for each marker; NaN to use the rule's
+    # By batch, for each marker. NaN unless they were asked for, and where there is none.
+    silhouette_thresholds: dict[str, NDArray[np.float64]]
+
+    @property
+    def figure_cells(self) -> Cells:
+        return self.evidence.cells[self.figure_rows]
 
     def in_batch(self, rule: Rule, batch: str) -> Rule:
-        """Move a rule's cutoffs from the common scale to a batch's."""
-        own, sides = self.own_cutoffs[batch], Counter(term.marker for term in rule)
-        cutoffs = np.zeros((2, len(own)), np.float32)
-        for marker, above, cutoff in rule:
-            cutoffs[int(above), marker] = cutoff
-        moved = self.corrections[batch].to_batch(cutoffs)
-        # One cutoff of its own cannot stand in for a marker's two.
-        moved[:] = np.where(np.isnan(own) | [sides[m] > 1 for m in range(len(own))], moved, own)
-        return tuple(t._replace(cutoff=float(moved[int(t.above), t.marker])) for t in rule)
+        """Move a rule's thresholds from the common scale to a batch's."""
+        silhouette = self.silhouette_thresholds[batch]
+        thresholds = np.zeros((2, len(silhouette)), np.float32)  # upper bounds, then lower ones
+        for term in rule:
+            thresholds[int(term.above), term.marker] = term.cutoff
+        thresholds = self.corrections[batch].to_batch(thresholds)
+        for marker, n_terms in Counter(term.marker for term in rule).items():
+            # One silhouette threshold cannot replace a marker's two.
+            if n_terms == 1 and not np.isnan(silhouette[marker]):
+                thresholds[:, marker] = silhouette[marker]
+        return tuple(
+            term._replace(cutoff=float(thresholds[int(term.above), term.marker])) for term in rule
+        )
 
 
-def draw(setting: ExplainInputs, shuffled: list[str], options: Explain) -> Subsample:
-    samples, n_cells = setting.samples, setting.values.n_cells(setting.store)
-    shares = equal_counts(n_cells[samples.index], DRAWN_CELLS)
-    parts = _in_random_order(setting, shares | equal_counts(n_cells[shuffled], DRAWN_CELLS))
-    pooled = [parts[name][:share] for name, share in shares.items()]
-    cells, owner = np.concatenate(pooled), np.repeat(range(len(pooled)), list(map(len, pooled)))
+def take_subsample(inputs: ExplainInputs, to_shuffle: list[str], options: Explain) -> Subsample:
+    """Take cells equally from all samples, and more from those whose markers will be shuffled."""
+    samples = inputs.samples
+    n_cells = inputs.values.n_cells(inputs.store)
+    counts = equal_counts(n_cells[samples.index], SUBSAMPLE_CELLS)
+    bag_counts = equal_counts(n_cells[to_shuffle], SUBSAMPLE_CELLS)
+    by_sample = _in_random_order(inputs, counts | bag_counts)
+    bags = {sample: by_sample[sample] for sample in to_shuffle}
+    parts = [by_sample[sample][:count] for sample, count in counts.items()]
+    cells = np.concatenate(parts)
+    sample_of_cell = np.repeat(range(len(parts)), [len(part) for part in parts])
+    del by_sample, parts  # as large as `cells`
 
-    bags = {name: parts[name] for name in shuffled}
-    del parts, pooled  # as large as `cells`
+    batch_of_sample, batches = pd.factorize(samples["batch"], sort=True)
+    order = stream(inputs.seed, "order").permutation(len(cells))
+    places = pd.Series(order).groupby(batch_of_sample[sample_of_cell[order]]).indices
+    rows_of = {batch: order[places[code]] for code, batch in enumerate(batches)}
+    per_batch = max(FITTED_CELLS // len(batches), SILHOUETTE_CELLS)
+    by_batch = {batch: cells[rows[:per_batch]] for batch, rows in rows_of.items()}
+    corrections = match_batches(by_batch, inputs.values.transform)
+    for batch, rows in rows_of.items():
+        for part in np.array_split(rows, len(rows) // BLOCK_CELLS + 1):
+            cells[part] = corrections[batch].to_common(cells[part])
 
-    batch, names = pd.factorize(samples["batch"], sort=True)
-    order = stream(setting.seed, "order").permutation(len(cells))
-    places = pd.Series(order).groupby(batch[owner[order]]).indices
-    most = max(FITTED_CELLS // len(names), SILHOUETTE_CELLS)
-    draws = {name: cells[order[places[code][:most]]] for code, name in enumerate(names)}
-    corrections = match_batches(draws, setting.values.transform)
-    for code, name in enumerate(names):
-        for rows in np.array_split(order[places[code]], len(places[code]) // BLOCK_CELLS + 1):
-            cells[rows] = corrections[name].to_common(cells[rows])
-
-    return Subsample(
-        Evidence(
-            setting.ensemble, setting.pools, setting.context, batch, cells, Binned.of(cells), owner
-        ),
-        order[samples["eligible"].to_numpy()[owner[order]]][: options.cells],
-        bags,
-        corrections,
-        {name: _own_cutoffs(each, options.cutoffs) for name, each in draws.items()},
+    evidence = Evidence(
+        inputs.ensemble,
+        inputs.pools,
+        inputs.context,
+        batch_of_sample,
+        cells,
+        Binned.of(cells),
+        sample_of_cell,
     )
+    is_eligible = samples["eligible"].to_numpy()[sample_of_cell[order]]
+    figure_rows = order[is_eligible][: options.cells]
+    silhouette = {
+        batch: _silhouette_thresholds(batch_cells, options.cutoffs)
+        for batch, batch_cells in by_batch.items()
+    }
+    return Subsample(evidence, figure_rows, bags, corrections, silhouette)
 
 
-def _in_random_order(setting: ExplainInputs, counts: dict[str, int]) -> dict[str, Cells]:
-    take = partial(
-        subsample_cells, setting.store, setting.values, setting.executor, seed=setting.seed
-    )
-    parts = take(counts)
-    # A draw can miss every usable cell of a sample that has very few.
-    parts |= take({name: setting.store.n_cells[name] for name in counts if name not in parts})
+def _in_random_order(inputs: ExplainInputs, counts: dict[str, int]) -> dict[str, Cells]:
+    take = partial(subsample_cells, inputs.store, inputs.values, inputs.executor, seed=inputs.seed)
+    by_sample = take(counts)
+    # A subsample can miss every usable cell of a sample that has very few.
+    missed = [sample for sample in counts if sample not in by_sample]
+    by_sample |= take({sample: inputs.store.n_cells[sample] for sample in missed})
     return {
-        name: stream(setting.seed, "order", name).permutation(parts.pop(name)) for name in counts
+        sample: stream(inputs.seed, "order", sample).permutation(by_sample.pop(sample))
+        for sample in counts
     }
 
 
-def _own_cutoffs(cells: Cells, method: str) -> NDArray[np.float64]:
+def _silhouette_thresholds(cells: Cells, method: str) -> NDArray[np.float64]:
     if method == "matched":
         return np.full(cells.shape[1], np.nan)
     return np.array([silhouette_cutoff(values) for values in cells[:SILHOUETTE_CELLS].T])

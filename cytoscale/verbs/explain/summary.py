@@ -11,7 +11,7 @@ from cytoscale.network.population import DIRECTIONS
 from cytoscale.verbs.explain.nearest_gates import in_words
 from cytoscale.wording import listing
 
-MARKERS_NAMED = 5
+MOST_LISTED = 5
 WEAK_FOLD = 15  # subjects
 FITTED_SIGNS = (
     "Here + and - mean above and below thresholds that were fitted to the model. They are not the "
@@ -56,13 +56,15 @@ TABLES = {
 def describe(result: xr.Dataset) -> str:
     about = result.attrs
     meaning = f"{about['outcome']} = {about['positive']}"
-    meaning += f", at visit {about['visit']}," if about["visit"] else ""
+    if about["visit"]:
+        meaning += f", at visit {about['visit']},"
     lines = [
         *_population(result, "rising", about["rule"], f"raises the score for {meaning}"),
         *_population(result, "falling", about["falling_rule"], "lowers it"),
-        *(subject_notes(result) if about["confirmation"] else []),
-        *coverage_notes(result),
     ]
+    if about["confirmation"]:
+        lines += subject_notes(result)
+    lines += coverage_notes(result)
     if not about["rule"] and not about["falling_rule"]:
         return "\n".join(lines)
     lines.append(FITTED_SIGNS)
@@ -79,54 +81,58 @@ def describe(result: xr.Dataset) -> str:
         )
     lines += [*in_words(result), _importance(result), _checks(result)]
     if "layer" in result.dims:
-        lines += _inside(result)
+        lines += _internals(result)
     return "\n".join(lines)
 
 
 def _population(result: xr.Dataset, direction: str, rule: str, does: str) -> list[str]:
     if not rule:
         return [f"Found no population that {does.rstrip(',')}."]
-    own = result.sel(direction=direction)
+    population = result.sel(direction=direction)
     lines = [
-        f"The population that {does} is {rule}: {int(own['count'].sum()):,} cells, "
-        f"{own['share'].median().item():.2%} of the median sample. "
+        f"The population that {does} is {rule}: {int(population['count'].sum()):,} cells, "
+        f"{population['share'].median().item():.2%} of the median sample. "
         f"Its thresholds, on transformed {result.attrs['values']['kind']} values:"
     ]
     for index in np.flatnonzero(result["term_direction"] == direction):
-        marker, above = (result[name][index].item() for name in ("term_marker", "above"))
-        low, middle, high = np.quantile(result["cutoff"][:, index], [0, 0.5, 1])
-        spread = f" ({low:.4g} to {high:.4g} by batch)" if result.sizes["batch"] > 1 else ""
-        lines.append(f"  {marker} {'>' if above else '<='} {middle:.4g}{spread}")
-    return [*lines, f"  {verdict(own)}"] if result.attrs["confirmation"] else lines
+        term = result.isel(term=index)
+        relation = ">" if term["above"] else "<="
+        low, middle, high = np.quantile(term["cutoff"], [0, 0.5, 1])
+        line = f"  {term['term_marker'].item()} {relation} {middle:.4g}"
+        if result.sizes["batch"] > 1:
+            line += f" ({low:.4g} to {high:.4g} by batch)"
+        lines.append(line)
+    if result.attrs["confirmation"]:
+        lines.append(f"  {verdict(population)}")
+    return lines
 
 
-def rule_of(own: xr.Dataset) -> str:
+def rule_of(population: xr.Dataset) -> str:
     """Return the rule of one direction; "" if it has none."""
-    return own.attrs["rule" if own["direction"] == "rising" else "falling_rule"]
+    return population.attrs["rule" if population["direction"] == "rising" else "falling_rule"]
 
 
-def verdict(own: xr.Dataset) -> str:
+def verdict(population: xr.Dataset) -> str:
     """Put the confirmation of one direction in words."""
-    if own.get("mirrored", False):
-        other = "falling" if own["direction"] == "rising" else "rising"
+    if population.get("mirrored", False):
+        other = "falling" if population["direction"] == "rising" else "rising"
         return (
             f"No second finding: its share changes, but the {other} population's change alone can "
             "explain that, as shares add up to 100%."
         )
-    word, p = "Confirmed" if own["confirmed"] else "Not confirmed", own["p"].item()
-    subjects = own["trial_subjects"].to_numpy()
-    if own.attrs["confirmation"] == "folds":
-        agreeing = f"{int(own['trial_used'].sum())} of {np.count_nonzero(subjects)}"
+    word = "Confirmed" if population["confirmed"] else "Not confirmed"
+    p = population["p"].item()
+    subjects = population["trial_subjects"].to_numpy()
+    if population.attrs["confirmation"] == "folds":
+        agreeing = f"{int(population['trial_used'].sum())} of {np.count_nonzero(subjects)}"
         return f"{word} on held-out folds, of which {agreeing} found it: p = {p:.2g}."
     if np.isnan(p):
         return f"{word}: its share does not vary among {subjects[0]} unseen subjects."
-    unit = (
-        "per unit of" if own.attrs["kind"] == "continuous" else f"in {own.attrs['positive']!r} by"
-    )
-    effect = (
-        f"{100 * own['trial_effect'][0].item():+.3g} points of share {unit} {own.attrs['outcome']}"
-    )
-    if own["trial_effect"][0] * DIRECTIONS[own["direction"].item()] < 0:
+    slope = population["trial_effect"][0].item()
+    is_continuous = population.attrs["kind"] == "continuous"
+    unit = "per unit of" if is_continuous else f"in {population.attrs['positive']!r} by"
+    effect = f"{100 * slope:+.3g} points of share {unit} {population.attrs['outcome']}"
+    if slope * DIRECTIONS[population["direction"].item()] < 0:
         effect += ", which is the wrong way"
     return f"{word} on {subjects[0]} unseen subjects: {effect}, p = {p:.2g}."
 
@@ -141,8 +147,9 @@ def marker_ranking(result: xr.Dataset) -> tuple[pd.DataFrame, str]:
 
 def _importance(result: xr.Dataset) -> str:
     table, measure = marker_ranking(result)
-    top = table.mean(axis=1).head(MARKERS_NAMED)
-    return f"Markers by {measure} when shuffled: {listing(f'{m} {v:.2g}' for m, v in top.items())}."
+    top = table.mean(axis=1).head(MOST_LISTED)
+    markers = listing(f"{marker} {value:.2g}" for marker, value in top.items())
+    return f"Markers by {measure} when shuffled: {markers}."
 
 
 def _checks(result: xr.Dataset) -> str:
@@ -158,7 +165,7 @@ def _checks(result: xr.Dataset) -> str:
     return text
 
 
-def _inside(result: xr.Dataset) -> list[str]:
+def _internals(result: xr.Dataset) -> list[str]:
     first, last = result["variance_share"].sel(factor="batch").to_numpy()[[0, -1]]
     lines = [f"Batch explains {first:.0%} of the input's variance and {last:.0%} of the output's."]
     if markers := result.attrs.get("without_cutoff"):
@@ -169,23 +176,23 @@ def _inside(result: xr.Dataset) -> list[str]:
     if not result.sizes["named"]:
         lines.append("The markers allow no HIPC population. Name your own with --populations.")
     elif result.attrs["rule"]:
-        parts = result["composition"].sel(direction="rising").to_series().nlargest(MARKERS_NAMED)
+        parts = result["composition"].sel(direction="rising").to_series().nlargest(MOST_LISTED)
         shares = listing(f"{name} {share:.0%}" for name, share in parts.items())
         lines.append(f"The rising population's cells are: {shares}.")
     return lines
 
 
 def tables(result: xr.Dataset) -> dict[str, pd.DataFrame]:
-    cutoffs = result[["term_direction", "term_marker", "above", "cutoff"]]
-    found = {"population_cutoffs": cutoffs.to_dataframe(["batch", "term"]).droplevel("term")}
-    found |= {
-        stem: result[[name for name in names if name in result]].to_dataframe()
-        for stem, names in TABLES.items()
-        if names[0] in result
-    }
+    terms = result[["term_direction", "term_marker", "above", "cutoff"]]
+    by_name = {"population_cutoffs": terms.to_dataframe(["batch", "term"]).droplevel("term")}
+    for stem, names in TABLES.items():
+        if names[0] in result:
+            present = [name for name in names if name in result]
+            by_name[stem] = result[present].to_dataframe()
     return {
-        stem: table.reset_index().rename(
-            columns=lambda name: re.sub("^(node|trial|term|named|gate)_", "", name)
-        )
-        for stem, table in found.items()
+        stem: table.reset_index().rename(columns=_without_prefix) for stem, table in by_name.items()
     }
+
+
+def _without_prefix(variable: str) -> str:
+    return re.sub("^(node|trial|term|named|gate)_", "", variable)
