@@ -27,7 +27,8 @@ def gate_clusters(text: str, clusters: xr.Dataset) -> ClusterGate:
                 f"The clusters were not made on {marker}, so the rule {rule!r} cannot pick among "
                 "them. Gate the cells instead, with `cytoscale gate`."
             )
-        bound = float(clusters["cutoff"].sel(marker=marker)) if bound is None else bound
+        if bound is None:
+            bound = float(clusters["cutoff"].sel(marker=marker))
         if np.isnan(bound):
             raise InputError(
                 f"{marker} has no separate positive and negative cells, so the gate {rule!r} "

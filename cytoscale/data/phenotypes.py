@@ -1,4 +1,4 @@
-"""Clusters in a cytometrist's terms: medians, positive and negative markers, and names."""
+"""Clusters in a cytometrist's terms: their medians and their names."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -44,7 +44,8 @@ def _names(
     names = []
     for signs, chosen in zip(positive, telling_markers(profiles, cutoffs, weights), strict=True):
         ordered = sorted(chosen, key=lambda marker: (~signs[marker], -breadth[marker], marker))
-        names.append(" ".join(markers[m] + "-+"[int(signs[m])] for m in ordered) or "unmarked")
+        terms = [markers[marker] + ("+" if signs[marker] else "-") for marker in ordered]
+        names.append(" ".join(terms) or "unmarked")
     for largest, *rest in _namesakes(names, weights):
         for cluster in rest:
             marker, higher = standout_marker(profiles, cluster, largest)

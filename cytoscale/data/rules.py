@@ -15,8 +15,12 @@ CONDITION = re.compile(rf"(?P<sign>[+-])|(?P<relation>[<>]=?)\s*(?P<bound>{NUMBE
 BETWEEN = re.compile(rf"(?<![^\s,&])({NUMBER})\s*<(=?)\s*([^<>]+?)(?=\s*<)")
 SEPARATORS = re.compile(r"(?:[\s,;&/]|\band\s)*", re.IGNORECASE)
 RELATIONS = {
-    **{"+": operator.gt, ">": operator.gt, ">=": operator.ge},
-    **{"-": operator.le, "<": operator.lt, "<=": operator.le},
+    "+": operator.gt,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "-": operator.le,
+    "<": operator.lt,
+    "<=": operator.le,
 }
 
 
@@ -57,24 +61,35 @@ def parse_rule(rule: str, markers: Sequence[str], owner: str = "template") -> li
     unread = [plain(rule)]
 
     def read(text: str) -> list[Term] | None:
-        if not (text := SEPARATORS.sub("", text, count=1)):
+        text = SEPARATORS.sub("", text, count=1)
+        if not text:
             return []
         unread.append(text)
         for match in CONDITION.finditer(text):
             name = text[: match.start()].strip()
-            respelt = None if re.search(r"[+<>]|-$", name) else spellings.get(folded(name))
-            marker = name if name in markers else respelt
-            if marker and (rest := read(text[match.end() :])) is not None:
+            marker = _marker_called(name, markers, spellings)
+            rest = read(text[match.end() :]) if marker else None
+            if marker and rest is not None:
                 bound = float(match["bound"]) if match["bound"] else None
                 return [Term(marker, match["sign"] or match["relation"], bound), *rest]
         return None
 
+    # The second reading writes 1<CD3<2.5 as CD3>1 CD3<2.5.
     if terms := read(plain(rule)) or read(BETWEEN.sub(r"\3>\2\1 \3", plain(rule))):
         return terms
     rest = min(unread, key=len)
     word = re.split(r"[\s+<>=]", rest)[0].rstrip("-")
+    hint = "" if word in markers else suggestion(word, markers)
     raise InputError(
-        f"Cannot read the gate {rule!r} from {rest!r} on."
-        f"{'' if word in markers else suggestion(word, markers)} Follow each marker with +, - or "
+        f"Cannot read the gate {rule!r} from {rest!r} on.{hint} Follow each marker with +, - or "
         f"a bound such as >2.5. The {owner} has {listing(markers, 60)}."
     )
+
+
+def _marker_called(name: str, markers: Sequence[str], spellings: dict[str, str]) -> str | None:
+    if name in markers:
+        return name
+    # Folding drops signs, and would let the name swallow a term.
+    if re.search(r"[+<>]|-$", name):
+        return None
+    return spellings.get(folded(name))

@@ -204,7 +204,9 @@ def silhouette_cutoff(values: NDArray[np.floating]) -> float:
     ]
     if not len(candidates):
         return np.nan
-    n, ranks, totals = len(ordered), np.arange(len(ordered)), np.append(0, ordered.cumsum())
+    n = len(ordered)
+    ranks = np.arange(n)
+    totals = np.append(0, ordered.cumsum())
     n_dim = np.searchsorted(ordered, candidates, side="right")[:, None]
 
     def distances(start: NDArray | int, stop: NDArray | int) -> NDArray[np.float64]:
@@ -214,7 +216,9 @@ def silhouette_cutoff(values: NDArray[np.floating]) -> float:
             ordered * (2 * pivot - start - stop) + totals[start] + totals[stop] - 2 * totals[pivot]
         )
 
-    is_dim, to_dim, to_bright = ranks < n_dim, distances(0, n_dim), distances(n_dim, n)
+    is_dim = ranks < n_dim
+    to_dim = distances(0, n_dim)
+    to_bright = distances(n_dim, n)
     n_own = np.where(is_dim, n_dim, n - n_dim)
     own = np.where(is_dim, to_dim, to_bright) / np.maximum(n_own - 1, 1)
     other = np.where(is_dim, to_bright, to_dim) / (n - n_own)

@@ -20,8 +20,9 @@ ROUNDS = 8
 STRAY = 0.05
 # Prior standard deviations of the log gain, and of the background in its units.
 PRIOR = np.array([0.5, 0.5])
-NUDGE = 0.05
-TAIL = 0.001
+NUDGE = 0.05  # the step of the finite differences
+TAIL = 0.001  # share of values at either end that is pulled in
+FEWEST_PER_BATCH = 500  # cells that a batch is fitted on, however many batches there are
 
 
 class GainCorrection(NamedTuple):
@@ -38,9 +39,10 @@ class GainCorrection(NamedTuple):
         return self.transform.forward((self.transform.inverse(cells) - self.background) / self.gain)
 
 
-def match_batches(draws: Mapping[str, Cells], transform: Transform) -> dict[str, GainCorrection]:
+def match_batches(by_batch: Mapping[str, Cells], transform: Transform) -> dict[str, GainCorrection]:
     """Return each batch's correction, given its transformed (cells, markers) in random order."""
-    parts = [draw[: max(500, FITTED_CELLS // len(draws))] for draw in draws.values()]
+    per_batch = max(FEWEST_PER_BATCH, FITTED_CELLS // len(by_batch))
+    parts = [cells[:per_batch] for cells in by_batch.values()]
     pooled = np.concatenate(parts)
     low, quartile, high = np.quantile(pooled, [TAIL, 0.25, 1 - TAIL], axis=0).astype(np.float32)
     spread = pooled.clip(low, high).std(axis=0)
@@ -54,22 +56,25 @@ def match_batches(draws: Mapping[str, Cells], transform: Transform) -> dict[str,
         return transform.forward(events * np.exp(log_gain) + background * unit) / spread
 
     # Matching the bright levels first keeps cell types from forming around single batches.
-    levels, fits = marker_levels(pooled), np.zeros((len(parts), 2, len(spread)))
-    brights = transform.inverse(np.array([levels_near(part, levels)[1] for part in parts], "f4"))
+    levels = marker_levels(pooled)
+    brights = np.array([levels_near(part, levels)[1] for part in parts], np.float32)
+    brights = transform.inverse(brights)
+    fits = np.zeros((len(parts), 2, len(spread)))  # each batch's log gains and backgrounds
     fits[:, 0] = -np.log(np.where((brights > 0).all(axis=0), brights, 1))
     fits -= fits.mean(axis=0)
     centres = pooled[np.linspace(0, len(pooled) - 1, TYPES).astype(int)] / spread
-    for _ in range(ROUNDS if len(parts) > 1 else 0):
+    nudges = NUDGE * np.eye(2)[:, :, None]
+    n_rounds = ROUNDS if len(parts) > 1 else 0  # a single batch has no other to match
+    for _ in range(n_rounds):
         moved = [corrected(events, fit) for events, fit in zip(linear, fits, strict=True)]
         centres = _cell_types(np.concatenate(moved), centres)
         for events, cells, fit in zip(linear, moved, fits, strict=True):
-            nudges = NUDGE * np.eye(2)[:, :, None]
             slopes = [(corrected(events, fit + nudge) - cells) / NUDGE for nudge in nudges]
             fit += _step(cells, slopes, centres, fit)
         fits -= np.average(fits, axis=0, weights=[len(part) for part in parts])
     return {
         batch: GainCorrection(transform, np.exp(log_gain), background * unit)
-        for batch, (log_gain, background) in zip(draws, fits.astype(np.float32), strict=True)
+        for batch, (log_gain, background) in zip(by_batch, fits.astype(np.float32), strict=True)
     }
 
 
@@ -93,8 +98,8 @@ def _step(cells: Cells, slopes: list[Cells], centres: Cells, fit: NDArray) -> ND
     members = _members(cells, centres)
     sizes = members.sum(axis=1, keepdims=True)
     weights = sizes / (1 + sizes * STRAY**2)
-    misses = centres - members @ cells / sizes.clip(1)
+    residuals = centres - members @ cells / sizes.clip(1)
     jacobian = np.stack([members @ slope / sizes.clip(1) for slope in slopes]).astype(float)
     curvature = np.einsum("atm,btm->mab", weights * jacobian, jacobian) + np.diag(PRIOR**-2)
-    pull = np.einsum("atm,tm->ma", weights * jacobian, misses) - fit.T / PRIOR**2
-    return np.linalg.solve(curvature, pull[:, :, None])[:, :, 0].T.clip(-1, 1)
+    gradient = np.einsum("atm,tm->ma", weights * jacobian, residuals) - fit.T / PRIOR**2
+    return np.linalg.solve(curvature, gradient[:, :, None])[:, :, 0].T.clip(-1, 1)

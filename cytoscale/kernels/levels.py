@@ -13,7 +13,7 @@ REFERENCE_CELLS = 20
 ROUNDS = 10
 
 
-def _tamed(cells: NDArray[np.float32]) -> NDArray[np.float64]:
+def _winsorised(cells: NDArray[np.float32]) -> NDArray[np.float64]:
     """Return each marker's values in rising order, (markers, cells), with the tails pulled in."""
     ordered = np.sort(np.ascontiguousarray(cells.T), axis=1).astype(np.float64)
     tail = int(TAIL * len(cells))
@@ -26,7 +26,8 @@ def marker_levels(cells: NDArray[np.float32]) -> NDArray[np.float64]:
     Unlike quantiles, they stay put when a separate population merely grows. `cells` is
     (cells, markers). A constant marker has equal levels.
     """
-    ordered, n = _tamed(cells), len(cells)
+    ordered = _winsorised(cells)
+    n = len(cells)
     mean = ordered.mean(axis=1)
     if n < 2:
         return np.stack([mean, mean])
@@ -42,7 +43,8 @@ def levels_near(cells: NDArray[np.float32], reference: NDArray[np.float64]) -> N
 
     A marker can have several good splits. Starting from the cohort's keeps to the same one.
     """
-    values, levels = _tamed(cells), reference
+    values = _winsorised(cells)
+    levels = reference
     for _ in range(ROUNDS):
         bright = values > levels.mean(axis=0)[:, None]
         sides = np.stack([~bright, bright])

@@ -6,8 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 CLEAR_SDS = 0.5  # by which a cluster clears a cutoff, for that sign to be in its name
-TAIL = 0.02
-LEADING_POSITIVES, FEWEST_TERMS, MOST_TERMS = 2, 3, 5
+TAIL = 0.02  # share of a cluster's values at either end that is pulled in
+# A name starts with this many positive markers, and has between the fewest and the most signs.
+LEADING_POSITIVES = 2
+FEWEST_TERMS = 3
+MOST_TERMS = 5
 
 
 class Profiles(NamedTuple):
@@ -20,10 +23,12 @@ class Profiles(NamedTuple):
 
 def cluster_profiles(cells: NDArray, labels: NDArray[np.integer]) -> Profiles:
     """Profile clusters 0, 1, ... of (cells, markers). None may be empty."""
-    order, rows = np.argsort(labels, kind="stable"), []
+    order = np.argsort(labels, kind="stable")
+    rows = []
     for members in np.split(order, np.cumsum(np.bincount(labels))[:-1]):
         values = np.sort(cells[members].T.astype(np.float64, order="C"), axis=1)
-        n, tail = len(members), int(TAIL * len(members))
+        n = len(members)
+        tail = int(TAIL * n)
         # With the tails pulled in, a few wild events cannot widen a cluster.
         values = values.clip(values[:, [tail]], values[:, [-1 - tail]])
         median = (values[:, (n - 1) // 2] + values[:, n // 2]) / 2
@@ -33,10 +38,11 @@ def cluster_profiles(cells: NDArray, labels: NDArray[np.integer]) -> Profiles:
 
 def telling_markers(profiles: Profiles, cutoffs: NDArray, shares: NDArray) -> list[list[int]]:
     """Return, for each cluster, a few markers whose signs rule out as many others as possible."""
-    sided = ~np.isnan(cutoffs)
-    positive, weights = profiles.medians > cutoffs, prominence(shares)
+    has_cutoff = ~np.isnan(cutoffs)
+    positive = profiles.medians > cutoffs
+    weights = prominence(shares)
     # A sign means little for a cluster that straddles the cutoff.
-    margins = np.where(sided, np.abs(profiles.medians - cutoffs), 0)
+    margins = np.where(has_cutoff, np.abs(profiles.medians - cutoffs), 0)
     margins[margins < CLEAR_SDS * np.sqrt(profiles.variances)] = 0
     clarity = margins / (margins + np.sqrt(profiles.variances) + np.finfo(float).tiny)
     # People know a population by what it has, more than by what it lacks.
@@ -50,7 +56,8 @@ def telling_markers(profiles: Profiles, cutoffs: NDArray, shares: NDArray) -> li
         chosen = positives[:LEADING_POSITIVES]
         while len(chosen) < MOST_TERMS:
             is_rival = (positive[:, chosen] == signs[chosen]).all(axis=1)
-            if not (gains := (weights * is_rival) @ contrast).any():
+            gains = (weights * is_rival) @ contrast
+            if not gains.any():
                 break
             chosen.append(int(gains.argmax()))
         spare = [marker for marker in positives if marker not in chosen]
@@ -67,5 +74,5 @@ def standout_marker(profiles: Profiles, cluster: int, other: int) -> tuple[int, 
 
 
 def prominence(shares: NDArray) -> NDArray[np.float64]:
-    """Weigh clusters so that rare ones are heard, but a crowd of odd ones does not decide."""
+    """Weigh groups of cells so that rare ones are heard, but many odd ones do not decide."""
     return np.sqrt(np.maximum(np.asarray(shares, float), 1e-12))

@@ -66,7 +66,7 @@ class GatingPlan:
         self.steps: dict[str, Any] = {sample: {} for sample in store.sheet.index}
         self.cutoffs: dict[tuple[str, str], pd.Series] = {}
         self.losses: dict[str, dict[str, Loss]] = {sample: {} for sample in self.steps}
-        drawn = drawn_tests(store, tree)
+        imported = drawn_tests(store, tree)
         for path in tree.working_order():
             gate = tree.gates[path]
             if gate.kind == "rule":
@@ -74,7 +74,7 @@ class GatingPlan:
             elif gate.kind == "quality":
                 tests = {sample: Steady(spans.get(sample, [])) for sample in self.steps}
             else:
-                tests = drawn[path]
+                tests = imported[path]
             for sample, test in tests.items():
                 self._add(sample, path, test)
         self.paths = self._usable_paths()
@@ -88,23 +88,23 @@ class GatingPlan:
             for path, loss in losses.items():
                 samples[loss][sample] = None
                 paths[loss][path] = None
-        found = []
+        notes = []
         for loss, (_, *others) in paths.items():
             everywhere = len(samples[loss]) == len(self.steps)
             where = "any sample" if everywhere else listing(samples[loss])
             note = f"{loss.gate} is not counted in {where}: {loss.reason}."
             if others:
                 note += f" Nor are the gates that need it: {listing(others)}."
-            found.append({"gates": list(paths[loss]), "note": note})
-        return found
+            notes.append({"gates": list(paths[loss]), "note": note})
+        return notes
 
     def _usable_paths(self) -> list[str]:
         """A gate that fits no sample stays in the tree, but is no part of the result."""
-        applied = {path for steps in self.steps.values() for path in steps}
-        lost = {path for losses in self.losses.values() for path in losses} - applied
+        applied = set().union(*self.steps.values())
+        lost = set().union(*self.losses.values()) - applied
         usable = [path for path in self.tree.gates if lost.isdisjoint(self.tree.ancestry(path))]
-        drawn = {path for path, gate in self.tree.gates.items() if gate.drawings}
-        if drawn and drawn.isdisjoint(usable):
+        imported = {path for path, gate in self.tree.gates.items() if gate.drawings}
+        if imported and imported.isdisjoint(usable):
             raise_problems(
                 "No gate of the gate files can be applied. Check that they were made for these "
                 "samples. If they are in the store already, --remove deletes them.",
@@ -114,7 +114,8 @@ class GatingPlan:
 
     def _add(self, sample: str, path: str, test: Test | str) -> None:
         """Add a step if the sample has all that it needs. Text is the reason that there is none."""
-        steps, losses = self.steps[sample], self.losses[sample]
+        steps = self.steps[sample]
+        losses = self.losses[sample]
         needs = self.tree.needs_in(sample, path)
         if inherited := [losses[need] for need in needs if need in losses]:
             losses[path] = inherited[0]
@@ -126,7 +127,8 @@ class GatingPlan:
             steps[path] = self.tree.gates[path].parent, test
 
     def _rule_tests(self, path: str, rule: Parsed) -> Mapping[str, Test | str]:
-        store, gate = self.store, self.tree.gates[path]
+        store = self.store
+        gate = self.tree.gates[path]
         if gate.values == REGISTERED and store.why_stale("register"):
             return {}
         if gate.parent and not any(gate.parent in steps for steps in self.steps.values()):
@@ -134,7 +136,8 @@ class GatingPlan:
         cutoffs = self._cutoffs_within(gate.parent, gate.values)
         for marker in signed_markers(rule.terms):
             self.cutoffs[path, marker] = cutoffs[marker].dropna()
-        values, batches = rule.values(store, gate.values), store.batches()
+        values = rule.values(store, gate.values)
+        batches = store.batches()
 
         def test(batch: str) -> Test:
             bounds = []
@@ -152,7 +155,8 @@ class GatingPlan:
         for term in rule.on_variables:
             tests |= dict.fromkeys(term.lacking(store), f"no cell has a value of {term.name}")
         unstained = _reasons(lacking(store, gate.values)[rule.markers], "it has no stain for")
-        return tests | unstained | _reasons(unmeasured(store)[rule.markers], "the FCS file has no")
+        absent = _reasons(unmeasured(store)[rule.markers], "the FCS file has no")
+        return tests | unstained | absent
 
     def _cutoffs_within(self, parent: str, layer: str) -> pd.DataFrame:
         """Return (batch, marker) cutoffs for all the rules beneath a parent, which is read once."""
@@ -169,14 +173,16 @@ class GatingPlan:
 
     def _leading_to(self, path: str) -> dict[str, Steps]:
         """Return the steps so far, without those that a gate has no need of."""
-        needed, waiting = set(), [path] if path else []
+        needed = set()
+        waiting = [path]
         while waiting:
-            needed.add(last := waiting.pop())
+            last = waiting.pop()
+            needed.add(last)
             waiting += set(self.tree.needs(last)) - needed
-        return {
-            sample: {path: step for path, step in steps.items() if path in needed}
-            for sample, steps in self.steps.items()
-        }
+        leading: dict[str, Steps] = {}
+        for sample, steps in self.steps.items():
+            leading[sample] = {gate: step for gate, step in steps.items() if gate in needed}
+        return leading
 
 
 def _reasons(is_absent: pd.DataFrame, words: str) -> dict[str, str]:
