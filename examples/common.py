@@ -37,8 +37,8 @@ def ingested(data: Path | None, simulation: Simulation) -> Iterator[cytoscale.Co
 
 def cells_of(cohort: cytoscale.Cohort, sample: str) -> np.ndarray:
     """Return up to 50,000 of a sample's cells: the modelled markers, transformed."""
-    cube = cohort.transformed("raw").isel(marker=cohort.panel["modelled"].to_numpy())
-    return cube.sel(sample=sample)[:50_000].compute().dropna("cell").to_numpy()
+    cells = cohort.cells(samples=[sample], values="raw")["values"]
+    return cells[:50_000].compute().dropna("cell").to_numpy()
 
 
 def save(figure, folder: Path, name: str) -> None:

@@ -1,3 +1,4 @@
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -45,3 +46,10 @@ def test_the_distributed_session_gives_what_threads_give(run, tmp_path):
     brightness = cytoscale.open(tmp_path / "session.zarr").dataset["brightness"]
     np.testing.assert_allclose(brightness, expected.mean("marker"), atol=1e-5)
     assert "assign" in Page(tmp_path / "session.html").figures
+
+
+def test_the_examples_import_nothing_internal():
+    scripts = (Path(__file__).parents[1] / "examples").glob("*.py")
+    text = "".join(script.read_text(encoding="utf-8") for script in scripts)
+    imported = set(re.findall(r"(?:from|import) cytoscale\.([\w.]+)", text))
+    assert imported == {"fcs", "plots", "simulate"}

@@ -4,7 +4,6 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
-from common import cells_of, ingested, parser, save
 from matplotlib.figure import Figure
 
 from cytoscale.data.values import transform_of
@@ -13,6 +12,7 @@ from cytoscale.kernels.mixture import prepare
 from cytoscale.kernels.shifts import replay
 from cytoscale.plots import style
 from cytoscale.simulate import Simulation
+from examples.common import cells_of, ingested, parser, save
 
 KINDS = {"NDCR": ["ndcr"], "ICR": ["icr"], "NDCR + ICR": ["ndcr", "icr"]}
 
@@ -68,7 +68,7 @@ def main(arguments: list[str] | None = None) -> pd.DataFrame:
             ylim=(0, None), xlabel="Iterations", ylabel=f"Relative RMSE of cluster {measure}"
         )
     ax.legend(frameon=False, fontsize=style.SMALL)
-    save(figure, given.out, "registration_iterations")
+    save(figure, given.out, "swiftreg_iterations")
     return table
 
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from common import cells_of, ingested, parser, save
 from matplotlib.figure import Figure
 
 from cytoscale.data.values import transform_of
@@ -18,6 +17,7 @@ from cytoscale.kernels.shifts import replay
 from cytoscale.kernels.transform import Transform
 from cytoscale.plots import style
 from cytoscale.simulate import Simulation
+from examples.common import cells_of, ingested, parser, save
 
 FACTORS = np.geomspace(1, 100, 15)  # the paper's eight, up to 10, and on at the same spacing
 SCHEDULES = {
@@ -84,7 +84,7 @@ def main(arguments: list[str] | None = None) -> pd.DataFrame:
     panels.flat[0].legend(frameon=False, fontsize=style.SMALL)
     figure.supxlabel("Factor of dimming")
     figure.supylabel("Share of the core assigned rightly")
-    save(figure, given.out, "registration_scaling")
+    save(figure, given.out, "swiftreg_scaling")
     return limits
 
 
