@@ -243,6 +243,37 @@ def test_obs_columns_become_labels(tmp_path, caplog):
     assert "'barcode' of obs is not kept" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "kind", "expected"),
+    [
+        ([1, None], [2, np.nan], "integer", [1, -1, 2, -1]),
+        (np.ma.array([1, 7], mask=[0, 1]), np.full(2, np.nan), "integer", [1, -1, -1, -1]),
+        (np.array([True, False]), np.full(2, np.nan), "flag", [1, 0, -1, -1]),
+        (np.array([-1.0, None]), [2.0, pd.NA], "number", [-1, np.nan, 2, np.nan]),
+        (np.array([-1, 1]), [0, 0.5], "number", [-1, 1, 0, 0.5]),
+        (pd.Categorical([-1, None]), pd.Categorical([2, 3]), "text", ["-1", "", "2", "3"]),
+        (np.array([b"T", b"B"]), pd.Series(["T", None], [9, 8]), "text", ["T", "B", "T", ""]),
+    ],
+)
+def test_missing_labels_leave_the_kind_of_the_others(truth, first, second, kind, expected):
+    for name in "ac":
+        put(Path(f"{name}.fcs"), events=2)
+    cohort = ingest(["a", "c", "none"])
+    result = cohort.add_labels("mine", {"a": first, "c": second, "none": np.array([])})
+    assert result.attrs["kind"] == kind
+    assert_array_equal(cohort.cells()["mine"], expected)
+    with pytest.raises(CytoscaleError, match="one value per cell"):
+        cohort.add_labels("mine", {"a": [[1], [1, 2]]})
+
+
+def test_a_function_may_leave_some_or_all_of_a_blocks_cells_without_a_value(truth):
+    cohort = ingest("ac")
+    cohort.map_cells(lambda x: [1] * 300 if len(x) == 300 else [2, None] * 20, "some")
+    cohort.map_cells(lambda x: np.full(300, np.nan) if len(x) == 300 else ["T"] * 40, "block")
+    assert_array_equal(cohort.cells()["some"], [1] * 300 + [2, -1] * 20)
+    assert_array_equal(cohort.cells()["block"], [""] * 300 + ["T"] * 40)
+
+
 def test_a_result_of_a_later_release_breaks_nothing(truth):
     cohort = ingest("ac")
     cohort.map_cells(lambda cells: cells[:, 0], "later")

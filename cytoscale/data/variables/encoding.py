@@ -1,6 +1,6 @@
 """Any one-dimensional array as the numbers that a store can hold."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,13 @@ from cytoscale.errors import InputError
 DTYPES = {"text": "int32", "integer": "int32", "flag": "int8", "number": "float32"}
 MOST_LABELS = 2_000  # as many as a template may have clusters
 LARGEST_INTEGER = 2**24  # that a float32 channel of an FCS file holds exactly
+# By what pandas infers of an array. All else is text, and so is any categorical.
+_KINDS = {
+    "floating": "number",
+    "mixed-integer-float": "number",
+    "integer": "integer",
+    "boolean": "flag",
+}
 
 
 class Encoded(NamedTuple):
@@ -22,29 +29,62 @@ class Encoded(NamedTuple):
 
 def as_series(given: Any, source: str) -> pd.Series:
     """Return one value per cell. `source` names the array in an error."""
+    # As objects, so that whole numbers with a None or a mask among them stay whole.
+    if np.ma.isMaskedArray(given):
+        given = given.tolist()
+    if isinstance(given, list | tuple):
+        given = np.array(given, object)
     if np.ndim(given) != 1:
         raise InputError(f"{source} has the shape {np.shape(given)}. Give one value per cell.")
     return pd.Series(given, copy=False)
 
 
-def encode(values: pd.Series, source: str) -> Encoded:
-    """Return the values with NaN or -1 for a cell that has none, such as None or blank text."""
-    if values.dtype == object:
-        values = values.convert_dtypes()
-    if pd.api.types.is_float_dtype(values):
-        return Encoded("number", values.to_numpy(np.float32, na_value=np.nan), [])
-    if values.dtype.kind == "b":
-        return Encoded("flag", values.astype("Int8").to_numpy(np.int8, na_value=-1), [])
-    if values.dtype.kind in "iu":
-        if ((values > LARGEST_INTEGER) | (values.astype(float) < -LARGEST_INTEGER)).any():
-            raise InputError(
-                f"{source} has whole numbers beyond {LARGEST_INTEGER:,}. Give them as floats."
-            )
-        return Encoded("integer", values.astype("Int32").to_numpy(np.int32, na_value=-1), [])
-    places, distinct = values.factorize()
-    texts = [str(value).strip() for value in distinct]
-    labels = in_order(texts, source)
-    return Encoded("text", recoded(places + 1, texts, labels), labels)
+def encode(parts: Sequence[pd.Series], source: str) -> Encoded:
+    """Join the parts, with NaN or -1 for a cell that has no value, such as None or blank text."""
+    kind = _common_kind(parts)
+    if kind == "text":
+        return _encode_text(parts, source)
+    values = np.concatenate([_as_floats(part) for part in parts])
+    if kind == "number":
+        return Encoded(kind, values.astype(DTYPES[kind]), [])
+    if (np.abs(values) > LARGEST_INTEGER).any():
+        raise InputError(
+            f"{source} has whole numbers beyond {LARGEST_INTEGER:,}. Give them as floats."
+        )
+    return Encoded(kind, np.where(np.isnan(values), -1, values).astype(DTYPES[kind]), [])
+
+
+def _common_kind(parts: Sequence[pd.Series]) -> str:
+    """Return the narrowest kind that holds every part. A part without a value has no say."""
+    with_values = [part for part in parts if part.notna().any()] or parts
+    kinds = {_KINDS.get(pd.api.types.infer_dtype(part), "text") for part in with_values}
+    return next(kind for kind in ("text", "number", "integer", "flag") if kind in kinds)
+
+
+def _as_floats(part: pd.Series) -> NDArray[np.float64]:
+    if not part.notna().any():  # whatever its type
+        return np.full(len(part), np.nan)
+    return part.to_numpy(np.float64, na_value=np.nan)
+
+
+def _encode_text(parts: Sequence[pd.Series], source: str) -> Encoded:
+    factors = [_places_and_texts(part, source) for part in parts]
+    labels = in_order((text for _, texts in factors for text in texts), source)
+    codes = [recoded(places + 1, texts, labels) for places, texts in factors]
+    return Encoded("text", np.concatenate(codes), labels)
+
+
+def _places_and_texts(part: pd.Series, source: str) -> tuple[NDArray[np.intp], list[str]]:
+    try:
+        places, distinct = part.factorize()
+    except TypeError:  # lists and arrays have no hash
+        raise InputError(f"{source} has lists or arrays in it. Give one value per cell.") from None
+    return places, [_as_text(value).strip() for value in distinct]
+
+
+def _as_text(value: Any) -> str:
+    # h5py gives text as bytes.
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 def in_order(texts: Iterable[str], source: str) -> list[str]:

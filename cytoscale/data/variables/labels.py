@@ -32,7 +32,7 @@ def store_labels(
     store: Store, name: str, labels: Mapping[str, Any], source: str, executor: Executor
 ) -> xr.Dataset:
     by_sample = _checked(store, labels)
-    encoded = encode(pd.concat(by_sample.values(), ignore_index=True), name)
+    encoded = encode(list(by_sample.values()), name)
     samples = list(by_sample)
     given = xr.Dataset(
         {

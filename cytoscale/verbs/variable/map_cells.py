@@ -46,7 +46,7 @@ class _Mapper:
                 f"The function returned {len(returned):,} values for {len(cells):,} cells of "
                 f"{block.sample}. Return one value per cell."
             )
-        encoded = encode(returned, SOURCE)
+        encoded = encode([returned], SOURCE)
         if len(cells) == block.n_cells:
             return encoded
         values = _blank(block, encoded.kind)
@@ -128,5 +128,7 @@ def _blank(block: Block, kind: str) -> NDArray:
 
 
 def _has_values(encoded: Encoded) -> bool:
-    """An array of nothing but None passes for text, whatever the other blocks hold."""
+    """An array of nothing but None or NaN says nothing of what the other blocks hold."""
+    if encoded.kind == "number":
+        return not np.isnan(encoded.values).all()
     return encoded.kind != "text" or bool(encoded.labels)
