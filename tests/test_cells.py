@@ -274,6 +274,16 @@ def test_a_function_may_leave_some_or_all_of_a_blocks_cells_without_a_value(trut
     assert_array_equal(cohort.cells()["block"], [""] * 300 + ["T"] * 40)
 
 
+def test_labels_outlive_a_change_of_compensation(truth):
+    labels = kinds(truth["c"])
+    ingest("ac").add_labels("mine", {"c": labels})
+    Path("spill.csv").write_text(",FITC-A,PE-A\nFITC-A,1,0.1\nPE-A,0.2,1\n")
+    cells = cytoscale.ingest("samples.csv", "s.zarr", compensation="spill.csv").cells(samples=["c"])
+    assert not np.allclose(cells["values"], truth["c"])
+    assert_array_equal(cells["mine"], labels)
+    assert_array_equal(ingest("c").cells()["mine"], labels)
+
+
 def test_a_result_of_a_later_release_breaks_nothing(truth):
     cohort = ingest("ac")
     cohort.map_cells(lambda cells: cells[:, 0], "later")

@@ -64,8 +64,11 @@ def label_sources(store: Store) -> dict[str, str]:
     }
 
 
-def follow_samples(store: Store, executor: Executor) -> None:
-    """Lay out again the labels whose samples have changed places."""
+def follow_samples(store: Store, recompensated: Mapping[str, str], executor: Executor) -> None:
+    """Lay out again the labels whose samples have changed places.
+
+    `recompensated` has the new checksums, by the old, of cells that got another spillover matrix.
+    """
     for name, source in label_sources(store).items():
         store = store.reopened()
         result = result_id(VARIABLE, name)
@@ -75,6 +78,8 @@ def follow_samples(store: Store, executor: Executor) -> None:
             log.warning("The labels %r are kept but cannot be used, as %s.", name, reason)
             continue
         given = _load_given(store, result)
+        checksums = [recompensated.get(old, old) for old in given["checksum"].to_numpy().tolist()]
+        given["checksum"] = ("sample", np.array(checksums, str))
         _lay_out(store, name, given, source, executor)
         labelled = store.sheet.index.intersection(given.indexes["sample"])
         if changed := list(labelled.difference(list(_by_sample(store, given)))):

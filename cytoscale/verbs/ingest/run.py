@@ -94,10 +94,26 @@ def run(store: Store, options: Ingest | StudyInputs, executor: Executor) -> xr.D
     }
     described = [sheet.to_json(), panel.table.to_json(double_precision=15), tables]
     settings = {"study": fingerprint([described, files, matrices])}
+    in_same_files = _checksums_of_unchanged_files(store, origins)
     result = store.produce("ingest", settings, [], compute)
     keep_obs_labels(store.reopened(), listed.sources, kept, executor)
-    follow_samples(Store(store.path), executor)  # also those that a study does not see
+    whole = Store(store.path)  # with the labels that a study does not see
+    present = set(whole.checksums)
+    recompensated = {
+        old: whole.checksums[name] for name, old in in_same_files.items() if old not in present
+    }
+    follow_samples(whole, recompensated, executor)
     return result
+
+
+def _checksums_of_unchanged_files(store: Store, origins: dict[str, Origin]) -> dict[str, str]:
+    """Return the stored checksum of each sample whose file is as it was, by its new id."""
+    stored = {
+        (sample.origin.address, *sample.origin.stamp): sample.checksum
+        for sample in store.stored_samples.values()
+    }
+    files = {name: (origin.address, *origin.stamp) for name, origin in origins.items()}
+    return {name: stored[file] for name, file in files.items() if file in stored}
 
 
 def _harmonise(origins: dict[str, Origin], tables: dict[str, Any]) -> Panel:
