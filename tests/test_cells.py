@@ -284,6 +284,15 @@ def test_labels_outlive_a_change_of_compensation(truth):
     assert_array_equal(ingest("c").cells()["mine"], labels)
 
 
+def test_exported_variables_are_not_read_back_as_markers(truth):
+    cohort = ingest("ac")
+    cohort.map_cells(lambda cells: cells[:, 0] - cells[:, 1], "lean")
+    cohort.export("fcs")
+    back = cytoscale.ingest("fcs", "back.zarr")
+    assert list(back.cells()["marker"]) == ["CD3", "CD4"]
+    assert_array_equal(back.cells(markers=["lean"])["values"][:, 0], cohort.cells()["lean"])
+
+
 def test_a_result_of_a_later_release_breaks_nothing(truth):
     cohort = ingest("ac")
     cohort.map_cells(lambda cells: cells[:, 0], "later")

@@ -55,6 +55,14 @@ def panel_keyword(channels: Sequence[str], rows: pd.DataFrame) -> dict[str, str]
     return {PANEL: json.dumps(recorded, separators=(",", ":"))}
 
 
+def with_result_channels(keywords: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
+    """Add channels that hold results to the keyword, or they could be read back as markers."""
+    rows = [Recorded(marker=name, role="other", modelled=False, transform="none") for name in names]
+    recorded = json.loads(keywords[PANEL])
+    recorded |= {row.marker: row.model_dump(exclude_defaults=True) for row in rows}
+    return {**keywords, PANEL: json.dumps(recorded, separators=(",", ":"))}
+
+
 def recorded_panel(keywords: Mapping[str, str], sample: str) -> dict[str, Recorded]:
     """Return the rows by channel name; there are none unless the file is an export."""
     try:

@@ -17,6 +17,7 @@ from cytoscale.data.values import corrected
 from cytoscale.execution import Executor
 from cytoscale.fcs import Channel, write_fcs
 from cytoscale.inputs import write_table
+from cytoscale.inputs.recorded_panel import with_result_channels
 from cytoscale.locations import Location
 from cytoscale.locations.receipts import Claim
 from cytoscale.store import Block, Store
@@ -96,5 +97,5 @@ def _write_file(
     channels += [replace(result, name=name) for result, name in zip(results, names, strict=True)]
     events = (exported.read(block, origin.columns) for block in blocks)
     n_events = exported.gates.n_rows(blocks)
-    keywords = origin.keywords | {WRITTEN_BY: version("cytoscale")}
+    keywords = with_result_channels(origin.keywords, names) | {WRITTEN_BY: version("cytoscale")}
     write_fcs(path, events, n_events, channels, keywords, applied_matrix(origin))
