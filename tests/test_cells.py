@@ -293,6 +293,25 @@ def test_exported_variables_are_not_read_back_as_markers(truth):
     assert_array_equal(back.cells(markers=["lean"])["values"][:, 0], cohort.cells()["lean"])
 
 
+def write_h5ad(path, **obs):
+    anndata = pytest.importorskip("anndata")
+    values = np.random.default_rng(list(path.name.encode())).uniform(0, 1e4, (2, 2)).astype("f4")
+    var = pd.DataFrame(index=["CD3", "CD4"])
+    anndata.AnnData(values, pd.DataFrame(obs).rename(str), var).write_h5ad(path)
+    return path
+
+
+def test_a_file_whose_cells_all_have_one_label_keeps_it(tmp_path):
+    (tmp_path / "in").mkdir()
+    mixed = write_h5ad(tmp_path / "in/mixed.h5ad", kind=["T", "B"])
+    pure = write_h5ad(tmp_path / "in/pure.h5ad", kind=["T", "T"])
+    for file in (mixed, pure, pure):
+        one_by_one = cytoscale.ingest(file, tmp_path / "one_by_one")
+    assert_array_equal(one_by_one.cells()["kind"], list("TBTT"))
+    together = cytoscale.ingest(tmp_path / "in", tmp_path / "together")
+    assert_array_equal(together.cells()["obs_kind"], list("TBTT"))
+
+
 def test_a_result_of_a_later_release_breaks_nothing(truth):
     cohort = ingest("ac")
     cohort.map_cells(lambda cells: cells[:, 0], "later")

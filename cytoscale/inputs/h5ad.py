@@ -43,7 +43,8 @@ class H5adSample:
     stored: Sequence[StoredChannel] = field(default=(), repr=False)
     repairs: tuple[str, ...] = ()
     data_sets: int = 1
-    per_cell: tuple[str, ...] = ()  # the columns of obs that differ among a sample's cells
+    obs_columns: tuple[str, ...] = ()
+    per_cell: tuple[str, ...] = ()  # those of them that differ among a sample's cells
 
     @property
     def n_events(self) -> int:
@@ -118,6 +119,7 @@ def _samples(path: Location, _version: tuple[int, ...]) -> dict[str, H5adSample]
             group=group,
             element=element,
             repairs=tuple(repairs),
+            obs_columns=tuple(columns),
             per_cell=per_cell,
             **headers[name],
         )

@@ -15,22 +15,37 @@ from cytoscale.inputs import Source
 from cytoscale.inputs.h5ad import H5adSample, read_obs
 from cytoscale.store import Store, result_id
 from cytoscale.store.records import VARIABLE
+from cytoscale.store.sheet import coordinate_name
 
 log = logging.getLogger(__name__)
+
+
+def without_label_columns(
+    sheet: pd.DataFrame, store: Store, sources: Mapping[str, Source], kept: Collection[str]
+) -> pd.DataFrame:
+    """Keep a file whose cells all have one label from taking the labels' name for the sheet."""
+    stored = label_sources(store)
+    for column, samples in _label_columns(store, sources, kept).items():
+        header = coordinate_name(column)
+        is_taken = any(
+            name.lower() == header and source == _source_name(column)
+            for name, source in stored.items()
+        )
+        if is_taken and header in sheet:
+            constant = [name for name, sample in samples.items() if column not in sample.per_cell]
+            if sheet.index[sheet[header] != ""].isin(constant).all():
+                sheet = sheet.drop(columns=header)
+    return sheet
 
 
 def keep_obs_labels(
     store: Store, sources: Mapping[str, Source], kept: Collection[str], executor: Executor
 ) -> None:
     """Store the listed samples' columns, beside those that the `kept` samples already have."""
-    by_column: dict[str, dict[str, H5adSample]] = defaultdict(dict)
-    for sample, source in sources.items():
-        if isinstance(source, H5adSample) and sample in store.sheet.index:
-            for column in source.per_cell:
-                by_column[column][sample] = source
-    for column, samples in by_column.items():
+    listed = {sample: sources[sample] for sample in store.sheet.index if sample in sources}
+    for column, samples in _label_columns(store, listed, kept).items():
         store = store.reopened()
-        source_name = f"obs[{column!r}]"
+        source_name = _source_name(column)
         try:
             name = _name_for(store, column, source_name)
             is_known = kept and result_id(VARIABLE, name) in store.records
@@ -39,6 +54,28 @@ def keep_obs_labels(
             store_labels(store, name, labels | _read(samples, column), source_name, executor)
         except InputError as error:
             log.warning("The column %r of obs is not kept. %s", column, error)
+
+
+def _label_columns(
+    store: Store, sources: Mapping[str, Source], kept: Collection[str]
+) -> dict[str, dict[str, H5adSample]]:
+    """Return the samples that have each column which varies within any sample, listed or kept."""
+    by_column: dict[str, dict[str, H5adSample]] = defaultdict(dict)
+    for sample, source in sources.items():
+        if isinstance(source, H5adSample):
+            for column in source.obs_columns:
+                by_column[column][sample] = source
+    of_kept = label_sources(store).values() if kept else ()
+    return {
+        column: samples
+        for column, samples in by_column.items()
+        if _source_name(column) in of_kept
+        or any(column in sample.per_cell for sample in samples.values())
+    }
+
+
+def _source_name(column: str) -> str:
+    return f"obs[{column!r}]"
 
 
 def _name_for(store: Store, column: str, source_name: str) -> str:

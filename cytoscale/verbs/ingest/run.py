@@ -18,7 +18,7 @@ from cytoscale.locations import location
 from cytoscale.store import Draft, Store, fingerprint
 from cytoscale.store.origins import ORIGINS, Origin, encode_origins
 from cytoscale.verbs.ingest.cube import describe_cube, fill_cube
-from cytoscale.verbs.ingest.obs_labels import keep_obs_labels
+from cytoscale.verbs.ingest.obs_labels import keep_obs_labels, without_label_columns
 from cytoscale.verbs.ingest.options import Ingest, StudyInputs
 from cytoscale.verbs.ingest.sample_list import input_path, joint_sheet, plan_samples
 from cytoscale.verbs.ingest.set_aside import keep_only_copies
@@ -35,7 +35,7 @@ def run(store: Store, options: Ingest | StudyInputs, executor: Executor) -> xr.D
         store.forget_if_unreadable()
     stored_samples = StoredSamples(store, [input_path(request) for request in requests], executor)
     listed, kept = plan_samples(requests, not options.replace, stored_samples, executor)
-    sheet = joint_sheet(store, listed, kept)
+    sheet = without_label_columns(joint_sheet(store, listed, kept), store, listed.sources, kept)
     # Stored samples keep their order, so that sorting a sheet leaves every result current. Once
     # the samples change, a study's order is that of its inputs, as in a fresh store.
     if not is_study or set(sheet.index) == set(store.stored_samples):
