@@ -312,6 +312,15 @@ def test_a_file_whose_cells_all_have_one_label_keeps_it(tmp_path):
     assert_array_equal(together.cells()["obs_kind"], list("TBTT"))
 
 
+def test_a_variables_name_may_end_in_number(tmp_path):
+    file = write_h5ad(tmp_path / "a.h5ad", event=["T", "B"], event_number=[7, 8])
+    cytoscale.ingest(file, tmp_path / "s").export(tmp_path / "out", format="h5ad")
+    back = cytoscale.ingest(tmp_path / "out/s.h5ad", tmp_path / "back")
+    assert_array_equal(back.cells()["event_number"], [7, 8])
+    with pytest.raises(CytoscaleError, match="exports use that name"):
+        back.add_labels("cluster_number", {"a": [1, 2]})
+
+
 def test_a_result_of_a_later_release_breaks_nothing(truth):
     cohort = ingest("ac")
     cohort.map_cells(lambda cells: cells[:, 0], "later")

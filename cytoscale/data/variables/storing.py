@@ -14,12 +14,13 @@ from cytoscale.data.variables.encoding import DTYPES, MOST_LABELS
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor
 from cytoscale.inputs.channel_names import folded
+from cytoscale.registry import cell_variables
 from cytoscale.store import Block, CellArray, Draft, Store
 from cytoscale.store.records import VARIABLE, result_id
 from cytoscale.store.sheet import reserved_names
 
 NAME = re.compile(r"[^\W\d_]\w{0,39}")
-OF_EXPORTS = re.compile(r"values|row|source_row.*|gate_.*|gates\d+|.*_number")
+OF_EXPORTS = re.compile(r"values|row|source_row.*|gate_.*|gates\d+")
 
 
 def why_unfit(store: Store, name: str) -> str:
@@ -33,7 +34,8 @@ def why_unfit(store: Store, name: str) -> str:
     # Some file systems take Score and score for one folder.
     if name.casefold() in {other.casefold() for other in arrays | reserved_names()}:
         return "a sheet column or a result has that name"
-    return "exports use that name" if OF_EXPORTS.fullmatch(name) else ""
+    is_of_exports = OF_EXPORTS.fullmatch(name) or name.removesuffix("_number") in cell_variables()
+    return "exports use that name" if is_of_exports else ""
 
 
 def check_name(store: Store, name: str) -> None:

@@ -70,7 +70,7 @@ class _Layout(NamedTuple):
 
     markers: list[int]  # the channels in X
     others: dict[str, int]  # the rest, by their column in obs
-    extras: list[str]  # the column in obs that holds the numbers of each exported result
+    numbered: dict[str, str]  # the column in obs of each result that is written as numbers
 
     @classmethod
     def of(cls, store: Store, exported: ExportedColumns, sheet: pd.DataFrame) -> "_Layout":
@@ -80,12 +80,14 @@ class _Layout(NamedTuple):
         # HDF5 has no slash in a name.
         wanted = [re.sub(r"/|^\.$", "_", name) for name in store.panel.index[others]]
         named = [column.name for column in exported.categorical]
-        extras = [f"{name}_number" if name in named else name for name in exported.names]
+        texts = [column.name for column in exported.results if column.is_text]
+        numbered = [name for name in exported.names if name not in texts]
+        extras = [f"{name}_number" if name in named else name for name in numbered]
         names = unused_names([*extras, *wanted], [*sheet, *named, "cell", "_index"])
         return cls(
             markers=np.flatnonzero(in_x).tolist(),
             others=dict(zip(names[len(extras) :], others, strict=True)),
-            extras=names[: len(extras)],
+            numbered=dict(zip(numbered, names[: len(extras)], strict=True)),
         )
 
 
@@ -132,12 +134,8 @@ def _write_cells(
     for result in exported.categorical:
         empty[result.name] = pd.Categorical([], pd.Index(result.names, dtype=object))
     dtypes = {result.name: result.array.dtype for result in exported.results}
-    named = {result.name: result for result in exported.categorical}
-    numbered = {
-        name: column
-        for name, column in zip(exported.names, layout.extras, strict=True)
-        if not (name in named and named[name].is_text)
-    }
+    named = {result.name for result in exported.categorical}
+    numbered = layout.numbered
     for name, column in numbered.items():
         empty[column] = np.zeros(0, dtypes.get(name, np.int8))  # the others are gates
     empty = empty.assign(**dict.fromkeys(layout.others, np.zeros(0, np.float32)))
