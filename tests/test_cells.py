@@ -321,6 +321,22 @@ def test_a_variables_name_may_end_in_number(tmp_path):
         back.add_labels("cluster_number", {"a": [1, 2]})
 
 
+def test_the_manuals_recipes_group_cells_and_put_a_draws_labels_back(uneven, truth):
+    pytest.importorskip("anndata")
+    manual = (Path(__file__).parents[1] / "docs/python.md").read_text(encoding="utf-8")
+    blocks = [block.partition("```")[0] for block in manual.split("```python")]
+    adata = uneven.to_anndata(cells=50)
+    adata.obs["leiden"] = pd.Categorical(np.where(adata.X[:, 0] > 6, "1", "0"))
+    names = {"cohort": uneven, "cells": uneven.cells(), "adata": adata}
+    exec("".join(block for block in blocks if "groupby" in block), names)
+
+    assert_allclose(names["means"], [truth[name].mean(axis=0) for name in "abc"], rtol=1e-3)
+    cells = uneven.cells().compute()
+    labelled = cells.isel(cell=cells["leiden"] != "")
+    assert_array_equal(labelled["values"], adata.X)
+    assert_array_equal(labelled["leiden"], adata.obs["leiden"])
+
+
 def test_a_result_of_a_later_release_breaks_nothing(truth):
     cohort = ingest("ac")
     cohort.map_cells(lambda cells: cells[:, 0], "later")
