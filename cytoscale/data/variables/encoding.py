@@ -44,9 +44,9 @@ def encode(parts: Sequence[pd.Series], source: str) -> Encoded:
     kind = _common_kind(parts)
     if kind == "text":
         return _encode_text(parts, source)
-    values = np.concatenate([_as_floats(part) for part in parts])
     if kind == "number":
-        return Encoded(kind, values.astype(DTYPES[kind]), [])
+        return Encoded(kind, np.concatenate([_as_floats(part, np.float32) for part in parts]), [])
+    values = np.concatenate([_as_floats(part, np.float64) for part in parts])
     if (np.abs(values) > LARGEST_INTEGER).any():
         raise InputError(
             f"{source} has whole numbers beyond {LARGEST_INTEGER:,}. Give them as floats."
@@ -61,10 +61,10 @@ def _common_kind(parts: Sequence[pd.Series]) -> str:
     return next(kind for kind in ("text", "number", "integer", "flag") if kind in kinds)
 
 
-def _as_floats(part: pd.Series) -> NDArray[np.float64]:
+def _as_floats(part: pd.Series, dtype: type[np.floating]) -> NDArray:
     if not part.notna().any():  # whatever its type
-        return np.full(len(part), np.nan)
-    return part.to_numpy(np.float64, na_value=np.nan)
+        return np.full(len(part), np.nan, dtype)
+    return part.to_numpy(dtype, na_value=np.nan)
 
 
 def _encode_text(parts: Sequence[pd.Series], source: str) -> Encoded:
