@@ -15,6 +15,7 @@ from cytoscale.data.layers import array_name, choose_layer
 from cytoscale.data.store_summary import describe_store
 from cytoscale.data.values import transform_of
 from cytoscale.data.verification import verify
+from cytoscale.errors import InputError
 from cytoscale.execution import connect
 from cytoscale.locations import AnyPath, Location, location
 from cytoscale.notebooks import Dataset, summarised, table_of
@@ -158,8 +159,12 @@ class Cohort:
         For one of your own variables, give "variable" and its name.
         """
         store = Store(self.path)
-        if find_verb(verb).name != VARIABLE:
+        if find_verb(verb).only_reads or verb == "remove":
+            raise InputError(f"The store keeps no result of {verb}. Use what that call returns.")
+        if verb != VARIABLE:
             store.check_name(name)
+        elif not name:
+            raise InputError('Name the variable too, as in result("variable", "score").')
         result = store.load(store.require(verb, name))
         return _as_returned(verb, _with_summary(verb, result))
 

@@ -337,6 +337,14 @@ def test_the_manuals_recipes_group_cells_and_put_a_draws_labels_back(uneven, tru
     assert_array_equal(labelled["leiden"], adata.obs["leiden"])
 
 
+@pytest.mark.parametrize(
+    ("verb", "message"), [("export", "keeps no result"), ("variable", "Name the variable")]
+)
+def test_asking_for_a_result_that_cannot_exist_says_so(truth, verb, message):
+    with pytest.raises(CytoscaleError, match=message):
+        ingest("c").result(verb)
+
+
 def test_a_result_of_a_later_release_breaks_nothing(truth):
     cohort = ingest("ac")
     cohort.map_cells(lambda cells: cells[:, 0], "later")
