@@ -1,10 +1,11 @@
-"""CPU time of 10,000 tests on 2,000 samples, beside statsmodels fitting one model at a time.
+"""Wall time of 10,000 tests on 2,000 samples, beside statsmodels fitting one model at a time.
 
     python -m benchmarks.compare_speed
 
 statsmodels is timed on a few measurements, and its times are scaled up.
 """
 
+import os
 import time
 import warnings
 from collections.abc import Callable
@@ -15,12 +16,14 @@ import pandas as pd
 import statsmodels.api as sm
 
 from benchmarks.compare_error_rate import design_of, followed, repeated, with_age
+from cytoscale.execution.blas import one_thread
 from cytoscale.kernels.medians import Medians
 from cytoscale.stats.family import Family, compare_family
 
 SAMPLES, TESTS, BATCHES, CELLS = 2_000, 10_000, 20, 100_000
 RAREST, COMMONEST = 1e-4, 0.03
 FOR_STATSMODELS = 5
+CORES = os.cpu_count() or 1
 
 
 def family_of(n_samples: int, n_markers: int, rng: np.random.Generator) -> Family:
@@ -33,16 +36,17 @@ def family_of(n_samples: int, n_markers: int, rng: np.random.Generator) -> Famil
     return Family(cells, totals, "both" if n_markers else "abundance")
 
 
-def cpu_seconds(work: Callable[[], object]) -> float:
-    start = time.process_time()
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
     work()
-    return time.process_time() - start
+    return time.perf_counter() - start
 
 
 def compare(sheet: pd.DataFrame, family: Family) -> None:
     design = design_of(sheet)
     design.check()
-    assert len(compare_family(design, family)) == TESTS
+    with one_thread():
+        assert len(compare_family(design, family, CORES)) == TESTS
 
 
 def time_statsmodels(sheet: pd.DataFrame, rng: np.random.Generator) -> None:
@@ -58,8 +62,8 @@ def time_statsmodels(sheet: pd.DataFrame, rng: np.random.Generator) -> None:
     counts = rng.poisson(200 * np.exp(noise[0] + noise[1][:, subjects]))
     warnings.simplefilter("ignore")
     for name, model in models.items():
-        seconds = np.median([cpu_seconds(partial(model, own)) for own in counts])
-        print(f"statsmodels, {name}: {seconds * TESTS:,.0f} s")
+        usual = np.median([seconds(partial(model, own)) for own in counts])
+        print(f"statsmodels, {name}: {usual * TESTS:,.0f} s")
 
 
 def main() -> None:
@@ -75,7 +79,7 @@ def main() -> None:
     for n_markers, what in [(24, "400 shares and 9,600 medians"), (0, "10,000 shares")]:
         family = family_of(SAMPLES, n_markers, rng)
         for name, sheet in sheets.items():
-            print(f"{what}, {name}: {cpu_seconds(partial(compare, sheet, family)):.1f} s")
+            print(f"{what}, {name}: {seconds(partial(compare, sheet, family)):.1f} s")
     time_statsmodels(sheets["two groups and age"], rng)
 
 

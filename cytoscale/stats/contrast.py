@@ -1,6 +1,5 @@
 """One comparison, such as a group against its reference, tested in many measurements at once."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from cytoscale.stats.chunks import in_chunks
 from cytoscale.stats.findings import Findings
 from cytoscale.stats.moderation import (
     VarianceEvidence,
@@ -21,7 +21,6 @@ from cytoscale.stats.moderation import (
 from cytoscale.stats.weighted import Projection, Terms
 
 USUAL_VARIANCE = 0.05  # between subjects. It sets the weights until the data have told better
-CHUNK_VALUES = 100_000  # worked on at a time, so that they stay in the cache
 SHORTEST_TAIL = -0.5  # a count's tail ends at -1, but the variation between subjects goes on
 MOST_CORRELATED = 200  # measurements, which are enough to show how a family's go together
 POWERS = (1, 2, 3, 2)  # of a weight, with which each of the first fields of Measured adds up
@@ -63,12 +62,14 @@ class Contrast:
 
     samples: NDArray[np.intp]  # places among the design's samples
     groups: NDArray[np.intp]  # of each sample; for a number, whether it is above the mean
+    all_groups: NDArray[np.intp]  # likewise, with further groups apart from the reference
     of_samples: Model
     units: sparse.csr_array  # (samples, units)
     is_mixed: NDArray[np.bool_]  # whether a unit's samples differ in batch or in a covariate
     changes: sparse.csr_array | None  # (rows, units)
     of_rows: Model
     sides: NDArray[np.bool_]  # two sets of rows whose variances may differ
+    is_slope: bool  # whether a tested column holds numbers
 
     @cached_property
     def plain_fit(self) -> WeightedFit:
@@ -76,27 +77,39 @@ class Contrast:
         ones = np.ones((len(self.sides), 1))
         return fit(self.of_rows, ones, ones)
 
-    def test(self, measured: Measured, fewest: int = 0) -> Findings:
+    def test(
+        self, measured: Measured, fewest: int = 0, patchy: NDArray | None = None, workers: int = 1
+    ) -> Findings:
         """Test a family of measurements of this contrast's samples.
 
         A measurement must be known for `fewest` rows of each side, or for all of a smaller side.
+        `patchy` is the chance that its subjects are of two kinds, which may sort by accident.
         """
-        parts = list(chunks(measured.values))
-        rough = [self._rough_variance(measured.take(part), fewest) for part in parts]
+        rough = in_chunks(
+            lambda part: self._rough_variance(measured.take(part), fewest), measured.values, workers
+        )
         variances, degrees, is_sound = map(np.concatenate, zip(*rough, strict=True))
         if not is_sound.any():
             return Findings.none(len(is_sound))
         variances[is_sound] = shrunk_variances(variances[is_sound], degrees[is_sound])
         variances[~is_sound] = USUAL_VARIANCE
 
-        found = [self._estimate(measured.take(part), variances[part]) for part in parts]
-        estimate, third, n, *evidence = (
+        found = in_chunks(
+            lambda part: self._estimate(measured.take(part), variances[part]),
+            measured.values,
+            workers,
+        )
+        estimate, third, n, of_one_row, if_shuffled, *evidence = (
             np.concatenate(arrays)[is_sound] for arrays in zip(*found, strict=True)
         )
         n_effective = self._effective_size(measured, variances, is_sound)
         errors = moderate(VarianceEvidence(*evidence), n_effective)
         factors = _for_skew(estimate / errors.scale, third / errors.scale**3)
         errors = errors._replace(scale=errors.scale * factors)
+        if self.is_slope:
+            errors = errors.at_least(of_one_row)
+        if patchy is not None:
+            errors = errors.at_least(if_shuffled, patchy[is_sound])
         findings = Findings.none(len(is_sound))
         findings.fill(is_sound, Findings(estimate, errors.margin(), errors.p(estimate), n))
         return findings
@@ -166,7 +179,10 @@ class Contrast:
         evidence = VarianceEvidence(degrees, squares, from_counting, exposure, guess)
         is_used = found.freedom > NO_FREEDOM
         n = (is_used if self.changes is None else abs(self.changes).sign().T @ is_used).sum(axis=0)
-        return found.estimate, (squared * found.influence * third).sum(axis=0), n, *evidence
+        third_cumulant = (squared * found.influence * third).sum(axis=0)
+        by_row = squared * (counting + between)  # the parts of the estimate's variance
+        floors = _variance_of_one_row(found, by_row), _shuffled_variance(found, by_row, weights)
+        return found.estimate, third_cumulant, n, *floors, *evidence
 
 
 def fit(model: Model, values: NDArray, weights: NDArray) -> WeightedFit:
@@ -180,18 +196,12 @@ def fit(model: Model, values: NDArray, weights: NDArray) -> WeightedFit:
     left = projection.residuals(values)
     estimate = (influence * left).sum(axis=0)
     own_part = influence * tested
-    freedom = ((weights > 0) - projection.leverage - own_part).clip(0)
+    freedom = ((weights > 0) - projection.leverage() - own_part).clip(0)
     # A row that is fitted whatever its value, such as a group of one, has no known error.
     is_unchecked = ((freedom < NO_FREEDOM) & (own_part > NO_FREEDOM)).any(axis=0)
     return WeightedFit(
         estimate, is_clear & ~is_unchecked, influence, left - estimate * tested, freedom
     )
-
-
-def chunks(values: NDArray) -> Iterator[slice]:
-    """Split the columns of an array into runs of about CHUNK_VALUES values."""
-    width = max(1, CHUNK_VALUES // len(values))
-    return (slice(start, start + width) for start in range(0, max(1, values.shape[1]), width))
 
 
 def _weighted(rows: Measured, between: NDArray | float) -> tuple[NDArray, NDArray, NDArray]:
@@ -200,6 +210,24 @@ def _weighted(rows: Measured, between: NDArray | float) -> tuple[NDArray, NDArra
     counting = np.where(is_known, rows.variance, 1).clip(1e-12)
     weights = np.where(is_known, rows.presence / (rows.nominal + between), 0)
     return np.where(is_known, rows.values, 0), counting, weights
+
+
+def _variance_of_one_row(found: WeightedFit, by_row: NDArray) -> NDArray[np.float64]:
+    """Return the largest squared change in each estimate that leaving out one row makes.
+
+    A far row pulls a slope through itself, so its residual hides how odd it is. The change is the
+    one seen, as in HC3 errors, or if larger the one expected: a far row may line up by chance.
+    """
+    freedom = found.freedom.clip(NO_FREEDOM)
+    seen = (found.influence * found.residuals / freedom) ** 2
+    expected = by_row / freedom
+    return np.maximum(seen, expected).max(axis=0)
+
+
+def _shuffled_variance(found: WeightedFit, by_row: NDArray, weights: NDArray) -> NDArray:
+    """Return each estimate's variance if the effect too is chance, as in a permutation test."""
+    from_residuals = by_row.sum(axis=0) * (weights * found.residuals**2).sum(axis=0)
+    return (from_residuals + found.estimate**2) / (found.freedom.sum(axis=0) + 1)
 
 
 def _for_skew(scores: NDArray, skews: NDArray) -> NDArray[np.float64]:

@@ -167,7 +167,20 @@ class Design:
             of_samples = Model(tested, Terms(adjusted, owners[samples]))
             of_rows, sides = self._of_pairs(changes @ mean, coded, nuisance, batches)
         groups = np.unique(coded > 0, axis=0, return_inverse=True)[1]
-        return Contrast(samples, groups, of_samples, units, is_mixed, changes, of_rows, sides)
+        all_groups = np.unique(np.column_stack([groups, others]), axis=0, return_inverse=True)[1]
+        is_slope = not all(factor.order for factor in self._factors)
+        return Contrast(
+            samples,
+            groups,
+            all_groups,
+            of_samples,
+            units,
+            is_mixed,
+            changes,
+            of_rows,
+            sides,
+            is_slope,
+        )
 
     def _of_pairs(
         self, changes: sparse.csr_array, coded: NDArray, nuisance: NDArray, batches: NDArray

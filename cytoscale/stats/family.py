@@ -24,7 +24,7 @@ class Family(NamedTuple):
     min_cells: int = 10
 
 
-def compare_family(design: Design, family: Family) -> pd.DataFrame:
+def compare_family(design: Design, family: Family, workers: int = 1) -> pd.DataFrame:
     """Return a row for each test that is possible, the smallest p first.
 
     `question`, `population` and `marker` are places in `design.contrasts` and in the arrays.
@@ -33,10 +33,12 @@ def compare_family(design: Design, family: Family) -> pd.DataFrame:
     parts = []
     for question, contrast in enumerate(design.contrasts.values()):
         if family.measure != "medians":
-            found = compare_shares(contrast, family.cells.count, family.totals)
+            found = compare_shares(contrast, family.cells.count, family.totals, workers)
             parts.append(_rows(found, question, np.arange(n_populations), ABUNDANCE))
         if family.measure != "abundance":
-            found = compare_medians(contrast, family.cells, family.totals, family.min_cells)
+            found = compare_medians(
+                contrast, family.cells, family.totals, family.min_cells, workers
+            )
             parts.append(_rows(found, question, *np.divmod(np.arange(len(found.p)), n_markers)))
     tests = pd.concat(parts).dropna()
     order = np.lexsort([-tests["effect"].abs(), tests["marker"] != ABUNDANCE, tests["p"]])

@@ -27,7 +27,7 @@ FEWEST_IN_BAND = 20
 
 
 def compare_medians(
-    contrast: Contrast, cells: Medians, totals: NDArray, min_cells: int
+    contrast: Contrast, cells: Medians, totals: NDArray, min_cells: int, workers: int
 ) -> Findings:
     """Test each (population, marker), flattened. Arrays start with (samples, populations)."""
     n_cells = cells.count[contrast.samples]
@@ -58,7 +58,8 @@ def compare_medians(
     measured = Measured(values, variance, np.broadcast_to(0.0, values.shape), nominal, presence)
     findings = Findings.none(len(scale))
     for band in _bands(values):
-        findings.fill(band, contrast.test(measured.take(band), FEWEST_SUBJECTS))
+        found = contrast.test(measured.take(band), FEWEST_SUBJECTS, workers=workers)
+        findings.fill(band, found)
     return findings.scaled(scale)
 
 

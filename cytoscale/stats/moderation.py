@@ -63,6 +63,16 @@ class Errors(NamedTuple):
         _solve_tails(self.masses, np.exp(-MIXTURE_BINS / 2), margins)
         return margins * self.scale
 
+    def at_least(self, variance: NDArray, chance: NDArray | float = 1.0) -> "Errors":
+        """Return errors whose variance, with this chance, is no less than the one given."""
+        relative = np.log((variance / self.scale**2).clip(1e-300))
+        floors = np.searchsorted(MIXTURE_BINS[:-1] + MIXTURE_STEP / 2, relative)
+        is_below = np.arange(len(MIXTURE_BINS)) < floors[:, None]
+        moved = self.masses * is_below * np.reshape(chance, (-1, 1))
+        masses = self.masses - moved
+        masses[np.arange(len(masses)), floors] += moved.sum(axis=1)
+        return self._replace(masses=masses)
+
 
 def rough_variance(
     residuals: NDArray, freedom: NDArray, weights: NDArray, counting: NDArray

@@ -18,9 +18,11 @@ from numpy.typing import NDArray
 from scipy.special import betainc, digamma, exp1
 
 from cytoscale.kernels.jit import jit
-from cytoscale.stats.contrast import USUAL_VARIANCE, Contrast, Measured, chunks
+from cytoscale.stats.chunks import in_chunks
+from cytoscale.stats.contrast import USUAL_VARIANCE, Contrast, Measured
 from cytoscale.stats.findings import Findings
 from cytoscale.stats.moderation import rough_variance, shrunk_variances
+from cytoscale.stats.patchy import chance_of_patchy
 from cytoscale.stats.weighted import Projection
 
 # The common size is reached by all but this share of any group. A smaller sample is taken whole,
@@ -50,19 +52,24 @@ class Straightened(NamedTuple):
     kept: NDArray[np.floating]  # the share of a sample's cells that are in a subset
 
 
-def compare_shares(contrast: Contrast, counts: NDArray, totals: NDArray) -> Findings:
+def compare_shares(
+    contrast: Contrast, counts: NDArray, totals: NDArray, workers: int = 1
+) -> Findings:
     """Test counts out of totals, both (samples, populations). Effects are in log2 share."""
     counts, totals = counts[contrast.samples], totals[contrast.samples]
     findings = Findings.none(counts.shape[1])
-    is_varying = np.hstack([_varies(counts[:, c], totals[:, c]) for c in chunks(counts)])
-    if not is_varying.any():
+    varies = in_chunks(lambda chunk: _varies(counts[:, chunk], totals[:, chunk]), counts, workers)
+    varying = np.flatnonzero(np.hstack(varies))
+    if not len(varying):
         return findings
-    varying = np.flatnonzero(is_varying)
     stacked = np.empty((len(Straightened._fields), len(counts), len(varying)), np.float32)
-    for chunk in chunks(stacked[0]):
+
+    def straighten(chunk: slice) -> None:
         columns = (array.take(varying[chunk], axis=1).astype(float) for array in (counts, totals))
         for whole, part in zip(stacked, _straighten(contrast, *columns), strict=True):
             whole[:, chunk] = part
+
+    in_chunks(straighten, stacked[0], workers)
     straightened = Straightened(*stacked)
 
     # Populations share a prior, and a share near 100% has little room to vary.
@@ -70,12 +77,16 @@ def compare_shares(contrast: Contrast, counts: NDArray, totals: NDArray) -> Find
     for power, cumulant in enumerate(straightened[:3], start=1):
         cumulant /= room**power
     values, variance, third, _, weights, _ = straightened
-    found = contrast.test(Measured(values, variance, third, variance, weights > 0)).scaled(room)
-    stretch = [
-        _stretch(contrast, Straightened(*stacked[..., chunk].astype(float)), found.effect[chunk])
-        for chunk in chunks(stacked[0])
-    ]
-    findings.fill(varying, found.scaled(np.hstack(stretch) / np.log(2)))
+    measured = Measured(values, variance, third, variance, weights > 0)
+    patchy = chance_of_patchy(contrast, counts, totals, workers)[varying]
+    found = contrast.test(measured, patchy=patchy, workers=workers).scaled(room)
+
+    def stretch(chunk: slice) -> NDArray:
+        own = Straightened(*stacked[..., chunk].astype(float))
+        return _stretch(contrast, own, found.effect[chunk])
+
+    factors = np.hstack(in_chunks(stretch, stacked[0], workers))
+    findings.fill(varying, found.scaled(factors / np.log(2)))
     return findings
 
 
@@ -122,8 +133,9 @@ def _straighten(contrast: Contrast, counts: NDArray, totals: NDArray) -> Straigh
         weights = is_known / (variance + between)
         projection = Projection(contrast.of_samples.terms, weights)
         residuals = projection.residuals(values - log_sizes)
-        between = rough_variance(residuals, 1 - projection.leverage, weights, variance)
-        between = shrunk_variances(between, (is_known - projection.leverage).sum(axis=0))
+        leverage = projection.leverage()
+        between = rough_variance(residuals, 1 - leverage, weights, variance)
+        between = shrunk_variances(between, (is_known - leverage).sum(axis=0))
         # The whole value is fitted anew, since a shortened step leaves the model's form.
         steps = (values - residuals - log_cells).clip(-LONGEST_STEP, LONGEST_STEP)
         log_cells = (log_cells + steps).clip(LOWEST, log_sizes)

@@ -3,8 +3,6 @@
 Arrays are (rows, measurements). A weight of zero stands for a missing value.
 """
 
-from functools import cached_property
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
@@ -64,7 +62,6 @@ class Projection:
         slopes = self.inverse @ ((self.weights * centred).T @ columns)[..., None]
         return centred - self._centred(columns @ slopes[..., 0].T)
 
-    @cached_property
     def leverage(self) -> NDArray[np.float64]:
         """The share of each row's own value in its fitted value."""
         terms = self.terms

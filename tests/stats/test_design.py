@@ -160,6 +160,42 @@ def test_a_slope_within_subjects_counts_each_subject_once():
     assert found.p[0] == pytest.approx(stats.ttest_1samp(slopes, 0).pvalue, rel=0.1)
 
 
+@pytest.mark.parametrize("farthest", [3, 30])
+def test_one_far_and_odd_subject_makes_no_slope(farthest):
+    titre = pd.Series([*np.linspace(0, 1, 15), farthest])
+    values = np.random.default_rng(0).normal(0, [[0.3]] * 15 + [[1.5]], (16, 500))
+    (found,) = findings(Design(Factor(titre), pd.Series(range(16))), values).values()
+    assert (found.p < 0.05).mean() < 0.07
+    assert benjamini_hochberg(found.p).min() > 0.05
+
+
+def test_a_slope_that_the_other_subjects_show_is_found_despite_a_far_one():
+    titre = pd.Series([*np.linspace(0, 1, 15), 30])
+    values = np.random.default_rng(0).normal(2 * titre, 0.3)
+    (found,) = findings(Design(Factor(titre), pd.Series(range(16))), values).values()
+    assert found.p[0] < 1e-3
+
+
+def test_slopes_over_even_steps_keep_the_intervals_of_least_squares():
+    age = pd.Series(np.linspace(20, 60, 30))
+    values = np.random.default_rng(0).normal(0, 0.3, (30, 200))
+    if_known = 1.96 * 0.3 / np.linalg.norm(age - age.mean())
+    (found,) = findings(Design(Factor(age), pd.Series(range(30))), values).values()
+    assert np.quantile(found.margin, [0.1, 0.9]) == pytest.approx(if_known, rel=0.1)
+
+
+def test_threads_change_no_result_and_chunks_hardly_any(bank, monkeypatch):
+    cells = Medians(*(np.concatenate(array[0, :24, :, 0].swapaxes(0, 1), axis=1) for array in bank))
+    family = Family(cells, np.full(cells.count.shape, 3000))
+    design = design_of(sheet_of("ab", 12))
+    whole = compare_family(design, family)
+    monkeypatch.setattr("cytoscale.stats.chunks.CHUNK_VALUES", 48)
+    in_turn = compare_family(design, family)
+    pd.testing.assert_frame_equal(compare_family(design, family, 3), in_turn, check_exact=True)
+    # Each chunk of shares settles its own weights.
+    pd.testing.assert_frame_equal(in_turn, whole, rtol=0.05)
+
+
 def test_a_subject_measured_in_two_batches_is_adjusted_for_half_of_each():
     subjects, batches = pd.Series(list("aabbcdefgh")), pd.Series(list("xyxyxxxyyy"), name="batch")
     by = pd.Series(list("1111001011"))

@@ -129,6 +129,42 @@ def test_a_population_that_one_group_lacks_is_found_with_a_finite_fold():
     assert found.p[2] > 0.2
 
 
+def patchy_counts(rng, n_subjects, stray=0.0):
+    """Return 60 populations, each of which a subject lacks with a chance of 40%."""
+    has_it = rng.random((n_subjects, 60)) > 0.4
+    return rng.poisson(stray + has_it * rng.lognormal(np.log(300), 0.3, has_it.shape))
+
+
+@pytest.mark.parametrize("stray", [0, 1])
+def test_subjects_who_lack_a_population_by_chance_make_no_finding(stray):
+    (contrast,) = design_of(sheet_of("ab", 4)).contrasts.values()
+    rng, totals, n_misled = np.random.default_rng(0), np.full((8, 60), 50_000), 0
+    for _ in range(60):
+        p = compare_shares(contrast, patchy_counts(rng, 8, stray), totals).p
+        n_misled += benjamini_hochberg(p[np.isfinite(p)]).min() <= 0.05
+    assert n_misled <= 3
+
+
+@pytest.mark.parametrize(("n", "is_found"), [(4, False), (8, True)])
+def test_among_patchy_populations_a_loss_needs_enough_subjects(n, is_found):
+    counts = patchy_counts(np.random.default_rng(0), 2 * n)
+    counts[:, 0] = np.repeat([300, 0], n)
+    p = compared(sheet_of("ab", n), counts, 50_000).p
+    assert (p[0] < 0.05 / 60) == is_found
+    # That of sorting so, if each subject has it at the toss of a coin.
+    assert 0.5 < p[0] / (2 * 0.5 ** (2 * n)) < 5
+
+
+@pytest.mark.parametrize("groups", ["ab", "abc"])
+def test_four_knockouts_are_enough_where_no_population_is_patchy(groups):
+    sheet, rng = sheet_of(groups, 4), np.random.default_rng(0)
+    counts = rng.poisson(rng.lognormal(np.log(300), 0.3, (len(sheet), 60)))
+    counts[:4, :20] = 0
+    counts[-1, 20:] = 0  # one failed sample does not make them patchy
+    contrast = next(iter(design_of(sheet).contrasts.values()))
+    assert compare_shares(contrast, counts, np.full(counts.shape, 50_000)).p[:20].max() < 1e-4
+
+
 def test_a_sample_of_few_cells_weighs_little_and_one_of_none_is_left_out():
     sheet = pd.concat([sheet_of("ab", 5), sheet_of("a", 12)[10:]], ignore_index=True)
     counts = np.array([100, 110, 95, 105, 90, 200, 190, 210, 220, 185, 1, 0])[:, None]

@@ -32,7 +32,7 @@ def run(store: Store, options: Compare, executor: Executor) -> xr.Dataset:
         found = populations.measure(store, design.subjects.index, resumable)
         cells = Medians(*(found[name].to_numpy() for name in Medians._fields))
         family = Family(cells, found["whole"].to_numpy(), options.measure, options.min_cells)
-        tests = compare_family(design, family)
+        tests = compare_family(design, family, executor.workers)
         units = _by_unit(found, design, options.min_cells)
         tests["priority"] = priorities(store, populations.values, found, units, tests)
         return (
