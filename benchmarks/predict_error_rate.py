@@ -23,8 +23,8 @@ import cytoscale
 from cytoscale.data.verdict import beats_chance
 from cytoscale.kernels.random_streams import stream
 from cytoscale.simulate import Simulation
+from cytoscale.stats.folds import NO_ROWS, Grouping
 from cytoscale.stats.ranking import rank_agreement
-from cytoscale.stats.splits import NO_ROWS, Grouping
 from cytoscale.store import save_bundle
 
 SAMPLES = 60

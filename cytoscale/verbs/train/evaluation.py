@@ -12,6 +12,7 @@ from cytoscale.data.verdict import CONFOUNDERS
 from cytoscale.execution import Executor
 from cytoscale.kernels.random_streams import stream
 from cytoscale.network.examples import Examples
+from cytoscale.stats.folds import NO_ROWS, Split
 from cytoscale.stats.performance import (
     best_threshold,
     bootstrap_weights,
@@ -19,7 +20,6 @@ from cytoscale.stats.performance import (
     measures,
     paired_p,
 )
-from cytoscale.stats.splits import NO_ROWS, Split
 from cytoscale.store import Store
 from cytoscale.verbs.train.fitting import among_all_examples, run_baseline
 from cytoscale.verbs.train.options import Train

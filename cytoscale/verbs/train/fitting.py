@@ -13,7 +13,7 @@ from cytoscale.network.examples import Examples
 from cytoscale.network.fitting import TrainedNetwork, fit, outputs_of
 from cytoscale.network.inference import Network, pool_cells
 from cytoscale.network.recipe import Recipe
-from cytoscale.stats.splits import Grouping, Split
+from cytoscale.stats.folds import Grouping, Split
 
 SCORED_CELLS = 250_000
 INNER_FOLDS = 4

@@ -13,8 +13,8 @@ from cytoscale.kernels.random_streams import stream
 from cytoscale.network.examples import Examples
 from cytoscale.network.fitting import marker_losses, mean_loss
 from cytoscale.network.inference import Network
+from cytoscale.stats.folds import Grouping, Split
 from cytoscale.stats.performance import main_measure
-from cytoscale.stats.splits import Grouping, Split
 from cytoscale.verbs.train.fitting import Job, Trained, train_networks
 from cytoscale.verbs.train.options import Train
 from cytoscale.verbs.train.splits import grid, recipe_for

@@ -13,7 +13,7 @@ from cytoscale.kernels.random_streams import stream
 from cytoscale.network.examples import Examples
 from cytoscale.network.inference import Network
 from cytoscale.network.recipe import Recipe, paper_recipe, robust_recipe, steps_of
-from cytoscale.stats.splits import NO_ROWS, Grouping, Rows, Split
+from cytoscale.stats.folds import NO_ROWS, Grouping, Rows, Split
 from cytoscale.store import Store
 from cytoscale.verbs.train.options import SEARCHABLE, Train
 from cytoscale.verbs.train.training_samples import TrainingSamples

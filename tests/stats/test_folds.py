@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cytoscale.stats.splits import NO_ROWS, Grouping
+from cytoscale.stats.folds import NO_ROWS, Grouping
 
 
 @given(st.integers(0, 2**32 - 1), st.integers(2, 7), st.booleans())
