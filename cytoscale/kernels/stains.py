@@ -48,18 +48,30 @@ class Signal(NamedTuple):
 
 def gain_of(own: Signal, usual: Signal) -> float:
     """Return how much dimmer most markers are than usual, as on another instrument; at most 1."""
-    known = (usual.bright > 0) & (own.bright > 0)
-    ratios = np.sort(own.bright[known] / usual.bright[known])
-    return min(1, ratios[len(ratios) // 2]) if len(ratios) else 1
+    gain = _median_ratio(own, usual, usual.bright > 0)
+    has_kept_peak = (usual.valleys > 0) & (own.valleys > 0)
+    # A dim instrument still parts the peaks. If most are gone, so are most of the stains.
+    if gain < WEAK and _has_lost_peak(own, usual).sum() > has_kept_peak.sum():
+        return _median_ratio(own, usual, has_kept_peak)
+    return gain
 
 
 def is_blank(own: Signal, usual: Signal, gain: float) -> NDArray[np.bool_]:
     """Return the markers in which some cells show no signal, where others usually do."""
     ratios = own.top / np.where(usual.bright > 0, gain * usual.bright, np.nan)
     is_unrelated = (usual.explained > FOLLOWS) & (own.explained < UNRELATED * usual.explained)
-    has_lost_peak = (usual.valleys > 0) & (own.valleys == 0)
-    least = np.select([is_unrelated, has_lost_peak], [DIM, WEAK], FAINT)
+    least = np.select([is_unrelated, _has_lost_peak(own, usual)], [DIM, WEAK], FAINT)
     return (ratios < least) | (own.width < DEAD * usual.width)
+
+
+def _has_lost_peak(own: Signal, usual: Signal) -> NDArray[np.bool_]:
+    return (usual.valleys > 0) & (own.valleys == 0)
+
+
+def _median_ratio(own: Signal, usual: Signal, markers: NDArray[np.bool_]) -> float:
+    known = markers & (usual.bright > 0) & (own.bright > 0)
+    ratios = np.sort(own.bright[known] / usual.bright[known])
+    return min(1, ratios[len(ratios) // 2]) if len(ratios) else 1
 
 
 def _on_linear_scale(values: Cells, transform: Transform) -> NDArray:

@@ -43,6 +43,22 @@ def test_an_absent_stain_is_named_and_left_alone(make, options):
     assert (found - found.mean()).abs().max(axis=None) < 0.1
 
 
+@pytest.mark.parametrize("markers", [MARKERS[:3], ["CD19"]])
+def test_a_batch_that_lacks_most_stains_is_not_taken_for_a_dim_one(make, markers):
+    def only_cd3(row, cells):
+        if row.batch == "B":
+            cells[:, 1:] = stream(0, row.sample, "blank").normal(1, 0.35, (len(cells), 3))
+        return cells
+
+    cohort = make(design(dict.fromkeys("ABC", "x")), edit=only_cd3)
+    unstained = cohort.register(markers=markers)["unstained"].to_pandas()
+    assert unstained.loc["B"].tolist() == [marker != "CD3" for marker in markers]
+    assert not unstained.drop("B").any(axis=None)
+    data = cohort.dataset.sel(marker=["CD4", "CD19"]).compute()
+    in_b = data["batch"] == "B"
+    assert_array_equal(data["registered"][in_b], data["intensity"][in_b])
+
+
 def test_a_dim_batch_is_not_taken_for_an_unstained_one(make):
     def dim(row, cells):
         return np.arcsinh(np.sinh(cells) * [1, 1, 0.2 if row.batch == "B" else 1, 1])
