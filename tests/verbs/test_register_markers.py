@@ -59,6 +59,14 @@ def test_a_batch_that_lacks_most_stains_is_not_taken_for_a_dim_one(make, markers
     assert_array_equal(data["registered"][in_b], data["intensity"][in_b])
 
 
+def test_two_controls_prove_a_stain_that_most_batches_lack(make):
+    sheet = design(dict.fromkeys("ACB", "x"), 1)
+    sheet = pd.concat([sheet[sheet["batch"] != "B"], design({"B": "x"}, 6)])
+    result = make(sheet, edit=without_cd19).register().sel(marker="CD19")
+    assert result["unstained"].values.tolist() == [False, True, False]
+    assert result["corrected"].values.tolist() == [True, False, True]
+
+
 def test_a_dim_batch_is_not_taken_for_an_unstained_one(make):
     def dim(row, cells):
         return np.arcsinh(np.sinh(cells) * [1, 1, 0.2 if row.batch == "B" else 1, 1])

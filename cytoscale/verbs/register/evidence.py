@@ -182,7 +182,7 @@ def concerns(evidence: xr.Dataset) -> list[str]:
         "No stain was found, so these are left as they were, and out of later fits and tests": (
             unstained
         ),
-        "Left as they were, as the batch lacks the marker or no other batch has it alike": (
+        "Left as they were, as the batch lacks the marker, or has far more or less than others": (
             ~(corrected | unstained | worse) & corrected.any("marker")
         ),
     }

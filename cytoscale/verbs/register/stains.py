@@ -16,6 +16,7 @@ from cytoscale.verbs.register.subsampling import Anchors
 # Of the samples, by their batch's signal. Most may lack a stain, but a small batch that alone
 # expresses a marker must not make the others look blank.
 USUAL_LEVEL = 0.7
+FEWEST_ALIQUOTS = 2  # that prove a stain which most batches lack; one may be contaminated
 
 
 class Stains(NamedTuple):
@@ -29,15 +30,14 @@ class Stains(NamedTuple):
     def of(
         cls, design: PanelDesign, anchors: Anchors, targets: dict[str, Cells], transform: Transform
     ) -> "Stains":
-        signals, usual, weights = {}, {}, design.weights
+        signals = {}
+        usual = {}
         for material, pool in anchors.items():
             signals[material] = {b: Signal.of(own.fitting, transform) for b, own in pool.items()}
             if material in targets:
                 usual[material] = Signal.of(targets[material], transform)
-                continue
-            stacked = np.array(list(signals[material].values()))
-            votes = np.array([weights[b] for b in pool])[:, None, None] * ~np.isnan(stacked)
-            usual[material] = Signal(*weighted_quantile(stacked, votes + 1e-9, USUAL_LEVEL))
+            else:
+                usual[material] = _usual_signal(material, signals[material], design.weights)
         return cls(signals, usual, design)
 
     def failed_controls(self) -> dict[tuple[str, str], Flags]:
@@ -58,13 +58,12 @@ class Stains(NamedTuple):
         A marker that one or two samples do not express may be their biology, and so may one that
         only this batch expresses. Such markers are left as they are, but stay in use.
         """
-        blank, brilliant = np.zeros((2, len(self.design.measured[batch])), bool)
+        blank, outshines = np.zeros((2, len(self.design.measured[batch])), bool)
         for material in materials:
-            own, usual = self.signals[material][batch], self.usual[material]
             blank |= self._is_blank(material, batch) & ~self._shows(material, batch)
-            brilliant |= is_blank(usual, own, gain_of(usual, own))
+            outshines |= _outshines(self.signals[material][batch], self.usual[material])
         is_telling = is_control(materials[0]) or self.design.weights[batch] >= FEWEST_SAMPLES
-        return blank | brilliant, blank & is_telling
+        return blank | outshines, blank & is_telling
 
     def _is_blank(self, material: str, batch: str) -> Flags:
         # A control that is dim throughout is not excused unless its batch is too.
@@ -80,3 +79,21 @@ class Stains(NamedTuple):
                 is_bright = pool[batch].top > DIM * self.usual[material].bright
                 shown |= is_bright & ~self._is_blank(other, batch)
         return shown
+
+
+def _usual_signal(material: str, signals: dict[str, Signal], weights: dict[str, int]) -> Signal:
+    """Return what a material shows in the usual batch, given what it shows in each."""
+    stacked = np.array(list(signals.values()))
+    votes = np.array([weights[batch] for batch in signals])[:, None, None] * ~np.isnan(stacked)
+    usual = Signal(*weighted_quantile(stacked, votes + 1e-9, USUAL_LEVEL))
+    if not is_control(material):
+        return usual
+    # Aliquots do not differ in biology, so a marker that some show was left unstained in the rest.
+    outshines = np.array([_outshines(own, usual) for own in signals.values()])
+    has_vote = outshines | (outshines.sum(axis=0) < FEWEST_ALIQUOTS)
+    return Signal(*weighted_quantile(stacked, votes * has_vote[:, None] + 1e-9, USUAL_LEVEL))
+
+
+def _outshines(own: Signal, usual: Signal) -> Flags:
+    """Return the markers in which the usual batch looks blank beside this one."""
+    return is_blank(usual, own, gain_of(usual, own))
