@@ -46,8 +46,10 @@ def gather(
         if not pool or (len(pool) < 2 and material not in saved):
             continue
         raw = [own.held_out for own in pool.values()]
-        before = completed(raw)
-        after = completed(correct(corrections, dict(zip(pool, raw, strict=True)), each))
+        corrected = correct(corrections, dict(zip(pool, raw, strict=True)), each)
+        # A marker that no batch has comes from the target, or the cells would all look unlike it.
+        target = [saved[material]] if material in saved else []
+        before, after = (completed(own + target)[: len(pool)] for own in (raw, corrected))
         rng = stream(request.options.seed, "evidence")
         agreement, populations = measure(before, after, saved.get(material), rng, each)
         has_marker = np.array(list(map(present, raw)))
