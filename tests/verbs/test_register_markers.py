@@ -109,7 +109,7 @@ def test_exports_say_what_was_corrected(blank, tmp_path):
 
 def test_the_report_names_an_absent_stain(blank, tmp_path):
     page = cytoscale.open(blank.path).report(tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "CD19 (in B)" in page
+    assert "CD19 (in B) had no stain" in page
     assert "sampling alone would leave" in page
 
 

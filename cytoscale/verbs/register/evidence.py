@@ -202,10 +202,11 @@ def concerns(evidence: xr.Dataset) -> list[str]:
         ),
     }
     flagged = {note: markers[flags.to_numpy()] for note, flags in notes.items()}
-    flagged = {note: _markers_in_batches(flags) for note, flags in by_batch.items()} | flagged
+    flagged = {note: markers_in_batches(flags) for note, flags in by_batch.items()} | flagged
     return [f"{note}: {listing(names, 20)}." for note, names in flagged.items() if len(names)]
 
 
-def _markers_in_batches(flags: xr.DataArray) -> list[str]:
+def markers_in_batches(flags: xr.DataArray) -> list[str]:
+    """Return words such as "CD19 (in day1, day2)" for each marker that is flagged anywhere."""
     table = flags.to_series().unstack("marker", sort=False).rename(index={"": "all"})
     return [f"{m} (in {listing(table.index[own], 4)})" for m, own in table.items() if own.any()]

@@ -15,7 +15,7 @@ from cytoscale.reporting.references import cite
 from cytoscale.reporting.sections import Chart, Finding, Section, Study, Table, caution
 from cytoscale.verbs.register.consensus import FEWEST_SAMPLES
 from cytoscale.verbs.register.differences import group_differences, one_group_batches, shrunken
-from cytoscale.verbs.register.evidence import beside_floor, concerns
+from cytoscale.verbs.register.evidence import beside_floor, concerns, markers_in_batches
 from cytoscale.verbs.register.figures import evidence_heatmap, marker_distances
 from cytoscale.wording import counted, joined
 
@@ -171,20 +171,24 @@ def _methods(result: xr.Dataset, settings: dict[str, Any], unit: str) -> str:
         else f"swiftReg {cite('swiftreg')}, with the iterations "
         f"{', '.join(settings['schedule']).upper()} in {settings['steps']} steps"
     )
-    target = result.attrs["reference"] or (settings.get("target") and "a saved target")
-    fitted_on = result.attrs[KEY]["about"]["values"]
-    anchors = result["anchor"].to_series().loc[lambda by: by != ""].value_counts()
-    anchored = joined(f"{material} ({counted(n, unit)})" for material, n in anchors.items())
+    default_target = "a saved target" if settings.get("target") else "a common target"
+    target = result.attrs["reference"] or default_target
     corrected = result["corrected"].any("batch")
     markers = result["marker"].to_numpy()
-    moved, kept = counted(corrected.sum(), "marker"), joined(markers[~corrected], 100)
+    moved = counted(corrected.sum(), "marker")
     if "markers" in settings:
         moved += f" ({joined(markers[corrected], 100)})"
-    uncorrected = f"{kept} stayed uncorrected. " if kept else ""
+    text = f"To correct batch effects, each {unit} was registered to {target} in {moved} by {how}"
+
+    anchors = result["anchor"].to_series().loc[lambda by: by != ""].value_counts()
+    if anchored := joined(f"{material} ({counted(n, unit)})" for material, n in anchors.items()):
+        text += f", anchored by {anchored}"
+    text += f"{in_gate(result.attrs[KEY]['about']['values'])}. "
+    if uncorrected := joined(markers[~corrected], 100):
+        text += f"{uncorrected} stayed uncorrected. "
+    if "unstained" in result and (unstained := markers_in_batches(result["unstained"])):
+        text += f"{joined(unstained, 100)} had no stain, and counted as missing. "
     return (
-        f"To correct batch effects, each {unit} was registered to {target or 'a common target'} in "
-        f"{moved} by {how}"
-        f"{anchored and f', anchored by {anchored}'}{in_gate(fitted_on)}. {uncorrected}"
-        "Agreement was measured as the Wasserstein-1 distance within populations, on cells left "
-        "out of the fit."
+        f"{text}Agreement was measured as the Wasserstein-1 distance within populations, on cells "
+        "left out of the fit."
     )

@@ -4,14 +4,14 @@ import pandas as pd
 import xarray as xr
 
 from cytoscale.verbs.register import evidence
-from cytoscale.wording import listing
+from cytoscale.wording import counted, listing
 
 
 def describe(result: xr.Dataset) -> str:
     about, by = result.attrs, result["anchor"].to_series()
     done = "Registered" if about["applied"] else "Changed nothing. Tried registering"
     target = f" to {about['reference']}" if about["reference"] else ""
-    lines = [f"{done} {result.sizes['marker']} markers{target} by {about['method']}."]
+    lines = [f"{done} {counted(result.sizes['marker'], 'marker')}{target} by {about['method']}."]
     lines += [
         f"Anchored by {material or 'nothing'}: {listing(group.index.map(lambda b: b or 'all'))}."
         for material, group in by.groupby(by)
