@@ -87,10 +87,10 @@ def _measure(ridge: NDArray, job: tuple[Mixture, Cells]) -> tuple[NDArray, NDArr
 
 def _follow(sizes: NDArray, means: NDArray, covariances: NDArray) -> list[Mixture]:
     shares = sizes / sizes.sum(axis=1, keepdims=True)
-    say = shares / shares.sum(axis=0)
-    centres = np.einsum("ak,akm->km", say, means)
+    votes = shares / shares.sum(axis=0)
+    centres = np.einsum("ak,akm->km", votes, means)
     own = centres + (sizes / (sizes + OWN_MEAN))[..., None] * (means - centres)
-    pooled = np.einsum("ak,akij->kij", say, covariances)
+    pooled = np.einsum("ak,akij->kij", votes, covariances)
     # A component that an anchor is short of reaches further there, or each batch would keep its
     # own. The reach is bounded, so it cannot cross a gap when the population is truly absent.
     common = shares.mean(axis=0)

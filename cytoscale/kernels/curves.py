@@ -32,7 +32,8 @@ def quantiles_of(
     goals = np.c_[np.multiply.outer(sizes, LEVELS), np.full(len(sizes), np.inf)]
     highest = cells.max(axis=0)[:, None]
     quantiles = np.tile(highest.astype(np.float32), (len(sizes), 1, len(LEVELS)))
-    reached, goal = np.zeros((len(rows), len(sizes))), np.tile(goals[:, 0], (len(rows), 1))
+    reached = np.zeros((len(rows), len(sizes)))
+    goal = np.tile(goals[:, 0], (len(rows), 1))
     _quantiles(values, rows, shares, goals, reached, goal, np.zeros(goal.shape, int), quantiles)
     return quantiles, sizes
 
@@ -50,13 +51,17 @@ def _quantiles(
 ) -> None:
     """A quantile is the first value at which its level's goal is reached."""
     for marker in range(len(orders)):
-        reached, goal, level = all_reached[marker], next_goals[marker], levels[marker]
+        reached = all_reached[marker]
+        goal = next_goals[marker]
+        level = levels[marker]
         for cell in orders[marker]:
             due = False
             for k in range(len(goal)):
                 reached[k] += weights[cell, k]
                 due |= reached[k] >= goal[k]
-            for k in range(len(goal) if due else 0):
+            if not due:
+                continue
+            for k in range(len(goal)):
                 while reached[k] >= goal[k]:
                     quantiles[k, marker, level[k]] = cells[cell, marker]
                     level[k] += 1
@@ -121,12 +126,14 @@ def match_peaks(anchors: Sequence[Cells], units: NDArray, weights: NDArray) -> N
     curves = curves / units[:, None]
     grid = np.meshgrid(np.linspace(-2.5, 2.5, 51), np.linspace(-0.7, 0.7, 11))
     shifts, log_scales = (axis.ravel() for axis in grid)
-    scales, cost = np.exp(log_scales), 0.05 * (np.abs(shifts) + np.abs(log_scales))
+    scales = np.exp(log_scales)
+    cost = 0.05 * (np.abs(shifts) + np.abs(log_scales))
     found = np.empty((2, len(anchors), len(units)))
     for marker, unit in enumerate(units):
         own = curves[:, marker]
         typical = own[most_typical(own, weights)]
-        centre, edges = typical.mean(), np.linspace(typical[2] - 0.5, typical[-3] + 0.5, 33)
+        centre = typical.mean()
+        edges = np.linspace(typical[2] - 0.5, typical[-3] + 0.5, 33)
         roots = np.sqrt(np.diff(np.interp(edges, typical, levels)))
         tried = centre + shifts[:, None] + (edges - centre) * scales[:, None]
         for anchor, curve in enumerate(own):

@@ -34,7 +34,6 @@ def _lower_limit(values: NDArray, weights: NDArray) -> NDArray[np.float64]:
 def _ranked(values: NDArray, weights: NDArray) -> tuple[NDArray, NDArray]:
     """Return the sorted values, and the share of the weight that is reached with each."""
     order = np.argsort(values, axis=0, kind="stable")
-    totals = np.take_along_axis(np.broadcast_to(weights, values.shape), order, axis=0).cumsum(
-        axis=0
-    )
+    weights = np.broadcast_to(weights, values.shape)
+    totals = np.take_along_axis(weights, order, axis=0).cumsum(axis=0)
     return np.take_along_axis(values, order, axis=0), totals / totals[-1]

@@ -49,7 +49,7 @@ def fit(
     units = np.average([em.spread(cells) for cells in anchors], axis=0, weights=weights)
     match_channels = partial(_match_channels, votes=votes, units=units, expect_gains=version > 1)
 
-    def take(steps: list[Step], cells: Sequence[Cells]) -> list[Cells]:
+    def after(steps: list[Step], cells: Sequence[Cells]) -> list[Cells]:
         jobs = [([step], some) for step, some in zip(steps, cells, strict=True)]
         return each(partial(replay, floors), jobs)
 
@@ -58,18 +58,18 @@ def fit(
     if version > 1:
         # Whatever difference the start leaves, the populations would take for one in abundance.
         quantiles = curves.quantiles_between_valleys(anchors, moved)
-        moved = take(match_channels(quantiles, np.array(list(map(len, anchors)))), anchors)
+        moved = after(match_channels(quantiles, np.array(list(map(len, anchors)))), anchors)
 
     orders = each(curves.orders_of, anchors)
     mixture = populations(moved, COMPONENTS, rng)
     for _ in range(CHANNEL_ROUNDS):
         memberships = each(partial(posteriors, prepare(mixture)), moved)
         channel_wide = match_channels(*_at_equal_abundance(anchors, orders, memberships, each))
-        moved = take(channel_wide, anchors)
+        moved = after(channel_wide, anchors)
         mixture = populations(moved, mixture, rng)
 
     linear = affine.fit(moved, mixture, RIDGE * units**2, weights, each)
-    moved = take(linear, moved)
+    moved = after(linear, moved)
 
     finer = _favouring_outskirts(moved, mixture, rng)
     curved = _match_populations(anchors, moved, finer, votes, units, each)
@@ -192,7 +192,8 @@ def _to_former_place(raw: NDArray, registered: NDArray, votes: NDArray) -> NDArr
     """
 
     def centre_and_width(quantiles: NDArray) -> tuple[NDArray, NDArray]:
-        centres, widths = quantiles[..., EVEN].mean(axis=-1), quantiles[..., EVEN].std(axis=-1)
+        centres = quantiles[..., EVEN].mean(axis=-1)
+        widths = quantiles[..., EVEN].std(axis=-1)
         return middle(centres, votes)[..., None], middle(widths, votes)[..., None] + LEAST_WIDTH
 
     former_centre, former_width = centre_and_width(raw)

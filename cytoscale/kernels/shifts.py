@@ -48,7 +48,8 @@ class Step(NamedTuple):
         """Return the step for cells that have only some markers. The rest count as average."""
         if kept.all():
             return self
-        shifts, slopes = self.shifts, self.slopes
+        shifts = self.shifts
+        slopes = self.slopes
         if slopes.size:
             halves = (self.knots[:, ~kept, -1] - self.knots[:, ~kept, 0]) / 2
             shifts = shifts + np.einsum("ki,kij->kj", halves, slopes[:, ~kept])[..., None]
@@ -67,11 +68,10 @@ class Move(NamedTuple):
 
     @classmethod
     def of(cls, step: Step) -> "Move":
-        knots, shifts, slopes = (np.array(array, np.float32, order="C") for array in step[1:4])
-        scorer, reach = (
-            prepare(step.mixture),
-            max(knots.shape[1] + 15, REACH) if step.fades else np.inf,
-        )
+        arrays = step.knots, step.shifts, step.slopes
+        knots, shifts, slopes = (np.array(array, np.float32, order="C") for array in arrays)
+        scorer = prepare(step.mixture)
+        reach = max(knots.shape[1] + 15, REACH) if step.fades else np.inf
         if slopes.size:
             ends = knots[..., 0], knots[..., -1], shifts[..., 0]
             return cls(scorer, _blend_linear, tuple(map(padded, (*ends, slopes))), reach)
@@ -81,7 +81,8 @@ class Move(NamedTuple):
 
 def apply(moves: Sequence[Move], cells: Cells, floors: NDArray[np.float32]) -> Cells:
     """Return moved cells. Exact zeros stay, and no marker is pushed below its floor."""
-    start, lowest = padded(cells), padded(floors)
+    start = padded(cells)
+    lowest = padded(floors)
     moved = start.copy()
     for move in moves:
         members = np.empty(move.scorer.tile_cells, np.uint32)
@@ -96,7 +97,8 @@ def apply(moves: Sequence[Move], cells: Cells, floors: NDArray[np.float32]) -> C
 def _memberships(move: Move, cells: Cells) -> Iterator[tuple[NDArray[np.intp], Cells, NDArray]]:
     """Yield some rows, their cells, and how much of each component's shift they take."""
     if move.scorer.n_clusters == 1:
-        for start in range(0, len(cells), length := move.scorer.tile_cells):
+        length = move.scorer.tile_cells
+        for start in range(0, len(cells), length):
             own = cells[start : start + length]
             yield np.arange(start, start + len(own)), own, np.ones((1, len(own)), np.float32)
         return
@@ -137,7 +139,9 @@ def _interpolate(knots: NDArray, shifts: NDArray, intervals: NDArray, tables: ND
     n_components, n_markers, n_knots = knots.shape
     for k in range(n_components):
         for marker in range(n_markers):
-            x, y, below = knots[k, marker], shifts[k, marker], 0
+            x = knots[k, marker]
+            y = shifts[k, marker]
+            below = 0
             for point in range(tables.shape[2]):
                 value = x[0] + point * intervals[k, marker]
                 while below + 1 < n_knots and x[below + 1] <= value:
@@ -160,7 +164,8 @@ def _blend_tables(
     positions: NDArray,
     totals: NDArray,
 ) -> None:
-    n_markers, last = tables.shape[1], tables.shape[2] - 2
+    n_markers = tables.shape[1]
+    last = tables.shape[2] - 2
     for k in range(len(posteriors)):
         count = places_above(posteriors[k], LEAST_POSTERIOR, members)
         for place in range(count):
@@ -204,7 +209,8 @@ def _blend_linear(
             for first in range(0, count, BAND):
                 shifts = product(offsets, first, slopes[k], column, n_markers)
                 for place in range(min(BAND, count - first)):
-                    cell, shift = members[first + place], shifts[place] + load(at_lows, (k, column))
+                    cell = members[first + place]
+                    shift = shifts[place] + load(at_lows, (k, column))
                     total = load(totals, (cell, column)) + posteriors[k, cell] * shift
                     store(totals, (cell, column), total)
 
@@ -224,6 +230,7 @@ def _take_shifts(cells: NDArray, rows: NDArray, shifts: NDArray, floors: NDArray
 def _limit_gain(start: NDArray, cells: NDArray, floors: NDArray) -> None:
     for cell in range(len(cells)):
         for column in range(0, len(floors), LANES):
-            value, most = load(cells, (cell, column)), MOST_GAIN * load(start, (cell, column))
+            value = load(cells, (cell, column))
+            most = MOST_GAIN * load(start, (cell, column))
             most = if_above(0, load(floors, (column,)), 0, most)
             store(cells, (cell, column), if_above(most, 0, min(value, most), value))

@@ -80,8 +80,10 @@ def register(
     cells: Cells,
 ) -> list[Step]:
     """Return the steps that take cells in memory to the reference, reassigning them each time."""
-    mixture, cluster_of = template.mixture, template.cluster_of
-    scorer, steps = prepare(mixture, cluster_of), []
+    mixture = template.mixture
+    cluster_of = template.cluster_of
+    scorer = prepare(mixture, cluster_of)
+    steps = []
     for iteration in range(len(settings.schedule)):
         own = Clusters.of(scorer, cells)
         steps.append(step_of(settings, iteration, mixture, cluster_of, own, reference))

@@ -56,7 +56,8 @@ class Synopsis(NamedTuple):
 
 def _groups(points: NDArray, fewest: int) -> list[NDArray[np.intp]]:
     """Cut the rows in two across their longest axis, until a further cut would leave too few."""
-    waiting, groups = [np.arange(len(points))], []
+    waiting = [np.arange(len(points))]
+    groups = []
     while waiting:
         rows = waiting.pop()
         if len(rows) < 2 * fewest:

@@ -101,7 +101,7 @@ def test_registration_is_fitted_in_the_gate_and_moves_every_cell(tmp_path, caplo
         other.register(target=tmp_path / "r.npz")
 
     cohort.gate("bright: FL1-A>4")
-    with pytest.raises(CytoscaleError, match="registration cannot rest on it"):
+    with pytest.raises(CytoscaleError, match="registration cannot use it"):
         cohort.register(gate="bright")
     cohort.gate("cells: FSC-A>2e4")
     assert "register" in _stale(cohort)

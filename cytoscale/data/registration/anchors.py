@@ -76,6 +76,11 @@ def find_pools(
     return pools
 
 
+def batches_in(pools: Pools) -> set[str]:
+    """Return the batches that have enough cells of some material to be measured by."""
+    return {batch for pool in pools.values() for batch in pool}
+
+
 def plan_rounds(
     pools: Pools, anchor: str | None, saved: Collection[str], done: set[str]
 ) -> list[Round]:
@@ -83,7 +88,7 @@ def plan_rounds(
 
     `saved` names the materials that a saved target holds.
     """
-    measurable = {batch for pool in pools.values() for batch in pool}
+    measurable = batches_in(pools)
     controls = {
         m: set(pool) for m, pool in pools.items() if is_control(m) and anchor != "consensus"
     }
@@ -99,7 +104,8 @@ def plan_rounds(
             materials, chosen = _by_controls(offers, controls, founding)
         else:
             materials, chosen = _by_consensus(offers, controls, left, founding)
-        chosen = chosen[:: (len(chosen) - 1) // MOST_AT_ONCE + 1]
+        stride = (len(chosen) - 1) // MOST_AT_ONCE + 1  # those that are skipped get a later round
+        chosen = chosen[::stride]
         rounds.append(Round(materials, chosen, founding))
         done = done | set(chosen)
     return rounds
@@ -123,7 +129,8 @@ def _by_controls(
     materials = max(sorted(fits), key=lambda own: (len(own) * len(fits[own]), len(own)))
 
     # The first holder of a further control gives it a target. The others wait, and use both.
-    chosen, seen = [], set(materials)
+    chosen = []
+    seen = set(materials)
     for batch in fits[materials]:
         further = {m for m, holders in controls.items() if batch in holders} - set(materials)
         if not further & seen:

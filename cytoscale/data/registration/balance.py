@@ -59,8 +59,10 @@ def _trend(numbers: pd.Series) -> str:
     from scipy.special import chdtrc
 
     ranks = numbers.rank() - (len(numbers) + 1) / 2
-    means, sizes = ranks.groupby(level=0).mean(), ranks.groupby(level=0).size()
-    total, n_batches = len(ranks), len(sizes)
+    means = ranks.groupby(level=0).mean()
+    sizes = ranks.groupby(level=0).size()
+    total = len(ranks)
+    n_batches = len(sizes)
     if n_batches < 2 or not ranks.any():
         return ""
     between = sizes * means**2 / ranks.var()
@@ -97,7 +99,9 @@ def _removes_much(removed: float, total: int, n_batches: int) -> bool:
 def _too_uneven(members: pd.Series, sizes: pd.Series) -> bool:
     from scipy.special import fdtrc
 
-    total, n_batches, share = sizes.sum(), len(sizes), members.sum() / sizes.sum()
+    total = sizes.sum()
+    n_batches = len(sizes)
+    share = members.sum() / sizes.sum()
     if members.sum() < 2 and total > 2:
         return False
     # A consensus removes the part of a group's difference that batch explains.

@@ -43,7 +43,8 @@ class Census(NamedTuple):
             return cls(about["census"], about["target"])
         if "groups" not in about:
             return None
-        columns, salt = {}, about["target"]
+        columns = {}
+        salt = about["target"]
         for name, counts in about["groups"].items():  # 0.1.0 counted every value
             values = pd.Series(np.repeat(list(counts), list(counts.values())), dtype=object)
             columns[alias(name, salt)] = _summary(values, values.index.to_series(), salt)

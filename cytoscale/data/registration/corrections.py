@@ -88,7 +88,8 @@ class Registration(NamedTuple):
 
     @classmethod
     def unpacked(cls, dataset: xr.Dataset) -> "Registration":
-        numbers, layout = dataset[KEY].to_numpy(), dataset.attrs[KEY]
+        numbers = dataset[KEY].to_numpy()
+        layout = dataset.attrs[KEY]
 
         def array(place: ArrayPlace) -> NDArray[np.float32]:
             start, *shape = place
@@ -129,7 +130,8 @@ class Registration(NamedTuple):
 
     def keeping(self, earlier: "Registration") -> "Registration":
         """Add the batches of an earlier registration that are absent, so that none is forgotten."""
-        origins, members = earlier.origins(self.members), dict(self.members)
+        origins = earlier.origins(self.members)
+        members = dict(self.members)
         panels = [panel._replace(corrections=dict(panel.corrections)) for panel in self.panels]
         present = {checksum for own in members.values() for checksum in own}
         for batch, checksums in earlier.members.items():

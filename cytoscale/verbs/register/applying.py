@@ -36,7 +36,8 @@ def parts_of(request: Request, panels: list[PanelRegistration]) -> dict[str, lis
     measured = request.measured()
     parts: dict[str, list[Part]] = {sample: [] for sample in measured.index}
     for panel, own in zip(panels, shares_of(measured, [p.markers for p in panels]), strict=True):
-        values, made = request.values.only(panel.markers), {}
+        values = request.values.only(panel.markers)
+        made = {}
         has = measured.loc[own.index, panel.markers].to_numpy()
         for sample, has_marker, is_own in zip(own.index, has, own.to_numpy(), strict=True):
             batch = request.batches[sample]
@@ -55,7 +56,8 @@ def correct_cells(
     request: Request, panels: list[PanelRegistration], draft: Draft, executor: Executor
 ) -> dict[str, tuple]:
     """Write every cell. Returns each sample's range in each channel, and if that was corrected."""
-    store, parts = request.store, parts_of(request, panels)
+    store = request.store
+    parts = parts_of(request, panels)
     registered = draft.cell_array(REGISTERED_ARRAY, "float32", per_marker=True)
     work = partial(_register_block, request.values.array, parts, registered)
     extents = executor.per_sample("Registering", work, store.blocks(), Extent.join)

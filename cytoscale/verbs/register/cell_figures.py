@@ -52,7 +52,8 @@ def stacked_histograms(
             ax.pcolormesh(edges, np.arange(len(labels) + 1) - 0.5, heights, cmap=style.SEQUENTIAL)
         else:
             for row, group in enumerate(pd.factorize(labels)[0]):
-                colour, base = style.category(group)["color"], row + 0.5
+                colour = style.category(group)["color"]
+                base = row + 0.5
                 ax.stairs(
                     base - 1.3 * heights[row],
                     edges,
@@ -99,7 +100,8 @@ def gate_comparison(
         for group in range(min(len(names), len(style.CATEGORICAL))):
             counts = np.histogramdd(cells[codes == group].reshape(-1, 2), edges)[0]
             middles = [(e[1:] + e[:-1]) / 2 for e in edges]
-            levels, colour = max(counts.max(), 1) * np.array([0.04, 0.3]), style.CATEGORICAL[group]
+            levels = max(counts.max(), 1) * np.array([0.04, 0.3])
+            colour = style.CATEGORICAL[group]
             ax.contour(*middles, counts.T, levels, colors=colour, linewidths=0.9)
         corner, opposite = (np.clip(end, -1e9, 1e9) for end in (lows, highs))
         ax.add_patch(Rectangle(tuple(corner), *(opposite - corner), fill=False, color=style.INK))

@@ -20,12 +20,15 @@ def check_consensus(
     request: Request, pools: Pools, rounds: list[Round], saved: Collection[str]
 ) -> None:
     """Refuse a consensus that is unbalanced in any column that looks like biology."""
-    store, options, unasked = request.store, request.options, request.unasked
+    store = request.store
+    options = request.options
+    unasked = request.unasked
     rounds = [r for r in rounds if not anchors.is_control(r.materials[0])]
     if not rounds:
         return
     (material,) = rounds[0].materials
-    pool, averaged = pools[material], {batch for r in rounds for batch in r.batches}
+    pool = pools[material]
+    averaged = {batch for r in rounds for batch in r.batches}
     ignored = [store.column(name).name for name in options.ignore or []]
     labels = batches_compared(pool, averaged, options.reference, saved)
     found = balance.imbalances(store, labels, Census.recorded(request.saved.about), ignored)
@@ -48,6 +51,7 @@ def check_consensus(
             f"The consensus of {listing(few)} has under {FEWEST_SAMPLES} samples, so registering "
             "removes their own differences in intensity too."
         )
-        cure = f"Add samples or a control of the target's, or run {command} to accept that."
-        raise_problems(problem, [cure] if unasked else [])
+        if unasked:
+            cure = f"Add samples or a control of the target's, or run {command} to accept that."
+            raise_problems(problem, [cure])
         log.warning("%s", problem)

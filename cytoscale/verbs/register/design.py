@@ -47,7 +47,8 @@ class PanelDesign(NamedTuple):
 def plan(request: Request) -> list[PanelDesign]:
     """Plan every panel, or refuse the request. This reads no cells."""
     _check_request(request)
-    measured, saved = request.measured(), request.saved
+    measured = request.measured()
+    saved = request.saved
     is_anchor = request.store.sheet["control"][measured.index] & uses_controls(request)
     earlier = saved.panels or [
         PanelRegistration(markers, {}, {})
@@ -71,7 +72,8 @@ def plan_panel(
     request: Request, earlier: PanelRegistration, own: pd.DataFrame, failed: Collection[str] = ()
 ) -> PanelDesign:
     """Plan one panel, without the `failed` controls."""
-    store, options = request.store, request.options
+    store = request.store
+    options = request.options
     units = request.units().loc[lambda units: units.index.isin(own.index.difference([*failed]))]
     has = request.measured().loc[units.index, earlier.markers]
     measured = {str(batch): commonest(rows) for batch, rows in has.groupby(units.to_numpy())}
@@ -80,7 +82,7 @@ def plan_panel(
     is_first = not request.saved.about
     pools = anchors.find_pools(store, n_cells, units[is_complete], options.anchor, is_first)
 
-    measurable = {batch for pool in pools.values() for batch in pool}
+    measurable = anchors.batches_in(pools)
     done = set(earlier.corrections) | measurable.intersection([request.reference])
     rounds = []
     if earlier.targets or (is_first and len(measurable) > 1):
@@ -122,10 +124,13 @@ def warn_of_unused(request: Request, designs: list[PanelDesign]) -> None:
 
 
 def _check_request(request: Request) -> None:
-    store, options, saved = request.store, request.options, request.saved
-    batches, n_cells = set(request.batches), request.values.n_cells(store)
-    pools = anchors.find_pools(store, n_cells, request.units(), options.anchor, False)
-    measurable = {batch for pool in pools.values() for batch in pool}
+    store = request.store
+    options = request.options
+    saved = request.saved
+    batches = set(request.batches)
+    n_cells = request.values.n_cells(store)
+    pools = anchors.find_pools(store, n_cells, request.units(), options.anchor, founding=False)
+    measurable = anchors.batches_in(pools)
     if not saved.about and len(batches) < 2:
         raise InputError(
             "All samples are in one batch, so there is nothing to register. Leave this stage out, "

@@ -26,9 +26,8 @@ def group_differences(store: Store, result: xr.Dataset) -> pd.DataFrame:
     It is in transformed units, in the population whose mean value is `level`.
     """
     rows: list[tuple] = []
-    samples = list(store.sheet.index[~store.sheet["control"]])
-    for labels, is_continuous in group_columns(store, samples) if "level_before" in result else []:
-        if not is_continuous and labels.nunique() > 1:
+    if "level_before" in result:  # 0.1.0 kept no levels
+        for labels in _groupings(store):
             rows += _differences(labels, store, result)
     return pd.DataFrame(rows, columns=COLUMNS).astype({"clear": bool})
 
@@ -51,9 +50,7 @@ def one_group_batches(store: Store, result: xr.Dataset) -> str:
     batches = store.batches()[~store.sheet["control"]]
     is_averaged = batches.isin(materials.index[materials == CONSENSUS])
     names = []
-    for labels, is_continuous in group_columns(store, list(batches.index)):
-        if is_continuous or labels.nunique() < 2:
-            continue
+    for labels in _groupings(store):
         for batch, own in labels[is_averaged].groupby(batches):
             if len(own) > 1 and own.nunique() == 1:
                 names.append(f"{batch} ({labels.name} {own.iloc[0]})")
@@ -65,13 +62,23 @@ def one_group_batches(store: Store, result: xr.Dataset) -> str:
     )
 
 
+def _groupings(store: Store) -> list[pd.Series]:
+    """Return the study samples' labels in each column that has several groups."""
+    samples = list(store.sheet.index[~store.sheet["control"]])
+    return [
+        labels
+        for labels, is_continuous in group_columns(store, samples)
+        if not is_continuous and labels.nunique() > 1
+    ]
+
+
 def _differences(labels: pd.Series, store: Store, result: xr.Dataset) -> list[tuple]:
     rows = store.sheet.index.get_indexer(labels.index)
     before, after = (result[f"level_{when}"].to_numpy()[rows] for when in ("before", "after"))
     batches = pd.get_dummies(store.batches()[labels.index]).to_numpy(float)
     groups = sorted(set(labels))
-    # Of two groups, the second only mirrors the first.
-    groups = groups[:1] if len(groups) == 2 else groups
+    if len(groups) == 2:  # the second only mirrors the first
+        groups = groups[:1]
     members = [(labels == group).to_numpy(float) for group in groups]
     was, p = np.array([_within_batches(before, own, batches) for own in members]).swapaxes(0, 1)
     now = np.array([_within_batches(after, own, batches)[0] for own in members])

@@ -24,6 +24,7 @@ from cytoscale.wording import listing
 MEASURES = list(Agreement._fields)
 NOISE = 0.3  # of a change in distance, times the root of the number of cells
 UNEXPRESSED = 0.02  # a control misses a marker if this share of the study's cells is brighter
+CONTROL_CELLS = 4_000  # enough to place a control's brightest 0.1%
 FEWEST_CELLS = 5  # of a sample in a population, for its mean level there
 
 
@@ -36,7 +37,8 @@ def gather(
     each: Each,
 ) -> xr.Dataset:
     """Measure each batch on the held-out cells of its anchor, and on those of its study samples."""
-    batches, markers = pd.Index(list(request.members())), design.own.columns
+    batches = pd.Index(list(request.members()))
+    markers = design.own.columns
     materials = {b: own for b, own in design.materials().items() if b != REFERENCE}
     figures = np.full((len(MEASURES), 2, len(batches), len(markers)), np.nan)
     counts = np.zeros(len(batches), int)
@@ -98,7 +100,8 @@ def _levels(
     after: list[Cells],
 ) -> NDArray[np.float32]:
     """Return (before or after, sample, population, marker): the mean value of held-out cells."""
-    ids, scorer = request.store.sheet.index, prepare(populations)
+    ids = request.store.sheet.index
+    scorer = prepare(populations)
     levels = np.full((2, len(ids), *populations.means.shape), np.nan, np.float32)
     for names, markers, *pair in zip(samples, has_marker, before, after, strict=True):
         memberships = posteriors(scorer, pair[1])
@@ -115,7 +118,7 @@ def _beyond_control(
     anchors: Anchors, batch: str, materials: tuple[str, ...], n_markers: int
 ) -> NDArray[np.float64]:
     """Return the share of a batch's study cells that are brighter than all of its controls."""
-    controls = [anchors[m][batch].fitting[:4_000] for m in materials if is_control(m)]
+    controls = [anchors[m][batch].fitting[:CONTROL_CELLS] for m in materials if is_control(m)]
     if not controls or batch not in anchors.get(CONSENSUS, {}):
         return np.zeros(n_markers)
     study = np.nan_to_num(anchors[CONSENSUS][batch].held_out)
@@ -123,7 +126,7 @@ def _beyond_control(
 
 
 def combined(request: Request, panels: list[xr.Dataset]) -> xr.Dataset:
-    """Join the panels' evidence. Where two have a marker, the first speaks for it."""
+    """Join the panels' evidence. Where two have a marker, the first one's distances are kept."""
     markers = list(compress(request.values.markers, np.array(request.values.columns) != ABSENT))
     flags = ["corrected", "unstained", "made_worse"]
     blanks = dict.fromkeys([*flags, "beyond_control"], False)
@@ -158,7 +161,7 @@ def findings(evidence: xr.Dataset) -> list[str]:
         part = evidence.sel(cells=cells)
         repeated = cells == "study" and set(evidence["anchor"].to_numpy()) <= {CONSENSUS, ""}
         if part["distance_before"].notnull().any() and not repeated:
-            before, after = (float(part[name].mean()) for name in MEASURES[:2])
+            before, after = (float(part[f"distance_{when}"].mean()) for when in ("before", "after"))
             lines.append(
                 f"On held-out cells of {what}, the distance to the target goes from "
                 f"{before:.3f} to {after:.3f} sd{beside_floor(part)}."
@@ -201,8 +204,8 @@ def concerns(evidence: xr.Dataset) -> list[str]:
             evidence["beyond_control"].mean("batch") > UNEXPRESSED
         ),
     }
-    flagged = {note: markers[flags.to_numpy()] for note, flags in notes.items()}
-    flagged = {note: markers_in_batches(flags) for note, flags in by_batch.items()} | flagged
+    flagged = {note: markers_in_batches(flags) for note, flags in by_batch.items()}
+    flagged |= {note: list(markers[flags.to_numpy()]) for note, flags in notes.items()}
     return [f"{note}: {listing(names, 20)}." for note, names in flagged.items() if len(names)]
 
 

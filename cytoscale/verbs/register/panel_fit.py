@@ -30,7 +30,8 @@ class PanelFit(NamedTuple):
 
 
 def fit_panel(request: Request, design: PanelDesign, executor: Executor) -> PanelFit:
-    earlier, seed = design.earlier, request.options.seed
+    earlier = design.earlier
+    seed = request.options.seed
     # Sending a quantile fit's many small steps to a cluster costs more than doing them here.
     each = partial(Executor(executor.workers).map, "")
     saved = {
@@ -80,7 +81,8 @@ def _without_failed_controls(
 ) -> Stains:
     """Take controls whose staining failed out of the anchors, and plan again without them."""
     values = request.values.only(design.earlier.markers)
-    stains, failed = Stains.of(design, anchors, saved, values.transform), []
+    stains = Stains.of(design, anchors, saved, values.transform)
+    failed = []
     for (material, batch), markers in stains.failed_controls().items():
         samples = design.pools[material][batch]
         log.warning(
@@ -100,7 +102,8 @@ def _without_failed_controls(
 
 def _blank_odd_markers(stains: Stains, anchors: Anchors) -> dict[str, Flags]:
     """Set to NaN what cannot be matched, and return each anchored batch's unstained markers."""
-    known, unstained = stains.design.earlier.corrections, {}
+    known = stains.design.earlier.corrections
+    unstained = {}
     for batch, materials in stains.design.materials().items():
         odd, unstained[batch] = stains.odd_markers(batch, materials)
         if batch in known:

@@ -15,7 +15,8 @@ def find_panels(measured: pd.DataFrame, batches: pd.Series, controls: pd.Series)
     The commonest set comes first. Further ones are other tubes, or hold what only some have.
     """
     measured = measured & (measured.groupby(batches).any().sum() > 1)
-    waiting, panels = measured.copy(), []
+    waiting = measured.copy()
+    panels = []
     while waiting.any(axis=None):
         panel = commonest(measured[waiting.any(axis=1)])
         wanted = waiting[(measured == panel).all(axis=1)].any().to_numpy()

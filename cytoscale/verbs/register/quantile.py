@@ -28,9 +28,11 @@ def fit_rounds(
     each: Each,
 ) -> dict[str, Correction]:
     """Return the corrections of the `known` batches and of those in the rounds."""
-    seed, floors = request.options.seed, request.floors()[design.earlier.markers]
+    seed = request.options.seed
+    floors = request.floors()[design.earlier.markers]
     fit = partial(quantile.fit, version=request.settings["version"])
-    corrections, targets = dict(known), dict(saved)
+    corrections = dict(known)
+    targets = dict(saved)
     for materials, batches, founding in design.rounds:
         parts = [[anchors[material][batch].fitting for material in materials] for batch in batches]
         weights = np.array([design.weights[batch] for batch in batches], float)
@@ -38,7 +40,7 @@ def fit_rounds(
             for material in sorted(set(materials) - set(targets)):
                 targets[material] = target_of(design, anchors[material], corrections, seed, each)
             parts.append([targets[material] for material in materials])
-            weights = np.append(0 * weights, 1)
+            weights = np.append(np.zeros(len(batches)), 1)  # only the target counts
         rng = stream(seed, "register", *materials)
         cells = _mixed(parts, rng)
         has_marker = np.array([present(own) for own in cells])
@@ -71,8 +73,8 @@ def target_of(
     each: Each,
 ) -> Cells:
     """Pool the registered cells of one material, from each batch in proportion to its samples."""
-    weights = {batch: weight for batch, weight in design.weights.items() if batch in corrections}
-    weights = {batch: weights[batch] for batch in anchors if batch in weights}
+    every_weight = design.weights
+    weights = {batch: every_weight[batch] for batch in anchors if batch in corrections}
     shares = np.array(list(weights.values())) / sum(weights.values())
     sizes = np.array([len(anchors[batch].fitting) for batch in weights])
     # One batch with few cells may fall short of its share, rather than starve the target.

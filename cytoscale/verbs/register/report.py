@@ -36,45 +36,51 @@ def section(study: Study, result: xr.Dataset, settings: dict[str, Any]) -> Secti
     )
 
 
-def _judges(result: xr.Dataset) -> dict[str, str]:
+def _measured_cells(result: xr.Dataset) -> dict[str, str]:
     """Return the kinds of cells that were measured, the most telling first, and their names."""
     by_controls = any(map(is_control, materials_of(result)))
-    judges = {
+    kinds = {
         "study": "held-out cells of the study's samples",
         "anchor": "held-out cells of the controls" if by_controls else "",
     }
     measured = result["distance_before"].notnull().any(["batch", "marker"]).to_series()
-    found = {cells: name for cells, name in judges.items() if name and measured[cells]}
+    found = {cells: name for cells, name in kinds.items() if name and measured[cells]}
     return found or ({"anchor": "held-out cells of the anchors"} if measured["anchor"] else {})
 
 
 def _findings(result: xr.Dataset, unit: str) -> Iterator[Finding]:
-    judges = _judges(result)
-    if not judges:
+    kinds = _measured_cells(result)
+    if not kinds:
         yield caution("The correction was applied, but there were no cells to judge it on.")
-    for place, (cells, name) in enumerate(judges.items()):
+    for place, (cells, name) in enumerate(kinds.items()):
         part = result.sel(cells=cells)
         before, after = (float(part[f"distance_{when}"].mean()) for when in ("before", "after"))
         change = after / before - 1 if before else 0
-        verdict = "helped" if change < 0 else "made matters worse"
-        verdict = verdict if abs(change) > CLEAR_CHANGE else "made little difference"
         text = (
             f"On {name}, the mean distance of a {unit} from the target went from {before:.3f} to "
             f"{after:.3f} sd, or {abs(change):.0%} {'less' if change < 0 else 'more'}"
             f"{beside_floor(part)}."
         )
-        yield Finding(text if place else f"Correction {verdict}. {text}", change > CLEAR_CHANGE)
+        if place == 0:
+            text = f"Correction {_verdict(change)}. {text}"
+        yield Finding(text, change > CLEAR_CHANGE)
     notes = concerns(result)
-    if judges and (worse := _worse(result.sel(cells=next(iter(judges))))):
+    if kinds and (worse := _worse(result.sel(cells=next(iter(kinds))))):
         notes.append(f"Further from the target than before, in sd: {joined(worse, 6)}.")
     yield from map(caution, notes)
-    if judges and not notes:
+    if kinds and not notes:
         yield Finding(f"No marker got clearly worse in any {unit}.")
     anchors = result["anchor"].to_series()
     if len(alone := anchors.index[anchors == ""]):
         yield caution(f"Had no anchor to be measured by: {joined(alone)}.")
     if unit == "sample":
         yield caution("Each sample was moved by itself, so real differences in intensity are gone.")
+
+
+def _verdict(change: float) -> str:
+    if abs(change) <= CLEAR_CHANGE:
+        return "made little difference"
+    return "helped" if change < 0 else "made matters worse"
 
 
 def _kept(differences: pd.DataFrame) -> Iterator[Finding]:
@@ -92,7 +98,8 @@ def _differences_table(differences: pd.DataFrame) -> Iterator[Table]:
 
 
 def _weak_consensus(study: Study, result: xr.Dataset, unit: str) -> Iterator[Finding]:
-    store, anchors = study.store, materials_of(result)
+    store = study.store
+    anchors = materials_of(result)
     if problem := one_group_batches(store, result):
         yield caution(problem)
     sizes = store.batches()[~store.sheet["control"]].value_counts()
@@ -116,7 +123,7 @@ def _worse(part: xr.Dataset) -> list[str]:
 
 
 def _charts(study: Study, result: xr.Dataset) -> Iterator[Chart]:
-    for cells, name in _judges(result).items():
+    for cells, name in _measured_cells(result).items():
         yield Chart(
             f"Distance before and after, on {name}",
             "Measured within populations, and averaged over the batches. Lower is better, down "
@@ -154,7 +161,7 @@ def _tables(study: Study, result: xr.Dataset, unit: str) -> Iterator[Table]:
     rows = pd.DataFrame({"anchored by": result["anchor"].to_series()}).rename_axis(unit)
     if len(controls) and unit == "batch":
         rows["controls"] = controls
-    for cells in _judges(result):
+    for cells in _measured_cells(result):
         for when in ("before", "after"):
             distances = result[f"distance_{when}"].sel(cells=cells).mean("marker")
             rows[f"{cells} cells {when} (sd)"] = distances.to_numpy()

@@ -97,7 +97,8 @@ def _values_of_target(store: Store, options: Register, fitted_on: dict[str, Any]
     places = places or list(range(len(fitted_on["markers"])))
     some = {key: [fitted_on[key][i] for i in places] for key in ("markers", "scales")}
     found = values_like(store, options.target, some, RAW, samples=[])
-    markers, columns = list(fitted_on["markers"]), [ABSENT] * len(fitted_on["markers"])
+    markers = list(fitted_on["markers"])
+    columns = [ABSENT] * len(fitted_on["markers"])
     for place, marker, column in zip(places, found.markers, found.columns, strict=True):
         markers[place] = marker
         columns[place] = column
@@ -110,7 +111,7 @@ def _in_gate(store: Store, values: Values, saved: Registration, options: Registe
     gate = gate_like(store, options.target, fitted_in, options.gate, None)
     if gate and gate.is_registered:
         raise InputError(
-            f"The gate {gate.path!r} reads registered values, so registration cannot rest on it. "
+            f"The gate {gate.path!r} reads registered values, so registration cannot use it. "
             "Define it again with `cytoscale gate --values raw`."
         )
     return values.within(gate)

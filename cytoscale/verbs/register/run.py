@@ -40,8 +40,9 @@ def run(store: Store, options: Register, executor: Executor, unasked: bool = Fal
         result = _fit(request, designs, executor)
     else:
         result = store.produce("register", request.settings, request.inputs, compute)
-    problems = shrunken(group_differences(store, result)), one_group_batches(store, result)
-    for problem in filter(None, problems):
+    if problem := shrunken(group_differences(store, result)):
+        log.warning("%s", problem)
+    if problem := one_group_batches(store, result):
         log.warning("%s", problem)
     if options.out:
         save_bundle(portable(store, result), options.out)

@@ -62,13 +62,13 @@ class Stains(NamedTuple):
         for material in materials:
             blank |= self._is_blank(material, batch) & ~self._shows(material, batch)
             outshines |= _outshines(self.signals[material][batch], self.usual[material])
-        is_telling = is_control(materials[0]) or self.design.weights[batch] >= FEWEST_SAMPLES
-        return blank | outshines, blank & is_telling
+        is_conclusive = is_control(materials[0]) or self.design.weights[batch] >= FEWEST_SAMPLES
+        return blank | outshines, blank & is_conclusive
 
     def _is_blank(self, material: str, batch: str) -> Flags:
         # A control that is dim throughout is not excused unless its batch is too.
-        judge = CONSENSUS if batch in self.signals.get(CONSENSUS, {}) else material
-        gain = gain_of(self.signals[judge][batch], self.usual[judge])
+        gain_from = CONSENSUS if batch in self.signals.get(CONSENSUS, {}) else material
+        gain = gain_of(self.signals[gain_from][batch], self.usual[gain_from])
         return is_blank(self.signals[material][batch], self.usual[material], gain)
 
     def _shows(self, material: str, batch: str) -> Flags:

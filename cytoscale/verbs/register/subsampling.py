@@ -33,7 +33,8 @@ Anchors = dict[str, dict[str, Anchor]]  # by material and batch
 
 
 def draw_anchors(request: Request, design: PanelDesign, executor: Executor) -> Anchors:
-    pools, n_cells = design.pools, request.values.n_cells(request.store)
+    pools = design.pools
+    n_cells = request.values.n_cells(request.store)
     size = int(np.clip(ALL_CELLS // max(1, sum(map(len, pools.values()))), *POOL_CELLS))
     wanted = {
         (material, batch): equal_counts(n_cells[samples], size)
@@ -45,7 +46,8 @@ def draw_anchors(request: Request, design: PanelDesign, executor: Executor) -> A
     for (_, batch), shares in wanted.items():
         own = counts.setdefault(tuple(design.measured[batch]), {})
         own |= {sample: max(count, own.get(sample, 0)) for sample, count in shares.items()}
-    values, seed = request.values.only(design.earlier.markers), request.options.seed
+    values = request.values.only(design.earlier.markers)
+    seed = request.options.seed
     drawn = {
         markers: subsample_cells(request.store, values.only(np.array(markers)), executor, own, seed)
         for markers, own in counts.items()
@@ -53,7 +55,8 @@ def draw_anchors(request: Request, design: PanelDesign, executor: Executor) -> A
 
     anchors: Anchors = {material: {} for material in pools}
     for (material, batch), shares in wanted.items():
-        measured, rng = design.measured[batch], stream(seed, "anchor", material, batch)
+        measured = design.measured[batch]
+        rng = stream(seed, "anchor", material, batch)
         found = drawn[tuple(measured)]
         parts = {s: rng.permutation(found[s])[:count] for s, count in shares.items() if s in found}
         sizes = list(map(len, parts.values()))

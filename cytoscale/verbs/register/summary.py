@@ -8,7 +8,8 @@ from cytoscale.wording import counted, listing
 
 
 def describe(result: xr.Dataset) -> str:
-    about, by = result.attrs, result["anchor"].to_series()
+    about = result.attrs
+    by = result["anchor"].to_series()
     done = "Registered" if about["applied"] else "Changed nothing. Tried registering"
     target = f" to {about['reference']}" if about["reference"] else ""
     lines = [f"{done} {counted(result.sizes['marker'], 'marker')}{target} by {about['method']}."]

@@ -49,12 +49,13 @@ class SwiftReg:
         self, known: dict[str, Correction], saved: dict[str, Cells]
     ) -> tuple[dict[str, Correction], SwiftTemplate | None]:
         """Return the corrections of the `known` batches and the rounds', and the template."""
-        corrections, template = dict(known), self.design.earlier.template
+        corrections = dict(known)
+        template = self.design.earlier.template
         if not self.design.rounds:
             return corrections, template
         if not (known or saved):
-            founder = self._founder()
-            corrections[founder] = self._unmoved(markers_of(self.anchors, founder))
+            reference = self._default_reference()
+            corrections[reference] = self._unmoved(markers_of(self.anchors, reference))
         template = template or self._fit_template(corrections, saved)
         for materials, batches, _ in self.design.rounds:
             template = self._with_references(template, materials, corrections)
@@ -64,7 +65,7 @@ class SwiftReg:
         every_material = sorted(set(self.anchors) - {SHARED})
         return corrections, self._with_references(template, every_material, corrections)
 
-    def _founder(self) -> str:
+    def _default_reference(self) -> str:
         """Return the most typical batch of the first round, among those with the most markers."""
         (material, *_), batches, _ = self.design.rounds[0]
         most = max(markers_of(self.anchors, batch).sum() for batch in batches)
@@ -76,7 +77,8 @@ class SwiftReg:
     def _fit_template(
         self, corrections: dict[str, Correction], saved: dict[str, Cells]
     ) -> SwiftTemplate:
-        settings, seed = self._settings(), self.request.options.seed
+        settings = self._settings()
+        seed = self.request.options.seed
         materials = self.design.rounds[0].materials
         if saved:  # format 1, which kept cells in place of the template
             shared = [material for material in materials if material in saved]
@@ -89,7 +91,8 @@ class SwiftReg:
         (reference,) = corrections
         markers = markers_of(self.anchors, reference)
         samples = sorted(s for m in materials for s in self.design.pools[m][reference])
-        store, values = self.request.store, self._values(markers)
+        store = self.request.store
+        values = self._values(markers)
         fitter = MixtureFitter(
             store, values, samples, self.executor, settings.components, TEMPLATE_CELLS, seed
         )
