@@ -59,6 +59,17 @@ def test_a_batch_that_lacks_most_stains_is_not_taken_for_a_dim_one(make, markers
     assert_array_equal(data["registered"][in_b], data["intensity"][in_b])
 
 
+@pytest.mark.parametrize("method", [{}, SWIFTREG])
+def test_a_batch_without_any_stain_is_left_alone_and_cannot_be_the_reference(make, method):
+    sheet = design(dict.fromkeys("ABC", "x"), 3)
+    cohort = make(sheet, edit=lambda row, cells: cells * (row.batch != "B"))
+    result = cohort.register(**method)
+    assert result["corrected"].sum("marker").values.tolist() == [4, 0, 4]
+    assert result["unstained"].sel(batch="B").all()
+    with pytest.raises(InputError, match="No stain was found in B"):
+        cohort.register(**method, reference="B")
+
+
 def test_two_controls_prove_a_stain_that_most_batches_lack(make):
     sheet = design(dict.fromkeys("ACB", "x"), 1)
     sheet = pd.concat([sheet[sheet["batch"] != "B"], design({"B": "x"}, 6)])

@@ -9,6 +9,7 @@ import xarray as xr
 
 from cytoscale.data.registration.anchors import REFERENCE, SHARED
 from cytoscale.data.registration.corrections import Correction, Flags, PanelRegistration
+from cytoscale.errors import InputError
 from cytoscale.execution import Executor
 from cytoscale.kernels.random_streams import stream
 from cytoscale.kernels.synopsis import Synopsis
@@ -47,6 +48,11 @@ def fit_panel(request: Request, design: PanelDesign, executor: Executor) -> Pane
     known = dict(earlier.corrections)
     if request.reference in unstained:
         markers = markers_of(anchors, request.reference)
+        if not markers.any():
+            raise InputError(
+                f"No stain was found in {request.reference} for {listing(design.own.columns)}. "
+                "Choose another reference, or leave these markers out of --markers."
+            )
         known[request.reference] = Correction.none(markers, request.floors()[earlier.markers])
     if request.settings["method"] == "quantile":
         corrections = quantile.fit_rounds(request, design, anchors, known, saved, each)

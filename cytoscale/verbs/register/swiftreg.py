@@ -12,6 +12,7 @@ from cytoscale.data.mixtures import MixtureFitter
 from cytoscale.data.registration.anchors import SHARED
 from cytoscale.data.registration.corrections import Correction, Flags, SwiftTemplate
 from cytoscale.data.values import Values
+from cytoscale.errors import InputError
 from cytoscale.execution import Executor
 from cytoscale.kernels import swift, swiftreg
 from cytoscale.kernels.curves import LEVELS, most_typical
@@ -25,6 +26,7 @@ from cytoscale.store import Block
 from cytoscale.verbs.register.design import PanelDesign
 from cytoscale.verbs.register.request import Request
 from cytoscale.verbs.register.subsampling import Anchors, markers_of
+from cytoscale.wording import listing
 
 TEMPLATE_CELLS = 100_000  # that EM works on at a time, as in `template`
 
@@ -105,10 +107,14 @@ class SwiftReg:
         """Take each new material's clusters from the first batch that was registered with it."""
         references = dict(template.references)
         for material in sorted(set(materials) - set(references)):
-            holders = [batch for batch in corrections if batch in self.design.pools[material]]
-            if not holders:
+            n_markers = {
+                batch: correction.fitted[template.markers].sum()
+                for batch, correction in corrections.items()
+                if batch in self.design.pools[material]
+            }
+            if not any(n_markers.values()):
                 continue
-            batch = max(holders, key=lambda b: corrections[b].fitted[template.markers].sum())
+            batch = max(n_markers, key=lambda holder: n_markers[holder])
             found = self._measure(template, [material], {batch: corrections[batch]})[batch][0]
             centroids = np.full((len(found.sizes), template.markers.sum()), np.nan)
             centroids[:, corrections[batch].fitted[template.markers]] = found.centroids
@@ -118,6 +124,11 @@ class SwiftReg:
     def _register(
         self, template: SwiftTemplate, materials: Sequence[str], batches: list[str]
     ) -> dict[str, Correction]:
+        if not set(materials) <= set(template.references):
+            raise InputError(
+                f"{listing(batches)} cannot be registered, as the only batches that share their "
+                "anchor have no stain. Leave those out, or choose --anchor consensus."
+            )
         settings = self._settings()
         references = [template.references[material] for material in materials]
         totals = [reference.sizes.sum() for reference in references]
@@ -128,8 +139,10 @@ class SwiftReg:
         corrections = {
             b: self._unmoved(markers_of(self.anchors, b) & in_reference) for b in batches
         }
+        stained = [batch for batch in batches if corrections[batch].fitted.any()]
         for iteration in range(len(settings.schedule)):
-            for batch, own in self._measure(template, materials, corrections).items():
+            so_far = {batch: corrections[batch] for batch in stained}
+            for batch, own in self._measure(template, materials, so_far).items():
                 kept = corrections[batch].fitted[template.markers]
                 goal = Clusters(reference.sizes, reference.centroids[:, kept])
                 model = template.mixture.marginal(kept), template.cluster_of
