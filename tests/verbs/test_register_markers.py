@@ -70,6 +70,13 @@ def test_a_batch_without_any_stain_is_left_alone_and_cannot_be_the_reference(mak
         cohort.register(**method, reference="B")
 
 
+def test_a_batch_that_has_nothing_left_to_be_matched_to_is_named(make):
+    cohort = make(design(dict.fromkeys("AB", "x")), edit=without_cd19)
+    result = cohort.register(markers=["CD19"])
+    assert "than others: CD19 (in A)." in register.describe(result)
+    assert result["distance_before"].isnull().all()
+
+
 def test_two_controls_prove_a_stain_that_most_batches_lack(make):
     sheet = design(dict.fromkeys("ACB", "x"), 1)
     sheet = pd.concat([sheet[sheet["batch"] != "B"], design({"B": "x"}, 6)])

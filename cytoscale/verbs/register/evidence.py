@@ -44,7 +44,11 @@ def gather(
     counts = np.zeros(len(batches), int)
     levels = np.full((2, len(request.store.sheet), 0, len(markers)), np.nan, np.float32)
     for material in sorted({CONSENSUS}.union(*materials.values()) & set(anchors)):
-        pool = {batch: own for batch, own in anchors[material].items() if batch != REFERENCE}
+        pool = {
+            batch: own
+            for batch, own in anchors[material].items()
+            if batch != REFERENCE and present(own.held_out).any()
+        }
         if not pool or (len(pool) < 2 and material not in saved):
             continue
         raw = [own.held_out for own in pool.values()]
@@ -188,7 +192,7 @@ def concerns(evidence: xr.Dataset) -> list[str]:
             unstained
         ),
         "Left as they were, as the batch lacks the marker, or has far more or less than others": (
-            ~(corrected | unstained | worse) & corrected.any("marker")
+            ~(corrected | unstained | worse) & (evidence["anchor"] != "")
         ),
     }
     notes = {
