@@ -168,7 +168,7 @@ def test_each_tube_gets_its_own_correction_of_a_shared_marker(make, tmp_path):
 
 def test_a_later_batch_without_a_marker_is_judged_fairly_in_the_others(make, tmp_path):
     make(design(dict.fromkeys("AB", "x"))).register(out=tmp_path / "saved.npz")
-    later = make(design({"C": "x"}), "later", markers=lambda row: ["CD3", None, "CD19", "CD57"])
+    later = make(design({"C": "x"}), "later", markers=lambda row: ["CD3", "CD4", None, "CD57"])
     result = later.register(target=tmp_path / "saved.npz")
     assert result["corrected"].all()
     assert (result["distance_after"] < 3 * result["distance_floor"]).all()
