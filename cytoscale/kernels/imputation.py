@@ -1,4 +1,8 @@
-"""Imputed values for a marker that a batch lacks, so that all batches can be fitted together."""
+"""Imputed values for a marker that a batch lacks, where cells of all batches must be pooled.
+
+They serve the evidence, and a target whose markers few batches have in full. No batch is fitted on
+its own imputed values.
+"""
 
 from collections.abc import Sequence
 
@@ -8,7 +12,7 @@ from numpy.typing import NDArray
 from cytoscale.kernels.em import spread
 from cytoscale.kernels.transform import Cells
 
-DONOR_CELLS = 1_000  # enough to hold each of the broad populations that a fit works with
+DONOR_CELLS = 1_000  # enough to hold each of the broad populations that registration works with
 ROWS_AT_ONCE = 4_096
 
 
@@ -34,9 +38,11 @@ def _filled(cells: Cells, donors: Sequence[Cells]) -> Cells:
             continue
         nearest = _nearest(cells[:, shared], donor[:DONOR_CELLS, shared])
         # Neighbours tend to be central cells, so they give only the order of the values.
-        ranks = donor[nearest][:, wanted].argsort(axis=0, kind="stable").argsort(axis=0)
+        borrowed = donor[nearest][:, wanted]
+        ranks = borrowed.argsort(axis=0, kind="stable").argsort(axis=0)
+        donor_ranks = ranks * len(donor) // len(cells)
         ordered = np.sort(donor[:, wanted], axis=0)
-        filled[:, wanted] = np.take_along_axis(ordered, ranks * len(donor) // len(cells), axis=0)
+        filled[:, wanted] = np.take_along_axis(ordered, donor_ranks, axis=0)
     return np.nan_to_num(filled)
 
 

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from cytoscale.kernels import affine, curves, em
 from cytoscale.kernels.curves import EVEN
 from cytoscale.kernels.denoising import gain_part, smooth_part
-from cytoscale.kernels.imputation import completed, present
 from cytoscale.kernels.middle import middle, weighted_quantile
 from cytoscale.kernels.mixture import Mixture, log_densities, posteriors, prepare
 from cytoscale.kernels.shifts import Each, Step, replay
@@ -38,14 +37,10 @@ def fit(
 ) -> list[list[Step]]:
     """Return each anchor's steps towards a target in the middle of the anchors, by `weights`.
 
-    An anchor's cells must be in random order. Its steps cover the markers that are not NaN in it.
+    The anchors must have the same markers, and their cells must be in random order.
     A saved target gives its own `version`, so that later batches are treated as earlier ones were.
     """
-    has_marker = np.array([present(cells) for cells in anchors])
-    anchors = completed(anchors)
-    votes = weights[:, None] * has_marker
-    # If only anchors without weight have a marker, they meet in their own middle.
-    votes = np.where(votes.any(axis=0), votes, has_marker + 1e-9)
+    votes = np.tile(weights[:, None], len(floors))
     units = np.average([em.spread(cells) for cells in anchors], axis=0, weights=weights)
     match_channels = partial(_match_channels, votes=votes, units=units, expect_gains=version > 1)
 
@@ -73,10 +68,7 @@ def fit(
 
     finer = _favouring_outskirts(moved, mixture, rng)
     curved = _match_populations(anchors, moved, finer, votes, units, each)
-    return [
-        [step.restricted(kept) for step in steps]
-        for kept, *steps in zip(has_marker, channel_wide, linear, curved, strict=True)
-    ]
+    return [list(steps) for steps in zip(channel_wide, linear, curved, strict=True)]
 
 
 def populations(
