@@ -1,7 +1,6 @@
 """Registering anchors that differ in their markers, by fits that each read measured values only."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray

@@ -85,6 +85,23 @@ def test_two_controls_prove_a_stain_that_most_batches_lack(make):
     assert result["corrected"].values.tolist() == [True, False, True]
 
 
+def test_a_small_batch_without_a_stain_leaves_the_fit_of_the_others_as_it_is(blank, make):
+    others = make(design(dict.fromkeys("AC", "x")))
+    others.register()
+    expected = others.dataset["registered"].compute()
+    assert_array_equal(blank.dataset["registered"].sel(sample=expected["sample"]), expected)
+
+
+def test_a_later_batch_meets_a_target_in_a_marker_that_half_of_it_lacked(make, tmp_path):
+    first = make(design(dict.fromkeys("AB", "x")), edit=without_cd19)
+    first.register(out=tmp_path / "saved.npz")
+    later = make(design({"C": "x"}), "later")
+    later.register(target=tmp_path / "saved.npz")
+    found = pd.concat([errors(first), errors(later)])
+    found.loc[found.index.str.startswith("B"), 2] = np.nan
+    assert (found - found.mean()).abs().max(axis=None) < 0.1
+
+
 def test_a_dim_batch_is_not_taken_for_an_unstained_one(make):
     def dim(row, cells):
         return np.arcsinh(np.sinh(cells) * [1, 1, 0.2 if row.batch == "B" else 1, 1])

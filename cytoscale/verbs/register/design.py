@@ -30,7 +30,8 @@ class PanelDesign(NamedTuple):
     @property
     def weights(self) -> dict[str, int]:
         """Each batch's weight in the target: its number of study samples, or one."""
-        return {b: len(self.pools.get(CONSENSUS, {}).get(b, [])) or 1 for b in self.measured}
+        study = self.pools.get(CONSENSUS, {})
+        return {batch: len(study[batch]) if batch in study else 1 for batch in self.measured}
 
     def materials(self) -> dict[str, tuple[str, ...]]:
         """Return what anchors each batch. One that is not fitted gets the best that it shares."""
@@ -74,7 +75,8 @@ def plan_panel(
     """Plan one panel, without the `failed` controls."""
     store = request.store
     options = request.options
-    units = request.units().loc[lambda units: units.index.isin(own.index.difference([*failed]))]
+    units = request.units()
+    units = units[units.index.isin(own.index) & ~units.index.isin(failed)]
     has = request.measured().loc[units.index, earlier.markers]
     measured = {str(batch): commonest(rows) for batch, rows in has.groupby(units.to_numpy())}
     is_complete = [(row >= measured[b]).all() for row, b in zip(has.to_numpy(), units, strict=True)]
@@ -98,23 +100,22 @@ def uses_controls(request: Request) -> bool:
 
 def warn_of_unused(request: Request, designs: list[PanelDesign]) -> None:
     """Name the batches that stay as they are, and the controls that anchor nothing."""
-    anchored = [(design, design.materials()) for design in designs]
-    reached = {b for design, by in anchored for b in [*by, *design.earlier.corrections]}
+    reached: set[str] = set()
+    used: set[str] = set()
+    for design in designs:
+        anchored_by = design.materials()
+        reached.update(anchored_by, design.earlier.corrections)
+        for material in set().union(*anchored_by.values()):
+            used.update(*design.pools[material].values())
     if left := sorted(set(request.batches) - reached):
         log.warning(
             "Under %d cells of a shared panel, and so left uncorrected: %s.",
             FEWEST_CELLS,
             listing(left),
         )
-    used = {
-        sample
-        for design, by in anchored
-        for material in {material for materials in by.values() for material in materials}
-        for samples in design.pools[material].values()
-        for sample in samples
-    }
     sheet = request.store.sheet
-    if uses_controls(request) and (unused := sorted(set(sheet.index[sheet["control"]]) - used)):
+    unused = sorted(set(sheet.index[sheet["control"]]) - used)
+    if uses_controls(request) and unused:
         log.warning(
             "Not using the controls %s. One needs %d cells, the markers of its batch, and a "
             "`subject` that a control of another batch has too.",
@@ -141,7 +142,8 @@ def _check_request(request: Request) -> None:
             f"The anchors of {listing(sorted(batches - measurable))} hold under {FEWEST_CELLS} "
             "cells, too few to measure a batch by. Leave this stage out, or add samples."
         )
-    if sum(map(bool, [options.reference, options.target, options.reference_samples])) > 1:
+    references = [options.reference, options.target, options.reference_samples]
+    if len([given for given in references if given]) > 1:
         raise InputError(
             "There can be only one reference. Give one of --target, --reference and "
             "--reference-samples."

@@ -61,7 +61,8 @@ def fit_panel(request: Request, design: PanelDesign, executor: Executor) -> Pane
         swiftreg = SwiftReg(request, design, anchors, executor)
         corrections, template = swiftreg.fit_rounds(known, saved)
     new = [batch for batch in corrections if batch not in earlier.corrections]
-    corrections |= {b: corrections[b]._replace(unstained=unstained[b]) for b in new}
+    for batch in new:
+        corrections[batch] = corrections[batch]._replace(unstained=unstained[batch])
 
     gather = partial(evidence.gather, request, design, anchors, saved=saved, each=each)
     found = gather(corrections)

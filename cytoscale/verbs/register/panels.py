@@ -14,7 +14,8 @@ def find_panels(measured: pd.DataFrame, batches: pd.Series, controls: pd.Series)
     `measured` is (sample, marker), and `controls` says which samples will stand for their batch.
     The commonest set comes first. Further ones are other tubes, or hold what only some have.
     """
-    measured = measured & (measured.groupby(batches).any().sum() > 1)
+    n_batches = measured.groupby(batches).any().sum()
+    measured = measured & (n_batches > 1)
     waiting = measured.copy()
     panels = []
     while waiting.any(axis=None):
@@ -53,4 +54,6 @@ def commonest(measured: pd.DataFrame) -> Flags:
 def _belongs(measured: pd.DataFrame, panel: Flags) -> pd.Series:
     """Another tube may share a few markers, but it is stained apart and so has its own shifts."""
     shared = measured.loc[:, panel].sum(axis=1)
-    return (2 * shared > panel.sum()) | (shared == measured.sum(axis=1))
+    has_most = shared > panel.sum() / 2
+    has_no_others = shared == measured.sum(axis=1)
+    return has_most | has_no_others
