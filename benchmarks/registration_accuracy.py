@@ -11,7 +11,7 @@ import pandas as pd
 import xxhash
 from harness import cells_of, heading, ingest
 from registration_scores import scores
-from registration_suite import Study, read_gated, read_source, suite
+from registration_suite import Study, fresh_blanks, read_gated, read_source, suite
 
 from cytoscale.errors import InputError
 
@@ -96,6 +96,7 @@ def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--sources", nargs="*", type=Path, default=[], help="of the suite")
     arguments.add_argument("--half", choices=["development", "confirmation"], default="development")
+    arguments.add_argument("--fresh-blanks", action="store_true", help="in place of a half")
     arguments.add_argument("--gated", nargs="*", type=Path, default=[], help="cohorts with gates/")
     arguments.add_argument("--methods", nargs="*", default=["quantile"])
     arguments.add_argument("--peers", type=Path, help="a Python with cytonormpy and cycombinepy")
@@ -104,7 +105,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
         sources = {f.name: read_source(f, scratch / f"{f.name}.zarr") for f in given.sources}
-        studies = dict(suite(sources, given.half))
+        studies = dict(fresh_blanks(sources) if given.fresh_blanks else suite(sources, given.half))
         folders = {name: study.write(scratch / name) for name, study in studies.items()}
         for folder in given.gated:
             studies[folder.name] = read_gated(folder, scratch / f"{folder.name}.gated.zarr")

@@ -1,6 +1,7 @@
 """A suite of cohorts with known batch effects, generated from the real cells of several studies."""
 
 from collections.abc import Iterator
+from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ DONORS = {"donor1": "healthy", "donor2": "case", "donor3": "healthy", "donor4": 
 # Batches, and cells a file. The last is for narrow panels only, as the peers are slow.
 SIZES = [(8, 500), (6, 1_000), (4, 2_000), (3, 4_000), (3, 8_000), (2, 15_000)]
 LARGEST = (2, 50_000)
+# One for each source. Most are two large batches, where a missing marker matters most.
+FRESH_SIZES = [(2, 8_000), (2, 15_000), (2, 15_000), (2, 15_000), (4, 2_000), (3, 4_000)]
 
 
 class Effects(NamedTuple):
@@ -128,6 +131,13 @@ def suite(sources: dict[str, Source], half: str) -> Iterator[tuple[str, Study]]:
                 size = LARGEST
             label = f"{name}, {scenario} ({size[0]} × {size[1]:,})"
             yield label, generate(source, effects, *size, key=label)
+
+
+def fresh_blanks(sources: dict[str, Source]) -> Iterator[tuple[str, Study]]:
+    """Yield a "blank" cohort of each source, with seeds that neither half uses."""
+    for (name, source), size in zip(sources.items(), cycle(FRESH_SIZES)):
+        study = generate(source, SCENARIOS["blank"], *size, key=f"{name}, fresh blank")
+        yield f"{name} ({size[0]} × {size[1]:,})", study
 
 
 def generate(source: Source, effects: Effects, batches: int, size: int, key: str) -> Study:

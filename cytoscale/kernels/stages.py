@@ -35,7 +35,7 @@ def fit_in_stages(
     steps: list[list[Step]] = [[] for _ in anchors]
     stages = _stages(has_marker)
     for number, members in enumerate(stages, start=1):
-        shared = has_marker[members].all(axis=0)
+        shared: NDArray[np.bool_] = np.logical_and.reduce(has_marker[members])
         columns = {anchor: shared[has_marker[anchor]] for anchor in members}
         cells = [moved[anchor].compress(columns[anchor], axis=1) for anchor in members]
         # If only anchors without weight have a marker, they meet in their own middle.
