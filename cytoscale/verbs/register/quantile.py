@@ -11,9 +11,9 @@ from cytoscale.data.registration.corrections import Correction, Flags
 from cytoscale.kernels import quantile
 from cytoscale.kernels.imputation import completed, present
 from cytoscale.kernels.middle import IGNORED
+from cytoscale.kernels.missing_markers import fit_in_stages
 from cytoscale.kernels.random_streams import stream
 from cytoscale.kernels.shifts import Each
-from cytoscale.kernels.stages import fit_in_stages
 from cytoscale.kernels.transform import Cells
 from cytoscale.verbs.register.design import PanelDesign
 from cytoscale.verbs.register.request import Request

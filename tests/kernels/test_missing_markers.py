@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cytoscale.kernels import quantile
+from cytoscale.kernels.missing_markers import fit_in_stages, widen
 from cytoscale.kernels.shifts import replay
-from cytoscale.kernels.stages import fit_in_stages, widen
 from tests.kernels.test_registration import NO_FLOOR, each, sample
 
 
