@@ -29,7 +29,9 @@ def test_the_outcome_study_confirms_the_planted_population(run, tmp_path):
     explanation = run("outcome_study", "--folds", "2").result("explain")
     assert set(explanation.attrs["rule"].split()) == {"CD3+", "CD8+", "CD27-", "CD94+"}
     findings = Page(tmp_path / "outcome.html").text["findings"]
-    assert "of the median sample, in the gate quality. Confirmed" in findings
+    assert re.search(
+        r"of the median sample, in the gate quality\. .* cutoffs\. Confirmed", findings
+    )
 
 
 def test_the_distributed_session_gives_what_threads_give(run, tmp_path):

@@ -61,6 +61,8 @@ class Node(ExitStack):
         variables = {
             "PATH": f"{Path(sys.executable).parent}:{os.defpath}",
             "HOME": str(self.folder),
+            # These choose the kind of processor that BLAS computes for, and so its last bits.
+            **{name: value for name, value in os.environ.items() if name.startswith("OPENBLAS_")},
         }
         for source in container.get("envFrom", []):
             variables |= self._contents("secret", source["secretRef"]["name"])

@@ -33,7 +33,7 @@ class Gate(Computing):
     )
     remove: list[str] = option([], "Gates to remove, with those beneath them.")
     replace: bool = option(False, "Remove all earlier gates.")
-    values: Literal["raw", "registered"] | None = option(
+    values: Literal["registered", "raw"] | None = option(
         None,
         "Values that rules read; gate files always read raw ones. Default: those that the gate "
         "read before, or else registered ones if the store has them.",
