@@ -157,6 +157,11 @@ class Store:
     def batches(self) -> pd.Series:
         return self.column_or_blank("batch")
 
+    def subjects(self) -> pd.Series:
+        """Return each sample's subject. A sample that names none is its own."""
+        named = self.column_or_blank("subject")
+        return named.where(named != "", self.column("sample"))
+
     def blocks(self, samples: Iterable[str] | None = None) -> list[Block]:
         """Return the blocks that hold cells, by sample id, so that sheet order cannot matter."""
         return blocks_of(self.n_cells, samples)

@@ -43,6 +43,5 @@ def handled_together(store: Store, samples: pd.Index, outcome: str) -> pd.Series
 def _is_identifier(store: Store, name: str) -> bool:
     """Tell whether no two subjects share a value, as when "lab id" is a specimen's number."""
     column = store.column(name)
-    subjects = store.column_or_blank("subject")
-    subjects = subjects.where(subjects != "", store.column("sample"))
+    subjects = store.subjects()
     return bool(subjects[column != ""].groupby(column).nunique().max() == 1)

@@ -28,8 +28,7 @@ class Census(NamedTuple):
     @classmethod
     def of(cls, store: Store, salt: str) -> "Census":
         samples = list(store.sheet.index[~store.sheet["control"]])
-        subjects = store.column_or_blank("subject")
-        subjects = subjects.where(subjects != "", store.column("sample"))
+        subjects = store.subjects()
         columns = {
             alias(str(values.name), salt): _summary(values, subjects[values.index], salt)
             for values, _ in group_columns(store, samples)
