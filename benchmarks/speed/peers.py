@@ -33,6 +33,7 @@ NAMES = {
 }
 NEED_KERAS = ("train", "predict", "explain")
 COFACTOR, BAG, RERUN_CELLS = 5, 10_000, 120
+SOM_CELLS = 500_000  # FlowSOM is usually fitted on a subsample, and then maps every cell
 steps: dict[str, float] = {}
 
 
@@ -96,7 +97,7 @@ def fitted_map(cells: np.ndarray, most: int):
 
 
 def template(sheet: pd.DataFrame) -> None:
-    fitted_map(read_all(sheet)[0], 500_000)
+    fitted_map(read_all(sheet)[0], SOM_CELLS)
 
 
 def assign(sheet: pd.DataFrame) -> None:
@@ -110,7 +111,9 @@ def assign(sheet: pd.DataFrame) -> None:
 
 def chain(sheet: pd.DataFrame) -> None:
     cells, sizes = register(sheet)
-    labels = fitted_map(cells, len(cells)).labels_.astype(int)
+    som = fitted_map(cells, SOM_CELLS)
+    with step("mapping"):
+        labels = som.predict(cells.astype(float)).astype(int)
     with step("counting"):
         [np.bincount(own, minlength=100) for own in np.split(labels, np.cumsum(sizes)[:-1])]
 

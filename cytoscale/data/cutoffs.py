@@ -23,7 +23,7 @@ from cytoscale.kernels.cutoffs import marker_cutoff
 from cytoscale.kernels.gains import GainCorrection, match_batches
 from cytoscale.kernels.random_streams import stream
 from cytoscale.kernels.transform import Cells, Transform
-from cytoscale.store import Block, CellArray, Store, by_sample, column_input
+from cytoscale.store import Block, CellArray, Store, by_sample, column_input, random_rows
 
 # What a cutoff depends on, besides the layer and the gate.
 CUTOFF_INPUTS = [column_input("batch")]
@@ -199,9 +199,10 @@ def _subsample(
 def _subsample_block(
     array: CellArray, columns: list[int], gate: GatedCells | None, size: int, block: Block
 ) -> list[NDArray[np.float32]]:
-    rows = np.flatnonzero(gate.read(block)) if gate else np.arange(block.n_cells)
-    rows = stream(SEED, "cutoffs", block.sample, block.start).permutation(rows)[:size]
-    return [array.read(block)[rows].take(columns, axis=1)]
+    rows = random_rows(block, stream(SEED, "cutoffs", block.sample, block.start))
+    if gate:
+        rows = rows[gate.read(block)[rows]]
+    return [array.read_rows(block, rows[:size]).take(columns, axis=1)]
 
 
 def _usable_cells(events: dict[str, pd.DataFrame], values: Values) -> dict[str, Cells]:

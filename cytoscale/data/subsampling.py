@@ -10,7 +10,7 @@ from cytoscale.data.values import Values
 from cytoscale.execution import Executor
 from cytoscale.kernels.random_streams import stream
 from cytoscale.kernels.transform import Cells
-from cytoscale.store import Block, Store
+from cytoscale.store import Block, Store, random_rows
 
 
 def equal_counts(n_cells: pd.Series, total: int) -> dict[str, int]:
@@ -51,7 +51,7 @@ def subsample_block(values: Values, fraction: float, seed: int, block: Block) ->
         return values.read(block)[0]
     size = min(block.n_cells, round(fraction * block.stop) - round(fraction * block.start))
     rng = stream(seed, "draw", block.sample, block.start)
-    rows = np.sort(rng.choice(block.n_cells, size, replace=False, shuffle=False))
+    rows = np.sort(random_rows(block, rng)[:size])
     if values.gate:
         rows = rows[values.gate.read(block)[rows]]
-    return values.cells_of(values.array.read(block)[rows])[0]
+    return values.cells_of(values.array.read_rows(block, rows))[0]

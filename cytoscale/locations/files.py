@@ -97,14 +97,13 @@ def each(near: Location, function: Callable[[Any], T], items: Iterable[Any]) -> 
         return list(pool.map(function, items))
 
 
-def read_into(path: Location, buffer: memoryview) -> int:
-    """Read a file into a buffer of the size that it should have, and return its real size."""
+def read_range(path: Location, start: int, length: int) -> bytes:
+    """Read part of a file. A file that ends too soon gives fewer bytes."""
     if isinstance(path, S3Path):
-        content = path.read_bytes()
-        buffer[: len(content)] = content[: len(buffer)]
-        return len(content)
+        return path.read_range(start, length)
     with path.open("rb") as file:
-        return file.readinto(buffer) + len(file.read())
+        file.seek(start)
+        return file.read(length)
 
 
 def write_whole(path: Location, parts: Iterable[Any], scratch: Location | None = None) -> None:

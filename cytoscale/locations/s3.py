@@ -141,6 +141,10 @@ class S3Path:
     def read_bytes(self) -> bytes:
         return self.read_tagged()[0]
 
+    def read_range(self, start: int, length: int) -> bytes:
+        with self._request() as bucket:
+            return bytes(bucket.get_range(self.key, start=start, length=length))
+
     def read_tagged(self) -> tuple[bytes, str]:
         """Return the content, and the tag by which `write_bytes` can tell it has not changed."""
         with self._request() as bucket:
@@ -203,8 +207,7 @@ class _RangeReader(io.RawIOBase):
         end = min(self.position + len(buffer), self.size)
         if end <= self.position:
             return 0
-        with self.path._request() as bucket:
-            content = memoryview(bucket.get_range(self.path.key, start=self.position, end=end))
+        content = self.path.read_range(self.position, end - self.position)
         buffer[: len(content)] = content
         self.position += len(content)
         return len(content)

@@ -1,29 +1,29 @@
 """Arrays with a value for every cell, read and written a block at a time.
 
-Zarr writes their metadata. A chunk is its values and their CRC-32C, which are handled here: that
-spares Zarr's copies and its event loop, and lets an absent chunk be an error rather than fill.
+Chunks are read and written here rather than by Zarr. That spares its copies and its event loop, and
+lets an absent chunk be an error rather than fill.
 """
 
-import itertools
 import math
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import google_crc32c
 import numpy as np
 import pandas as pd
 from numpy.typing import DTypeLike, NDArray
 
 from cytoscale.errors import StoreError
-from cytoscale.locations import Location, read_into, write_whole
+from cytoscale.locations import Location, S3Path, write_whole
+from cytoscale.store import chunks, excerpts
 from cytoscale.store.layout import DAMAGED
 from cytoscale.store.records import command
 
 BLOCK_CELLS = 65_536
 CHUNK_OVERHEAD = 4_096  # having a chunk costs as much as this many cells in it
-CHECKSUM_BYTES = 4
+FEW_CELLS = 4_096  # in a block, whose compression then costs little beside that of having a file
+EXCERPT = "excerpt"
 
 
 class Block(NamedTuple):
@@ -70,8 +70,9 @@ def fill_of(dtype: DTypeLike) -> float:
     return np.nan if np.issubdtype(dtype, np.floating) else -1
 
 
-def checksum(content: NDArray[np.uint8]) -> bytes:
-    return google_crc32c.value(content).to_bytes(CHECKSUM_BYTES, "little")
+def random_rows(block: Block, rng: np.random.Generator) -> NDArray[np.int32]:
+    """Return all of a block's rows in random order. `read_rows` reads little for the first ones."""
+    return excerpts.random_order(block.n_cells, rng)
 
 
 @dataclass(frozen=True)
@@ -82,37 +83,48 @@ class CellArray:
     chunk: tuple[int, ...]  # without the sample's dimension
     dtype: str
     result: str  # that it belongs to
+    is_compressed: bool = True  # as all are but those of format 1
 
     @classmethod
     def from_metadata(cls, path: Location, metadata: dict[str, Any], result: str) -> "CellArray":
         chunk = metadata["chunk_grid"]["configuration"]["chunk_shape"]
-        return cls(path, tuple(chunk[1:]), metadata["data_type"], result)
+        is_compressed = any(codec["name"] == "zstd" for codec in metadata["codecs"])
+        return cls(path, tuple(chunk[1:]), metadata["data_type"], result, is_compressed)
 
     @property
-    def chunk_bytes(self) -> int:
-        return int(np.prod(self.chunk)) * np.dtype(self.dtype).itemsize + CHECKSUM_BYTES
+    def has_markers(self) -> bool:
+        return len(self.chunk) > 1
 
     def keys(self, block: Block) -> list[str]:
         """Return the block's chunks, as paths below the array's."""
         length = self.chunk[0]
-        marker_chunk = "/0" if len(self.chunk) > 1 else ""  # one chunk has all the markers
+        marker_chunk = "/0" if self.has_markers else ""  # one chunk has all the markers
         numbers = range(block.start // length, math.ceil(block.stop / length))
         return [f"c/{block.position}/{number}{marker_chunk}" for number in numbers]
 
     def read(self, block: Block) -> NDArray:
         keys = self.keys(block)
-        # Each chunk's checksum is read to where the next one's values then go.
-        step = self.chunk_bytes - CHECKSUM_BYTES
-        content = np.empty(len(keys) * step + CHECKSUM_BYTES, np.uint8)
-        for key, start in zip(keys, itertools.count(0, step)):
-            if fault := self._read_chunk(key, content[start : start + step + CHECKSUM_BYTES]):
+        values = np.empty((len(keys), *self.chunk), self.dtype)
+        for key, chunk in zip(keys, values, strict=True):
+            if fault := self._read_chunk(key, chunk):
                 raise self.damaged(block.sample, key, fault)
-        rows = content[:-CHECKSUM_BYTES].view(self.dtype).reshape(-1, *self.chunk[1:])
+        rows = values.reshape(-1, *self.chunk[1:])
         return rows[block.start % self.chunk[0] :][: block.n_cells]
+
+    def read_rows(self, block: Block, rows: NDArray[np.integer]) -> NDArray:
+        """Return some rows of a block, from its excerpt if that has them."""
+        if not len(rows):
+            return np.empty((0, *self.chunk[1:]), self.dtype)
+        if self.has_markers:
+            row_type = np.dtype((self.dtype, self.chunk[1:]))
+            found = excerpts.read_excerpt(self._excerpt(block), block.n_cells, rows, row_type)
+            if found is not None:
+                return found
+        return self.read(block).take(rows, axis=0)
 
     def fault(self, key: str) -> str:
         """Return what is wrong with a chunk, or "" if nothing is."""
-        return self._read_chunk(key, np.empty(self.chunk_bytes, np.uint8))
+        return self._read_chunk(key, np.empty(self.chunk, self.dtype))
 
     def damaged(self, sample: str, key: str, fault: str) -> StoreError:
         self.note_damage(key)
@@ -135,17 +147,30 @@ class CellArray:
             rows = slice(None) if len(data) == block.n_cells else valid
             padded[: block.n_cells][rows] = data
             data = padded
-        chunks = np.ascontiguousarray(data, self.dtype).reshape(len(keys), -1).view(np.uint8)
-        for key, chunk in zip(keys, chunks, strict=True):
-            write_whole(self.path / key, [chunk.data, checksum(chunk)], scratch=self.path.parent)
+        data = np.ascontiguousarray(data, self.dtype)
+        for key, chunk in zip(keys, np.split(data, len(keys)), strict=True):
+            self._write(self.path / key, chunks.encode(chunk, self._level(block)))
+        if self.has_markers and excerpts.n_kept(block.n_cells):
+            self._write(self._excerpt(block), excerpts.encode_excerpt(data[: block.n_cells]))
 
-    def _read_chunk(self, key: str, content: NDArray[np.uint8]) -> str:
+    def _level(self, block: Block) -> int | None:
+        """Compress where it pays: over a network, for labels, and in small files."""
+        if not self.is_compressed:
+            return None
+        is_labels = np.issubdtype(self.dtype, np.integer)
+        pays = isinstance(self.path, S3Path) or is_labels or block.n_cells <= FEW_CELLS
+        return chunks.COMPACT if pays else chunks.QUICK
+
+    def _excerpt(self, block: Block) -> Location:
+        """It lies in the sample's folder, and so moves with the chunks."""
+        return (self.path / self.keys(block)[0]).parent / EXCERPT
+
+    def _write(self, file: Location, parts: list[Any]) -> None:
+        write_whole(file, parts, scratch=self.path.parent)
+
+    def _read_chunk(self, key: str, values: NDArray) -> str:
         try:
-            size = read_into(self.path / key, content.data)
+            content = (self.path / key).read_bytes()
         except FileNotFoundError:
             return "is missing"
-        whole = (
-            size == len(content)
-            and checksum(content[:-CHECKSUM_BYTES]) == content[-CHECKSUM_BYTES:].tobytes()
-        )
-        return "" if whole else "is corrupt"
+        return "" if chunks.decode_into(content, self.is_compressed, values) else "is corrupt"

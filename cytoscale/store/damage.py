@@ -54,17 +54,14 @@ def foreign_chunks(array: CellArray, sample: str, position: int) -> Damage:
 
 
 def suspected_damage(array: CellArray, blocks: Sequence[Block], written: int) -> list[Damage]:
-    """Check the chunks that are absent, of the wrong size, newer than `written` or noted as bad.
+    """Check the chunks that are absent, empty, newer than `written` or noted as bad.
 
     A listing shows these, whereas reading every chunk would take as long as many verbs do.
     """
     listed = files_under(array.path)
     noted = files_under(array.path.parent / DAMAGED / array.path.name)
-    size = array.chunk_bytes
     sound = {
-        key
-        for key, status in listed.items()
-        if status.st_size == size and status.st_mtime_ns <= written
+        key for key, status in listed.items() if status.st_size and status.st_mtime_ns <= written
     }
 
     def check(block: Block) -> list[Damage]:

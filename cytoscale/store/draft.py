@@ -50,9 +50,11 @@ class Draft:
         """A folder for work that is still of use after the settings have changed."""
         return self.store / self.result_folder / "lasting"
 
-    def cell_array(self, name: str, dtype: DTypeLike, per_marker: bool = False) -> CellArray:
+    def cell_array(
+        self, name: str, dtype: DTypeLike, per_marker: bool = False, is_compressed: bool = True
+    ) -> CellArray:
         """Create an array with a value per cell. Every block of it must be written."""
-        from zarr.codecs import Crc32cCodec
+        from zarr.codecs import Crc32cCodec, ZstdCodec
 
         name += array_suffix(self.result)
         shape = self.shape if per_marker else self.shape[:2]
@@ -62,8 +64,7 @@ class Draft:
             chunks=(1, self.chunk, *shape[2:]),
             dtype=np.dtype(dtype),
             fill_value=fill_of(dtype),
-            # Cytometry floats barely compress, and compressing costs more than the disk does.
-            compressors=Crc32cCodec(),
+            compressors=[ZstdCodec(level=1), Crc32cCodec()] if is_compressed else Crc32cCodec(),
             dimension_names=DIMENSIONS[: len(shape)],
         )
         return CellArray.from_metadata(

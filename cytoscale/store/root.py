@@ -104,7 +104,8 @@ def read_document(path: Location) -> Document:
 
 def _is_our_cell_array(metadata: Document) -> bool:
     """Recognise an array that has lost its record by its checksum, which few writers add."""
-    return [codec["name"] for codec in metadata.get("codecs", [])] == ["bytes", "crc32c"]
+    codecs = [codec["name"] for codec in metadata.get("codecs", [])]
+    return codecs in (["bytes", "zstd", "crc32c"], ["bytes", "crc32c"])
 
 
 def _parsed(path: Location) -> Root | None:

@@ -42,7 +42,8 @@ class StoredSample(NamedTuple):
     def encoded(self, turn: int) -> bytes:
         """Return its description. `turn` orders the samples, as several may share one path."""
         description = {"name": self.name, "origin": self.origin._asdict(), "n_cells": self.n_cells}
-        return json.dumps(description | {"chunk": self.array.chunk, "turn": turn}).encode()
+        description |= {"chunk": self.array.chunk, "compressed": self.array.is_compressed}
+        return json.dumps(description | {"turn": turn}).encode()
 
 
 def read_set_aside(store: Location) -> dict[int, StoredSample]:
@@ -50,7 +51,10 @@ def read_set_aside(store: Location) -> dict[int, StoredSample]:
 
     def read(file: Location) -> tuple[int, StoredSample]:
         description = json.loads(file.read_bytes())
-        array = CellArray(file.parent, tuple(description["chunk"]), "float32", INGEST)
+        is_compressed = description.get("compressed", False)  # format 1 has no such entry
+        array = CellArray(
+            file.parent, tuple(description["chunk"]), "float32", INGEST, is_compressed
+        )
         origin = Origin(**description["origin"])
         sample = StoredSample(
             description["name"], origin, description["n_cells"], file.parent.name, array, 0

@@ -94,7 +94,9 @@ def fill_cube(
     check_files(executor, [reader.source.path for reader in from_files.values()])
     draft.shape = (len(n_cells), int(n_cells.max()), n_markers)
     draft.chunk = draft.chunk if draft.gathered else chunk_length(n_cells.to_numpy())
-    intensity = draft.cell_array(RAW_ARRAY, "float32", per_marker=True)
+    # Chunks that stay as they are decide how the new ones are written.
+    is_compressed = store.array(RAW_ARRAY).is_compressed if draft.gathered else True
+    intensity = draft.cell_array(RAW_ARRAY, "float32", per_marker=True, is_compressed=is_compressed)
     # Samples wait under a number of their own, to be of use when a bad file's row is deleted.
     waiting = replace(intensity, path=draft.reusable_folder / RAW_ARRAY)
     jobs = {}

@@ -14,7 +14,17 @@ from cytoscale.data.values import LARGEST_VALUE
 from cytoscale.execution import Executor
 from cytoscale.kernels.random_streams import stream
 from cytoscale.kernels.transform import Cells
-from cytoscale.store import CELLS, ROLES, Block, CellArray, Draft, Store, by_sample, result_id
+from cytoscale.store import (
+    CELLS,
+    ROLES,
+    Block,
+    CellArray,
+    Draft,
+    Store,
+    by_sample,
+    random_rows,
+    result_id,
+)
 from cytoscale.verbs.gate.clean import REASON, unlabelled_stain
 from cytoscale.verbs.gate.clean.channels import Channels, Trust, channels_of
 from cytoscale.verbs.gate.clean.cuts import Given
@@ -96,8 +106,8 @@ def _spread(blocks: list[Block]) -> list[Block]:
 
 def _draw_block(array: CellArray, fractions: Mapping[str, float], block: Block) -> list[Cells]:
     size = round(fractions[block.sample] * block.n_cells)
-    rows = stream(0, "clean", block.start).choice(block.n_cells, size, replace=False, shuffle=False)
-    return [array.read(block).take(np.sort(rows), axis=0)]
+    rows = random_rows(block, stream(0, "clean", block.start))[:size]
+    return [array.read_rows(block, np.sort(rows))]
 
 
 def _usable(channels: Channels, parts: list[Cells]) -> Cells:
