@@ -13,13 +13,15 @@ from harness import command, heading, ingest, measure, row, table
 from sklearn.metrics import f1_score
 from sklearn.neighbors import KNeighborsClassifier
 
+from cytoscale.execution import Executor
 from cytoscale.kernels.placement import Placer
-from cytoscale.kernels.umap import keep_rare
 from cytoscale.simulate import Simulation
-from cytoscale.verbs.embed.fitting import CANDIDATES, landmarks_of
+from cytoscale.verbs.embed.fitting import CANDIDATES, keep_rare, landmarks_of
+from cytoscale.verbs.embed.options import Embed
 
 CELLS = 30_000  # fitted, and as many others placed
-SEEDS = range(2)
+SEEDS = range(6)
+ONE_THREAD = Executor(workers=1)
 
 
 class Gated:
@@ -79,7 +81,7 @@ def against_umap_learn(sets: list[Gated], peers: str, cache: Path) -> None:
 
 def _on_the_same_cells(data: Gated, seed: int) -> tuple[float, float, float]:
     start = time.process_time()
-    centres, positions = landmarks_of(15, 0.1, seed, data.cells[data.fitted])
+    centres, positions = landmarks_of(data.cells[data.fitted], Embed(seed=seed), ONE_THREAD)
     placer = Placer.of(centres, positions)
     fit = time.process_time() - start
     cells = data.cells[data.placed]
@@ -109,7 +111,7 @@ def rare(sets: list[Gated]) -> None:
         for gate, name in each.names.items():
             few = rng.choice(each.cells[each.gates == gate], 30, replace=False)
             others = rng.choice(each.cells[each.gates != gate], CANDIDATES - len(few))
-            chosen = keep_rare(np.vstack([few, others]), CELLS, rng)
+            chosen = keep_rare(np.vstack([few, others]), CELLS, rng, ONE_THREAD)
             kept = (chosen[:, None] == few).all(axis=2).sum()
             row(each.name, name, kept, len(few) * CELLS / CANDIDATES)
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.distance import cdist
 
 from cytoscale.kernels.jit import inlined, jit
 from cytoscale.kernels.neighbours import k_means, nearest, packed, search
@@ -36,10 +35,8 @@ class Placer:
         origin = centres.mean(axis=0)
         centres = centres - origin
         regions = k_means(centres, REGIONS, ROUNDS)
-        squares = cdist(regions, centres, "sqeuclidean")
-        beyond_border = squares - squares.min(axis=0)
         listed = min(LISTED, len(centres) - len(centres) % FEWEST_LANDMARKS)
-        members = np.argsort(beyond_border, axis=1, kind="stable")[:, :listed]
+        members = _members(regions, centres, listed)
         # Dealt out in turn, so that each group has landmarks from all over the region.
         dealt = np.arange(listed).reshape(-1, NEIGHBOURS).T.ravel()
         members = members[:, dealt]
@@ -55,6 +52,21 @@ class Placer:
         positions = np.require(self.positions, requirements=["C", "W"])
         _blend(*found, positions, self.reach, scratch, placed)
         return placed
+
+
+def _members(regions: Cells, centres: Cells, count: int) -> NDArray[np.intp]:
+    """Return each region's `count` landmarks: its own, and then those least beyond its border."""
+    # Squared distances, less the landmark's own square, which is the same for every region.
+    squares = -2 * regions.astype(float) @ centres.astype(float).T
+    squares += np.square(regions, dtype=float).sum(axis=1, keepdims=True)
+    squares -= squares.min(axis=0)
+    return np.array([_least(beyond_border, count) for beyond_border in squares])
+
+
+def _least(values: NDArray, count: int) -> NDArray[np.intp]:
+    """Return the start of a stable argsort, without sorting the rest."""
+    places = np.flatnonzero(values <= np.partition(values, count - 1)[count - 1])
+    return places[np.argsort(values[places], kind="stable")[:count]]
 
 
 @jit
@@ -119,6 +131,28 @@ def _around(neighbour: int, scratch: NDArray, sharpness: float) -> tuple[Lanes, 
         sum_x += weight * dx
         sum_y += weight * dy
     return support, x + sum_x / support, y + sum_y / support
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    """An array without its rows of zeros, such as the sums of a map's empty bins."""
+
+    rows: NDArray[np.int32]
+    values: NDArray[np.float32]
+
+    @classmethod
+    def of(cls, array: NDArray[np.float32]) -> "SparseRows":
+        rows = np.flatnonzero(array.any(axis=1)).astype(np.int32)
+        return cls(rows, array[rows])
+
+    def whole(self, n_rows: int) -> NDArray[np.float32]:
+        array = np.zeros((n_rows, self.values.shape[1]), np.float32)
+        array[self.rows] = self.values
+        return array
+
+    def __add__(self, other: "SparseRows") -> "SparseRows":
+        n_rows = 1 + max(self.rows.max(initial=0), other.rows.max(initial=0))
+        return SparseRows.of(self.whole(n_rows) + other.whole(n_rows))
 
 
 @jit

@@ -1,14 +1,15 @@
 """UMAP's layout of some tens of thousands of cells (McInnes, Healy and Melville 2018)."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.optimize import curve_fit
-from sklearn.decomposition import PCA
-from sklearn.neighbors import NearestNeighbors
 
 from cytoscale.kernels.jit import inlined, jit
+from cytoscale.kernels.logarithms import _log
 from cytoscale.kernels.neighbours import packed, search
+from cytoscale.kernels.simd import LANES, Lanes, exp, filled, if_above, load, store
 from cytoscale.kernels.transform import Cells
 
 # A cell is isolated if the nearest of 256 random cells is far away: the median of 8 such tries.
@@ -23,49 +24,54 @@ REPELLED = 5  # random cells that a cell is pushed from, each time that an edge 
 LONGEST_STEP = np.float32(4)
 FIRST_WIDTH = 10  # of the layout before the first epoch
 
+TURN = 2**24  # an edge's phase is a whole number below this, and a weight of 1 adds as much
+CURVE_STEPS = 20  # of Gauss and Newton's least squares, which settle in about ten
 
-def keep_rare(cells: Cells, count: int, rng: np.random.Generator) -> Cells:
-    """Return up to `count` cells in random order, preferring those that few others are like."""
-    cells = cells[rng.permutation(len(cells))]
-    if len(cells) <= count:
-        return cells
-    origin = cells.mean(axis=0)
-    pilots = packed(cells[None, :PILOTS] - origin, PILOT_GROUPS)
-    found = search(cells - origin, pilots, np.zeros(len(cells), np.int16), PILOT_GROUPS)
-    isolation = np.median(found.squares, axis=1).ravel()[: len(cells)]
+
+def isolation(pilots: Cells, cells: Cells) -> NDArray[np.float32]:
+    """Return each cell's typical squared distance from its nearest in a group of random cells."""
+    origin = pilots.mean(axis=0)
+    lists = packed(pilots[None] - origin, PILOT_GROUPS)
+    found = search(cells - origin, lists, np.zeros(len(cells), np.int16), PILOT_GROUPS)
+    return np.median(found.squares, axis=1).ravel()[: len(cells)]
+
+
+def rare_rows(isolations: NDArray, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
+    """Return `count` rows in random order, preferring the most isolated."""
+    ranks = np.empty(len(isolations))
+    ranks[np.argsort(-isolations)] = np.arange(1, len(ranks) + 1)
     # Ranks mean the same in any panel. By this power, about a third of the cells that are chosen
     # for their isolation are sure to be, and the chance of the others tails off.
-    weights = (1.0 + np.argsort(np.argsort(-isolation, kind="stable"))) ** -1.5
+    weights = ranks**-1.5
     # Priority sampling (Duffield, Lund and Thorup 2007).
-    turns = rng.random(len(cells)) / weights
+    turns = rng.random(len(ranks)) / weights
     isolated, others = np.split(np.argsort(turns), [int(ISOLATED_PART * count)])
     blind = rng.choice(others, count - len(isolated), replace=False)
-    return cells[rng.permutation(np.r_[isolated, blind])]
-
-
-def nearest_cells(cells: Cells, count: int) -> tuple[NDArray, NDArray]:
-    """Return the distances to each cell's nearest others, and their rows, the nearest first."""
-    finder = NearestNeighbors(n_neighbors=min(count, len(cells) - 1), algorithm="brute")
-    return finder.fit(cells).kneighbors()
+    return rng.permutation(np.r_[isolated, blind])
 
 
 def layout(
     cells: Cells, distances: NDArray, nearest: NDArray, min_dist: float, rng: np.random.Generator
 ) -> NDArray[np.float32]:
-    """Return (cells, 2). One thread moves the cells in a fixed order, so a seed gives one map."""
+    """Return (cells, 2), for `LANES` or more cells in random order.
+
+    One thread moves the cells in a fixed order, so a seed gives one map.
+    """
+    if len(cells) < LANES:
+        raise ValueError(f"A layout needs {LANES} cells, and has {len(cells)}.")
     graph = neighbour_graph(distances, nearest).tocoo()
+    # Edges pull `LANES` at a time. In random order, those seldom share a cell.
+    order = rng.permutation(graph.nnz)
+    edges = np.c_[graph.row, graph.col].astype(np.uint32)[order]
     a, b = map(np.float32, curve_parameters(min_dist))
-    positions = _first_positions(cells, rng)
-    phases = rng.random(graph.nnz)
-    for epoch in range(EPOCHS):
-        # An edge of weight w pulls in every 1/w-th epoch.
-        phases += graph.data
-        due = np.flatnonzero(phases >= 1)
-        phases[due] -= 1
-        others = rng.integers(len(cells), size=(len(due), REPELLED), dtype=np.int32)
+    positions = np.ascontiguousarray(_first_positions(cells, rng).T, np.float32)
+    scratch = np.empty((2, 2, LANES), np.float32)
+    for epoch, batches in enumerate(_batches_by_epoch(graph.data[order], rng)):
+        # As the cells are in random order, a run of them gives each lane a random cell.
+        runs = rng.integers(len(cells) - LANES + 1, size=(len(batches), REPELLED), dtype=np.uint32)
         rate = np.float32(1 - epoch / EPOCHS)
-        _epoch(positions, graph.row[due], graph.col[due], others, a, b, rate)
-    return positions
+        _epoch(positions, edges, batches, runs, a, b, rate, scratch)
+    return np.ascontiguousarray(positions.T)
 
 
 def neighbour_graph(distances: NDArray, nearest: NDArray) -> sparse.csr_array:
@@ -79,10 +85,17 @@ def neighbour_graph(distances: NDArray, nearest: NDArray) -> sparse.csr_array:
 
 def curve_parameters(min_dist: float) -> tuple[float, float]:
     """Return a and b, so that 1 / (1 + a d^2b) is 1 up to `min_dist` and then falls as exp(-d)."""
-    distances = np.linspace(0, 3, 300)
+    distances = np.linspace(0, 3, 300)[1:]  # at 0, every such curve is right
     wanted = np.exp(-np.maximum(distances - min_dist, 0))
-    (a, b), _ = curve_fit(lambda d, a, b: 1 / (1 + a * d ** (2 * b)), distances, wanted)
-    return a, b
+    logs = 2 * np.log(distances)
+    log_a, b = 0.0, 1.0
+    for _ in range(CURVE_STEPS):
+        curve = 1 / (1 + np.exp(log_a + b * logs))
+        slope = curve * (curve - 1)
+        step = np.linalg.lstsq(np.c_[slope, slope * logs], wanted - curve)[0]
+        log_a += step[0]
+        b += step[1]
+    return np.exp(log_a), b
 
 
 def _memberships(distances: NDArray, total: float) -> NDArray[np.float64]:
@@ -96,55 +109,103 @@ def _memberships(distances: NDArray, total: float) -> NDArray[np.float64]:
     return np.exp(-excess / scale)
 
 
-def _first_positions(cells: Cells, rng: np.random.Generator) -> NDArray[np.float32]:
+def _first_positions(cells: Cells, rng: np.random.Generator) -> NDArray[np.float64]:
     """Start from principal components, which keeps like islands near each other."""
-    with np.errstate(invalid="ignore"):  # cells that are all alike have no variance to explain
-        scores = PCA(2, svd_solver="covariance_eigh").fit_transform(cells.astype(float))
+    centred = cells - cells.mean(axis=0, dtype=float)
+    axes = np.linalg.eigh(centred.T @ centred).eigenvectors[:, [-1, -2]]
+    # An axis's sign is arbitrary, and would otherwise mirror the map from one seed to the next.
+    axes *= np.sign(axes[np.abs(axes).argmax(axis=0), [0, 1]])
+    scores = centred @ axes
     scores += rng.normal(0, 1e-4, scores.shape)  # parts cells that coincide
-    return np.ascontiguousarray(FIRST_WIDTH * scores / np.ptp(scores, axis=0), np.float32)
+    return FIRST_WIDTH * scores / np.ptp(scores, axis=0)
+
+
+def _batches_by_epoch(weights: NDArray, rng: np.random.Generator) -> Iterator[NDArray[np.uint32]]:
+    """Yield each epoch's edges as (batches, LANES). An edge of weight w is in every 1/w-th."""
+    steps = np.rint(weights * TURN).astype(np.uint32)
+    phases = rng.integers(TURN, size=len(weights), dtype=np.uint32)
+    due = np.empty(len(weights), np.uint32)
+    waiting = due[:0]  # too few for a batch
+    for _ in range(EPOCHS):
+        n_due = _take_due(steps, phases, due)
+        edges = np.concatenate([waiting, due[:n_due]])
+        batched, waiting = np.split(edges, [len(edges) - len(edges) % LANES])
+        yield batched.reshape(-1, LANES)
+
+
+@jit
+def _take_due(steps: NDArray, phases: NDArray, due: NDArray) -> int:
+    """Advance each edge's phase, fill `due` with those that complete a turn, and count them."""
+    count = np.uint64(0)
+    for edge in range(len(steps)):
+        phase = phases[edge] + steps[edge]
+        phases[edge] = phase % np.uint64(TURN)
+        # Writing every edge is several times as quick as a branch that cannot be foreseen.
+        due[count] = edge
+        count += np.uint64(phase >= TURN)
+    return int(count)
 
 
 @jit
 def _epoch(
     positions: NDArray,
-    heads: NDArray,
-    tails: NDArray,
-    others: NDArray,
+    edges: NDArray,
+    batches: NDArray,
+    runs: NDArray,
     a: float,
     b: float,
     rate: float,
+    scratch: NDArray,
 ) -> None:
-    one = np.float32(1)
-    for edge in range(len(heads)):
-        head = heads[edge]
-        tail = tails[edge]
-        dx = positions[head, 0] - positions[tail, 0]
-        dy = positions[head, 1] - positions[tail, 1]
-        squared = dx * dx + dy * dy + np.float32(1e-12)
-        power = a * squared**b
-        pull = (b + b) * power / (squared * (one + power))
-        step_x = rate * _clipped(pull * dx)
-        step_y = rate * _clipped(pull * dy)
-        positions[tail, 0] += step_x
-        positions[tail, 1] += step_y
-        x = positions[head, 0] - step_x
-        y = positions[head, 1] - step_y
+    """Pull each edge's head and tail together, and push its head from random cells.
 
-        # All of the pushes start from one place, so the processor works on them side by side.
-        step_x = step_y = np.float32(0)
+    `positions` is (2, cells), and `scratch` is (head or tail, x or y, LANES).
+    """
+    log_a = _log(filled(a))
+    for batch in range(len(batches)):
+        for lane in range(LANES):
+            for end in range(2):
+                cell = edges[batches[batch, lane], end]
+                scratch[end, 0, lane] = positions[0, cell]
+                scratch[end, 1, lane] = positions[1, cell]
+        x = load(scratch, (0, 0, 0))
+        y = load(scratch, (0, 1, 0))
+
+        dx = x - load(scratch, (1, 0, 0))
+        dy = y - load(scratch, (1, 1, 0))
+        squared = dx * dx + dy * dy + 1e-12
+        pull = (b + b) * _logistic(log_a + b * _log(squared)) / squared
+        pull_x = _clipped(pull * dx)
+        pull_y = _clipped(pull * dy)
+
+        # All of the forces act on one place, so the processor works on them side by side.
+        push_x = push_y = filled(0)
         for turn in range(REPELLED):
-            other = others[edge, turn]
-            dx = x - positions[other, 0]
-            dy = y - positions[other, 1]
-            squared = dx * dx + dy * dy
-            push = (b + b) / ((np.float32(0.001) + squared) * (one + a * squared**b))
-            if other != head:
-                step_x += _clipped(push * dx)
-                step_y += _clipped(push * dy)
-        positions[head, 0] = x + rate * step_x
-        positions[head, 1] = y + rate * step_y
+            dx = x - load(positions, (0, runs[batch, turn]))
+            dy = y - load(positions, (1, runs[batch, turn]))
+            squared = dx * dx + dy * dy + 1e-12
+            push = (b + b) * _logistic(0 - log_a - b * _log(squared)) / (0.001 + squared)
+            push_x += _clipped(push * dx)
+            push_y += _clipped(push * dy)
+
+        store(scratch, (0, 0, 0), rate * (push_x - pull_x))
+        store(scratch, (0, 1, 0), rate * (push_y - pull_y))
+        store(scratch, (1, 0, 0), rate * pull_x)
+        store(scratch, (1, 1, 0), rate * pull_y)
+        for lane in range(LANES):
+            for end in range(2):
+                cell = edges[batches[batch, lane], end]
+                positions[0, cell] += scratch[end, 0, lane]
+                positions[1, cell] += scratch[end, 1, lane]
 
 
 @inlined
-def _clipped(step: np.float32) -> np.float32:
+def _logistic(x: Lanes) -> Lanes:
+    """Return 1 / (1 + exp(-x))."""
+    small = exp(max(min(x, 0 - x), -24))
+    return if_above(x, 0, 1, small) / (1 + small)
+
+
+@inlined
+def _clipped(step: Lanes) -> Lanes:
     return min(max(step, -LONGEST_STEP), LONGEST_STEP)

@@ -108,3 +108,16 @@ def test_a_sample_that_lacks_a_marker_of_the_map_has_no_place(tmp_path):
     result = cohort.embed(samples=["whole"])
     assert result["n_placed"].to_series().to_dict() == {"short": 0, "whole": 100}
     assert np.isnan(places(cohort, ["short"])).all()
+
+
+def test_a_marker_is_averaged_over_the_samples_that_have_it(tmp_path):
+    put(tmp_path / "whole.fcs", (*PANEL, "APC-A=CD8"), events=100)
+    put(tmp_path / "short.fcs", events=50)
+    cohort = cytoscale.ingest(tmp_path, tmp_path / "s.zarr")
+    result = cohort.embed()
+    x, y = places(cohort, ["whole"]).T
+    cd8 = cohort.cells(samples=["whole"])["values"].sel(marker="CD8").to_numpy()
+    edges = np.linspace(0, 100, result.sizes["x"] + 1)
+    assert result["count"].sum() == 150
+    means = binned_statistic_2d(y, x, cd8, bins=[edges, edges]).statistic
+    assert_allclose(result["mean"].sel(marker="CD8"), means, atol=1e-4)

@@ -17,19 +17,23 @@ from cytoscale.data.saved_fits import load_fit, save_fit, values_to_fit
 from cytoscale.data.values import Values, lacking, samples_with
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor
-from cytoscale.kernels.placement import Placer, add_to_bins
+from cytoscale.kernels.placement import Placer, SparseRows, add_to_bins
 from cytoscale.store import Block, CellArray, Draft, Store, result_id
 from cytoscale.verbs.embed import UMAP_1, UMAP_2
+from cytoscale.verbs.embed.fitting import fit_map
 from cytoscale.verbs.embed.options import Embed
 from cytoscale.wording import joined, listing
 
 log = logging.getLogger(__name__)
 
+# Raised when the same cells would give another map.
+METHOD = 2
 FITTING_OPTIONS = ("markers", "samples", "cells", "neighbours", "min_dist")
 LANDMARKS = ["centre", "position"]  # all that a saved map holds
 
-# Cells placed by sample; then by bin and marker, the sum of the known values and their number.
-PlacedSums = tuple[list[tuple[str, int]], NDArray[np.float32], NDArray[np.float32]]
+# Cells placed by sample. Then by bin: its cells, and for each marker the sum of the known values
+# and the number of the others. Checkpoints hold these, so they are kept small.
+PlacedSums = tuple[list[tuple[str, int]], SparseRows, SparseRows, SparseRows]
 
 
 def run(store: Store, options: Embed, executor: Executor) -> xr.Dataset:
@@ -40,6 +44,7 @@ def run(store: Store, options: Embed, executor: Executor) -> xr.Dataset:
         samples = sorted(choose_samples(store, options.samples))
         values = values_to_fit(store, options, options.markers, samples)
         settings = options.settings() | {"values": values.kind, "markers": values.markers}
+        settings |= {"method": METHOD}
         inputs = [*values.inputs, *choosing_columns(store, options.samples)]
     reader = MarkerReader.of(store, values, modelled_markers(store))
 
@@ -48,8 +53,6 @@ def run(store: Store, options: Embed, executor: Executor) -> xr.Dataset:
         if options.map:
             landmarks = saved[LANDMARKS]
         else:
-            from cytoscale.verbs.embed.fitting import fit_map  # slow, as it loads scikit-learn
-
             landmarks = fit_map(store, values, samples, options, resumable)
         placed = _place_all(store, reader, landmarks, draft, resumable)
         about = {name: landmarks.attrs[name] for name in ("verb", "neighbours", "min_dist")}
@@ -93,7 +96,9 @@ def _place_all(
         (draft.cell_variable(UMAP_1), draft.cell_variable(UMAP_2)),
     )
     work = partial(_place, placement)
-    counts, sums, known = executor.total_of_runs("Placing", work, store.blocks())
+    counts, *by_bin = executor.total_of_runs("Placing", work, store.blocks())
+    n_cells, sums, unknown = (each.whole(MARKER_BINS**2) for each in by_bin)
+    known = n_cells - unknown
     n_placed: Counter[str] = Counter()
     for sample, count in counts:
         n_placed[sample] += count
@@ -101,8 +106,7 @@ def _place_all(
     return xr.Dataset(
         {
             "n_placed": ("sample", [n_placed[sample] for sample in store.sheet.index]),
-            # Every placed cell has the map's own markers, which come first.
-            "count": (("y", "x"), known[:, 0].reshape(means.shape[:2]).astype(np.int64)),
+            "count": (("y", "x"), n_cells.reshape(means.shape[:2]).astype(np.int64)),
             "mean": (("marker", "y", "x"), np.moveaxis(means, -1, 0)),
         },
         coords={"sample": store.sheet.index, "marker": reader.markers}
@@ -132,4 +136,5 @@ def _place(placement: _Placement, blocks: list[Block]) -> PlacedSums:
             axis.write(block, values, usable)
         add_to_bins(bin_numbers(x, y, MARKER_BINS), measured, sums, known)
         counts.append((block.sample, len(cells)))
-    return counts, sums, known
+    n_cells = known[:, :1]  # every placed cell has the map's own markers, which come first
+    return counts, SparseRows.of(n_cells), SparseRows.of(sums), SparseRows.of(n_cells - known)
