@@ -44,12 +44,19 @@ def outputs_of(estimator: Any, kind: Kind, features: NDArray) -> NDArray[np.floa
     return probabilities[:, 1:] if kind == "binary" else probabilities
 
 
+def logistic_regression(penalty: float) -> LogisticRegression:
+    # scikit-learn 1.10 brings `alpha`, and deprecates its inverse, `C`.
+    if "alpha" in LogisticRegression().get_params():
+        return LogisticRegression(alpha=penalty)
+    return LogisticRegression(C=1 / penalty)
+
+
 def linear_model(
     kind: Kind, features: NDArray, targets: NDArray[np.float64], penalty: float
 ) -> Callable[[NDArray], NDArray[np.float64]]:
     """Fit a logistic or linear regression on standardised features, and return its prediction."""
     scaler = StandardScaler().fit(features)
-    model = Ridge(penalty) if kind == "continuous" else LogisticRegression(C=1 / penalty)
+    model = Ridge(penalty) if kind == "continuous" else logistic_regression(penalty)
     # An unpenalised fit to separable classes never converges, and ranks them all the same.
     with _ignoring(ConvergenceWarning):
         model.fit(scaler.transform(features), targets)

@@ -33,7 +33,9 @@ def test_a_baseline_finds_what_no_single_marker_shows(method, monkeypatch):
 
 def test_a_linear_model_reads_unscaled_features():
     features, targets = np.random.default_rng(0).normal(40, [1, 9], (30, 2)), np.arange(30) % 3
-    reference = make_pipeline(StandardScaler(), LogisticRegression(C=0.5)).fit(features, targets)
+    reference = make_pipeline(StandardScaler(), LogisticRegression())
+    # Halving the samples' weights does as much as doubling the default penalty.
+    reference.fit(features, targets, logisticregression__sample_weight=np.full(30, 0.5))
 
     predict = common.linear_model("classes", features, targets, 2)
 
