@@ -34,6 +34,8 @@ from cytoscale.store import Block, Store, column_input, fingerprint
 from cytoscale.wording import listing
 
 PooledFilters = Mapping[str, NDArray[np.float64]]  # by sample, each (members, filters)
+# Raised when the same cells and networks would give other pools, if only by rounding.
+POOLING_METHOD = 1
 
 
 def networks_dataset(ensemble: Ensemble) -> xr.Dataset:
@@ -162,6 +164,34 @@ def pool_samples(
             "Check the files and the panel, and ingest again."
         )
     return pools
+
+
+def pools_variable(store: Store, pools: PooledFilters) -> tuple[tuple[str, ...], NDArray]:
+    """Return pools as a result keeps them: for all of the store's samples, NaN if one has none."""
+    blank = np.full_like(next(iter(pools.values())), np.nan)
+    by_sample = [pools.get(sample, blank) for sample in store.sheet.index]
+    return ("sample", "member", "filter"), np.stack(by_sample)
+
+
+def pools_key(values: Values, ensemble: Ensemble) -> str:
+    """Return a hash of what decides the pools, besides the results that the values come from."""
+    weights = fingerprint(networks_dataset(ensemble))
+    return fingerprint([POOLING_METHOD, weights, values.provenance(), values.inputs])
+
+
+def known_pools(store: Store, values: Values, ensemble: Ensemble) -> PooledFilters | None:
+    """Return what `pool_samples` would, if a result of `predict` has it."""
+    key = pools_key(values, ensemble)
+    for result in sorted(store.records):
+        if result.partition(".")[0] != "predict" or store.why_stale(result, values.inputs):
+            continue
+        if store.damage(result):
+            continue
+        scores = store.load(result)
+        if scores.attrs.get("pools_key") == key:
+            pools = dict(zip(scores.indexes["sample"], scores["pool"].to_numpy(), strict=True))
+            return {name: pools[name] for name in sorted(pools) if not np.isnan(pools[name]).all()}
+    return None
 
 
 def _pool_block(values: Values, ensemble: Ensemble, block: Block) -> PartialPool:

@@ -20,6 +20,12 @@ def _winsorised(cells: NDArray[np.float32]) -> NDArray[np.float64]:
     return ordered.clip(ordered[:, [tail]], ordered[:, [-1 - tail]])
 
 
+def _count_up_to(ordered: NDArray[np.float64], limits: NDArray[np.float64]) -> NDArray[np.intp]:
+    """Return how many of each marker's ordered values are at most its limit."""
+    pairs = zip(ordered, limits, strict=True)
+    return np.array([values.searchsorted(limit, "right") for values, limit in pairs])
+
+
 def marker_levels(cells: NDArray[np.float32]) -> NDArray[np.float64]:
     """Return the means of each marker's two-way split of least squared error.
 
@@ -44,12 +50,16 @@ def levels_near(cells: NDArray[np.float32], reference: NDArray[np.float64]) -> N
     A marker can have several good splits. Starting from the cohort's keeps to the same one.
     """
     values = _winsorised(cells)
+    markers = np.arange(len(values))
+    # The values are in order, so the dim ones come first.
+    running = np.pad(values.cumsum(axis=1), [(0, 0), (1, 0)])
     levels = reference
     for _ in range(ROUNDS):
-        bright = values > levels.mean(axis=0)[:, None]
-        sides = np.stack([~bright, bright])
-        totals = (sides * values).sum(axis=2) + REFERENCE_CELLS * reference
-        levels = totals / (sides.sum(axis=2) + REFERENCE_CELLS)
+        n_dim = _count_up_to(values, levels.mean(axis=0))
+        dim_totals = running[markers, n_dim]
+        totals = np.stack([dim_totals, running[:, -1] - dim_totals])
+        counts = np.stack([n_dim, len(cells) - n_dim])
+        levels = (totals + REFERENCE_CELLS * reference) / (counts + REFERENCE_CELLS)
     # A level that has moved by more than the gap between the two has followed a stray tail.
     gap = reference[1] - reference[0]
     return levels.clip(reference - gap, reference + gap)

@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 
 from cytoscale.kernels.levels import levels_near, marker_levels
 from cytoscale.kernels.random_streams import stream
-from cytoscale.network.examples import Examples
+from cytoscale.network.augmentation import fill_bag
+from cytoscale.network.examples import QUICK_SHARE, Examples
 from cytoscale.network.recipe import Recipe
 
 # One fit holds at most this many float32 values, 240 MB. A larger cohort's examples take turns.
 MOST_HELD_VALUES = 60_000_000
 MOST_CELLS_PER_SAMPLE = 50_000
+ENOUGH_CELLS = 20_000  # of a sample; more are held only if they are quick to read
 STEPS_PER_TURN = 100
 # Enough to measure the markers' scales.
 MEASURED_SAMPLES = 200
@@ -69,9 +71,10 @@ def cells_for_bags(
 ) -> NDArray[np.float32]:
     """Return (markers, cells), long enough for a bag. Any run of its columns is a random bag."""
     if recipe.fresh_bags:
-        cells = examples.read(sample, most, rng)
-        repeats = math.ceil(recipe.bag_size / len(cells))
-        return np.ascontiguousarray(np.tile(cells.T, repeats))
+        enough = max(ENOUGH_CELLS, recipe.bag_size, int(QUICK_SHARE * examples.n_cells[sample]))
+        columns = np.ascontiguousarray(examples.read(sample, min(most, enough), rng).T)
+        repeats = math.ceil(recipe.bag_size / columns.shape[1])
+        return np.tile(columns, repeats) if repeats > 1 else columns
     # A fixed bag is the same in every fit.
     sample_rng = stream(0, "bag", sample)
     cells = examples.read(sample, 10 * recipe.bag_size, sample_rng)
@@ -80,11 +83,12 @@ def cells_for_bags(
 
 
 def batches(
-    examples: Examples, recipe: Recipe, rng: np.random.Generator
+    examples: Examples, recipe: Recipe, scales: Scales, rng: np.random.Generator
 ) -> Iterator[tuple[NDArray[np.int64], Bags]]:
     """Yield each step's examples and their bags, one for each visit, for ever.
 
-    Fresh bags overwrite those of the step before. A missed visit gets a bag of the last one.
+    Fresh bags have random gains, and overwrite those of the step before. A missed visit gets a bag
+    of the last one.
     """
     size = min(recipe.batch_size, len(examples))
     samples = np.where(examples.samples < 0, examples.last[:, None], examples.samples)
@@ -105,7 +109,7 @@ def batches(
             if step == turn_steps:
                 break
             chosen = [cells_of[sample] for sample in samples[turn[rows]].ravel()]
-            yield turn[rows], _filled(bags, chosen, rng) if recipe.fresh_bags else chosen
+            yield turn[rows], _filled(bags, chosen, scales, rng) if recipe.fresh_bags else chosen
 
 
 def _capacity(examples: Examples, recipe: Recipe) -> tuple[int, int]:
@@ -122,13 +126,14 @@ def _rounds(n_items: int, size: int, rng: np.random.Generator) -> Iterator[NDArr
         yield from rng.permutation(n_items)[: n_items - n_items % size].reshape(-1, size)
 
 
-def _filled(bags: NDArray, sources: list[NDArray], rng: np.random.Generator) -> NDArray[np.float32]:
-    """Copy a run of each sample's cells from a random place, wrapping round at its end."""
-    for bag, cells in zip(bags.swapaxes(0, 1), sources, strict=True):
-        start = rng.integers(cells.shape[1])
-        run = cells[:, start : start + bag.shape[1]]
-        bag[:, : run.shape[1]] = run
-        bag[:, run.shape[1] :] = cells[:, : bag.shape[1] - run.shape[1]]
+def _filled(
+    bags: NDArray, sources: list[NDArray], scales: Scales, rng: np.random.Generator
+) -> NDArray[np.float32]:
+    """Copy a run of each sample's cells from a random place, with random gains."""
+    starts = rng.integers([cells.shape[1] for cells in sources])
+    gains = rng.standard_normal((len(sources), len(bags)), np.float32) * scales.gain_sd
+    for place, cells in enumerate(sources):
+        fill_bag(bags, place, cells, starts[place], gains[place], scales.scale)
     return bags
 
 

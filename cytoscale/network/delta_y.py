@@ -17,20 +17,24 @@ from cytoscale.network.inference import (
     Context,
     Ensemble,
     Network,
-    activations,
+    cell_stack,
     slices,
 )
 
 REPLACED_SHARE = 0.05
 
 
-def probability_change(
-    after: NDArray[np.float64], before: NDArray[np.float64]
-) -> NDArray[np.float64]:
-    """Return the change of probability between two log odds; `before` holds one value."""
-    # Next to 1 the two probabilities would round to the same number; their complements do not.
-    side = -1.0 if before.item() > 0 else 1.0
-    return side * (expit(side * after) - expit(side * before))
+def probability_change(before: NDArray[np.float64], shifts: NDArray) -> NDArray:
+    """Return how probabilities change when their log odds shift, in the precision of `shifts`.
+
+    With p before and q after, q - p = tanh(shift / 2) × (p + q - 2pq), in which nothing cancels.
+    """
+    # The last factor is the same for the complements, which next to 1 are the more precise.
+    side = np.where(before > 0, -1, 1).astype(shifts.dtype)
+    p = expit(side * before).astype(shifts.dtype)
+    with np.errstate(over="ignore"):
+        odds_against = np.exp(-side * (before.astype(shifts.dtype) + shifts))
+    return np.tanh(shifts / 2) * (p + (1 - 2 * p) / (1 + odds_against))
 
 
 def exact_delta_y(
@@ -45,24 +49,57 @@ def exact_delta_y(
 
     Those make up `share` of the host, and `kept` holds the pools of all its other cells.
     """
-    contexts = [context.member(member) for member in range(len(ensemble))]
-    scores_before = [
-        network.linear_score(pools[member][:, None], contexts[member])
-        for member, network in enumerate(ensemble)
-    ]
-    total = np.zeros(len(cells))
+    if ensemble[0].has_linear_head and ensemble[0].pooling == "log-mean":
+        shifts = _linear_shifts(ensemble, cells, pools, kept, share)
+    else:
+        shifts = _score_shifts(ensemble, cells, pools, kept, share, context)
+    if ensemble[0].kind == "continuous":
+        return shifts.mean(axis=0)
+    before = np.array(
+        [
+            network.linear_score(pools[member][:, None], context.member(member))
+            for member, network in enumerate(ensemble)
+        ]
+    )
+    delta_y = np.empty(len(cells), np.float32)
     for rows in slices(len(cells)):
-        for member, response in enumerate(activations(ensemble, cells[rows])):
+        delta_y[rows] = probability_change(before, shifts[:, rows]).mean(axis=0)
+    return delta_y
+
+
+def _linear_shifts(
+    ensemble: Ensemble, cells: NDArray[np.float32], pools: NDArray, kept: NDArray, share: float
+) -> NDArray[np.float32]:
+    """Like `_score_shifts`, in one compiled pass, for a head that weighs the pools' logarithms."""
+    weights = [network.head_layers[0].weights[: network.n_filters, 0] for network in ensemble]
+    scale, offset = _relative_change(pools, kept, share)
+    return cell_stack(ensemble).log_sums(cells, scale, 1 + offset, np.array(weights))
+
+
+def _score_shifts(
+    ensemble: Ensemble,
+    cells: NDArray[np.float32],
+    pools: NDArray,
+    kept: NDArray,
+    share: float,
+    context: Context,
+) -> NDArray[np.float32]:
+    """Return how far each cell's replacement moves each `linear_score`, (members, cells)."""
+    stack = cell_stack(ensemble)
+    shifts = np.empty((len(ensemble), len(cells)), np.float32)
+    for rows in slices(len(cells)):
+        for member, response in enumerate(stack.responses(cells[rows])):
             network = ensemble[member]
             pool = pools[member][:, None]
-            shift = _shift_of_head_input(network, response, pool, kept[member][:, None], share)
-            before = scores_before[member]
-            after = network.shifted_score(pool, before, shift, contexts[member])
-            if network.kind == "continuous":
-                total[rows] += after - before
-            else:
-                total[rows] += probability_change(after, before)
-    return (total / len(ensemble)).astype(np.float32)
+            moved = _shift_of_head_input(network, response, pool, kept[member][:, None], share)
+            shifts[member, rows] = network.score_shifts(pool, moved, context.member(member))
+    return shifts
+
+
+def _relative_change(pool: NDArray, rest: NDArray, share: float) -> tuple[NDArray, NDArray]:
+    """Return the floored pool's relative change, as a scale of the response and an offset."""
+    floored = pool + POOL_FLOOR
+    return share / floored, ((1 - share) * rest - pool) / floored
 
 
 def _shift_of_head_input(
@@ -74,8 +111,9 @@ def _shift_of_head_input(
     if network.pooling == "mean":
         return (1 - share) * rest + share * response - pool
     # Taken of the relative change, the logarithms lose nothing in float32.
-    response *= (share / (pool + POOL_FLOOR)).astype(np.float32)
-    response += (((1 - share) * rest - pool) / (pool + POOL_FLOOR)).astype(np.float32)
+    scale, offset = _relative_change(pool, rest, share)
+    response *= scale.astype(np.float32)
+    response += offset.astype(np.float32)
     return log1p(response)
 
 

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 from cytoscale.kernels.transform import Cells
 from cytoscale.network.inference import Kind
 
+# So much of a sample is quick to read: a store keeps an eighth apart, and draws vary by chance.
+QUICK_SHARE = 1 / 9
+
 
 @dataclass(frozen=True)
 class Examples:

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cytoscale.kernels.dense import Replacements
 from cytoscale.network import bags
 from cytoscale.network.adam import Adam
 from cytoscale.network.architecture import Architecture, Units
 from cytoscale.network.examples import Examples
-from cytoscale.network.importance import shuffles
-from cytoscale.network.inference import Context, Kind, Network, outputs, pool_cells
+from cytoscale.network.importance import pools_of_versions, shuffles
+from cytoscale.network.inference import Context, Kind, Network, cell_stack, outputs
 from cytoscale.network.recipe import Recipe
 
 MOST_VALIDATION_VALUES = 30_000_000  # float32, so 120 MB
@@ -45,12 +46,12 @@ def fit(
     from cytoscale.network.training import Batch, step
 
     architecture = Architecture.of(recipe, examples, pretrained is not None)
-    centre, scale, gain_sd = bags.measure(examples, recipe, rng)
+    scales = bags.measure(examples, recipe, rng)
     if examples.kind == "continuous":
         target_units = _moments(examples.targets)
     else:
         target_units = np.zeros(1), np.ones(1)
-    units = Units((centre, scale), _moments(examples.covariates), target_units)
+    units = Units((scales.centre, scales.scale), _moments(examples.covariates), target_units)
     covariates = _standardised(examples.covariates, units.covariates)
     targets = _standardised(examples.targets, units.targets)
     optimiser, rates = _optimiser(architecture, recipe, units, pretrained, rng)
@@ -63,18 +64,16 @@ def fit(
     if recipe.anneal:
         momentum = min(momentum, max(0, 1 - 10 / recipe.steps))
 
-    batches = bags.batches(examples, recipe, rng)
+    batches = bags.batches(examples, recipe, scales, rng)
     running = None  # the normalisations' running statistics
     checks = []
     for steps in np.array_split(np.arange(recipe.steps), min(recipe.checks, recipe.steps)):
         losses = []
         for number, (rows, cells) in zip(steps, batches, strict=False):
-            noise = rng.standard_normal((len(scale), len(rows) * architecture.visits), np.float32)
             penalties = sparsity * np.interp(number / recipe.steps, PENALTY_RAMP, [0, 1])
             batch = Batch(
-                centre=centre,
-                scale=scale,
-                gains=noise * gain_sd[:, None],
+                centre=scales.centre,
+                scale=scales.scale,
                 attended=examples.samples[rows] >= 0,
                 covariates=covariates[rows],
                 targets=targets[rows],
@@ -137,14 +136,19 @@ class _ValidationBags(NamedTuple):
         values_each = examples.n_markers * recipe.bag_size * examples.samples.shape[1]
         most = MOST_VALIDATION_VALUES // values_each + 1
         chosen = examples.take(rng.permutation(len(examples))[:most])
-        cells = {
-            sample: bags.cells_for_bags(chosen, sample, recipe.bag_size, recipe, rng).T
-            for sample in chosen.present
-        }
+        cells = {}
+        for sample in chosen.present:
+            bag = bags.cells_for_bags(chosen, sample, recipe.bag_size, recipe, rng)
+            cells[sample] = np.ascontiguousarray(bag.T)
         return cls(chosen, cells)
 
-    def loss(self, network: Network) -> float:
-        pools = {sample: pool_cells([network], cells).pools for sample, cells in self.cells.items()}
+    def loss(self, network: Network, replacements: list[Replacements] | None = None) -> float:
+        """With `replacements`, one for each bag, their first version is read."""
+        stack = cell_stack([network])
+        replacements = replacements or [Replacements.unchanged(bag) for bag in self.cells.values()]
+        pools = {}
+        for (sample, bag), replaced in zip(self.cells.items(), replacements, strict=True):
+            pools[sample] = pools_of_versions(stack, network.pooling, bag, replaced)[0]
         predicted = outputs_of(network, self.examples, pools)
         return mean_loss(self.examples.kind, self.examples.targets, predicted)
 
@@ -155,9 +159,8 @@ def marker_losses(network: Network, recipe: Recipe, examples: Examples) -> NDArr
     original = _ValidationBags.of(examples, recipe, rng)
     losses = []
     for marker in range(examples.n_markers):
-        shuffled = next(shuffles(list(original.cells.values()), marker, rng))
-        cells = dict(zip(original.cells, shuffled, strict=True))
-        losses.append(_ValidationBags(original.examples, cells).loss(network))
+        shuffled = shuffles(list(original.cells.values()), marker, 1, rng)
+        losses.append(original.loss(network, shuffled))
     return np.array(losses)
 
 

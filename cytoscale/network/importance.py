@@ -1,14 +1,15 @@
 """Scores with one marker's values shuffled among the cells of all samples."""
 
-from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cytoscale.kernels.dense import Replacements, Stack
 from cytoscale.kernels.transform import Cells
-from cytoscale.network.inference import Context, Ensemble, pool_cells, scores
+from cytoscale.network.inference import Context, Ensemble, PartialPool, Pooling, cell_stack, scores
+
+SHUFFLES_AT_ONCE = 8  # they share one pass over the cells, and each holds a marker's values
 
 
 class ScoredBags(NamedTuple):
@@ -20,13 +21,30 @@ class ScoredBags(NamedTuple):
     covariates: NDArray[np.float64]
     visits: NDArray[np.int64]  # as `Context.of` takes them
 
-    def scores(self, cells: Iterable[Cells] | None = None) -> NDArray[np.float64]:
-        """Score the samples, or other `cells` in their place."""
-        pools = np.zeros((*self.scored_by.shape, self.ensemble[0].n_filters))
-        for row, bag in enumerate(cells or self.cells):
-            members = np.flatnonzero(self.scored_by[row]).tolist()
-            networks = [self.ensemble[member] for member in members]
-            pools[row, members] = pool_cells(networks, bag).pools
+    def scores(self) -> NDArray[np.float64]:
+        return self._scores_with([Replacements.unchanged(bag) for bag in self.cells])[0]
+
+    def shuffled_scores(self, marker: int, repeats: int, rng: np.random.Generator) -> NDArray:
+        """Return (repeats, samples)."""
+        parts = []
+        for done in range(0, repeats, SHUFFLES_AT_ONCE):
+            n_shuffles = min(SHUFFLES_AT_ONCE, repeats - done)
+            parts.append(self._scores_with(shuffles(self.cells, marker, n_shuffles, rng)))
+        return np.concatenate(parts)
+
+    def _scores_with(self, replacements: list[Replacements]) -> NDArray[np.float64]:
+        """Return (versions, samples), given each sample's replacements."""
+        first = self.ensemble[0]
+        pools = np.zeros((len(replacements[0].values), *self.scored_by.shape, first.n_filters))
+        for is_scoring in np.unique(self.scored_by, axis=0):
+            members = np.flatnonzero(is_scoring).tolist()
+            stack = cell_stack([self.ensemble[member] for member in members])
+            for row in np.flatnonzero((self.scored_by == is_scoring).all(axis=1)):
+                found = pools_of_versions(stack, first.pooling, self.cells[row], replacements[row])
+                pools[:, row, members] = found
+        return np.array([self._scores_of(version) for version in pools])
+
+    def _scores_of(self, pools: NDArray[np.float64]) -> NDArray[np.float64]:
         context = Context.of(pools, self.covariates, self.visits)
         by_member = [
             scores([network], pools[:, [member]], context.member(member))
@@ -34,25 +52,23 @@ class ScoredBags(NamedTuple):
         ]
         return np.average(by_member, axis=0, weights=self.scored_by.T)
 
-    def shuffled_scores(self, marker: int, repeats: int, rng: np.random.Generator) -> NDArray:
-        """Return (repeats, samples)."""
-        versions = islice(shuffles(self.cells, marker, rng), repeats)
-        return np.array([self.scores(cells) for cells in versions])
+
+def pools_of_versions(
+    stack: Stack, pooling: Pooling, bag: Cells, replacements: Replacements
+) -> NDArray[np.float64]:
+    """Return a bag's pools, (versions, members, filters)."""
+    is_max = pooling == "max"
+    return PartialPool(stack.pooled_versions(bag, is_max, replacements), len(bag), is_max).pools
 
 
-def shuffles(bags: list[Cells], marker: int, rng: np.random.Generator) -> Iterator[Iterator[Cells]]:
-    """Yield the bags again and again, each time with this marker shuffled anew among them all.
-
-    Only one bag at a time is copied. Use each version up before asking for the next.
-    """
-
-    def with_values(bag: Cells, values: NDArray[np.float32]) -> Cells:
-        changed = bag.copy()
-        changed[:, marker] = values
-        return changed
-
+def shuffles(
+    bags: list[Cells], marker: int, n_shuffles: int, rng: np.random.Generator
+) -> list[Replacements]:
+    """Return each bag's values of a marker, after each shuffle of it among all the bags."""
     column = np.concatenate([bag[:, marker] for bag in bags])
-    parts = np.split(column, np.cumsum([len(bag) for bag in bags])[:-1])
-    while True:
-        rng.shuffle(column)
-        yield map(with_values, bags, parts)
+    rng.shuffle(column)
+    # Rotating the shuffled values gives each cell a new one at random, and is much quicker.
+    starts = rng.integers(len(column), size=n_shuffles)
+    versions = np.stack([np.roll(column, start) for start in starts])
+    ends = np.cumsum([len(bag) for bag in bags])
+    return [Replacements(marker, values) for values in np.split(versions, ends[:-1], axis=1)]

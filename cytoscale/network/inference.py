@@ -8,20 +8,18 @@ A score is the probability of the positive class, or a continuous outcome in its
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, logsumexp, softmax
 
-from cytoscale.kernels import dense
-from cytoscale.kernels.dense import LANES, padded
+from cytoscale.kernels.dense import Stack
 
 # Added to the mean activation before its logarithm: rarer responses than this hardly count.
 POOL_FLOOR = 1e-3
 # Few enough for a layer's input and output to stay in cache.
-VALUES_PER_SLICE = 81_920
+CELLS_PER_SLICE = 5120
 
 # With "log-mean" the pool is the mean, and the head takes its logarithm.
 Pooling = Literal["log-mean", "mean", "max"]
@@ -104,9 +102,10 @@ class Network:
     def n_filters(self) -> int:
         return len(self.cell_layers[-1].bias)
 
-    @cached_property
-    def packed_layers(self) -> list[NDArray[np.float32]]:
-        return [dense.packed(*layer) for layer in self.cell_layers]
+    @property
+    def has_linear_head(self) -> bool:
+        """Whether `linear_score` is a weighted sum of what the head reads."""
+        return not self.recurrent and len(self.head_layers) == 1 and self.kind != "classes"
 
     def cell_values(self, cells: NDArray[np.float32]) -> list[LayerValues]:
         """Return each cell layer's values, (units, cells), for (cells, markers)."""
@@ -130,13 +129,10 @@ class Network:
         """Return the positive class's log odds, or the continuous outcome, for (filters, n)."""
         return self._linear_score(self._head_input(pools), context)
 
-    def shifted_score(
-        self, pool: NDArray, score: NDArray, shifts: NDArray, context: Context
-    ) -> NDArray[np.float64]:
-        """Return a pool's `linear_score` after each shift, (filters, n), of what is read of it."""
-        if self.recurrent or len(self.head_layers) > 1 or self.kind == "classes":
-            return self._linear_score(self._head_input(pool) + shifts, context)
-        return score + self.head_layers[0].weights[: len(pool), 0].astype(shifts.dtype) @ shifts
+    def score_shifts(self, pool: NDArray, shifts: NDArray, context: Context) -> NDArray[np.float64]:
+        """Return how `linear_score` moves with each shift, (filters, n), of what the head reads."""
+        after = self._linear_score(self._head_input(pool) + shifts, context)
+        return after - self.linear_score(pool, context)
 
     def _linear_score(self, inputs: NDArray, context: Context) -> NDArray[np.float64]:
         output = self._head(inputs, context)[-1].before
@@ -186,19 +182,11 @@ def _rectified(layers: Sequence[Layer], values: NDArray) -> list[LayerValues]:
     return by_layer
 
 
-def activations(ensemble: Ensemble, cells: NDArray[np.float32]) -> Iterator[NDArray[np.float32]]:
-    """Yield each member's last cell layer's response, (filters, cells), to (cells, markers)."""
-    columns = padded(cells.T)
-    for network in ensemble:
-        response = columns
-        for units in network.packed_layers:
-            response = dense.rectified(units, response)
-        yield response[: network.n_filters, : len(cells)]
+def cell_stack(ensemble: Ensemble) -> Stack:
+    return Stack.of([network.cell_layers for network in ensemble])
 
 
-def slices(n_cells: int, n_filters: int = 16) -> Iterator[slice]:
-    # An odd number of lanes: at a power of two, the rows would evict each other from the cache.
-    step = (VALUES_PER_SLICE // max(n_filters, 8) // LANES | 1) * LANES
+def slices(n_cells: int, step: int = CELLS_PER_SLICE) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, n_cells, step))
 
 
@@ -222,12 +210,7 @@ class PartialPool(NamedTuple):
 def pool_cells(ensemble: Ensemble, cells: NDArray[np.float32]) -> PartialPool:
     """Pool (cells, markers) for each member. `pool_cells(...).pools` serves for a whole sample."""
     is_max = ensemble[0].pooling == "max"
-    gather = np.maximum if is_max else np.add
-    total = np.zeros((len(ensemble), ensemble[0].n_filters))
-    for rows in slices(len(cells), ensemble[0].n_filters):
-        for response, member_total in zip(activations(ensemble, cells[rows]), total, strict=True):
-            gather(member_total, gather.reduce(response, axis=1), out=member_total)
-    return PartialPool(total, len(cells), is_max)
+    return PartialPool(cell_stack(ensemble).pooled(cells, is_max), len(cells), is_max)
 
 
 def outputs(

@@ -14,6 +14,7 @@ from cytoscale.network.tree import Binned, Rule
 
 # Each direction, and the sign of its cells' ΔY.
 DIRECTIONS = {"rising": 1, "falling": -1}
+CELLS_AT_ONCE = 30_000  # that are copied to compute their ΔY
 
 
 class Host(NamedTuple):
@@ -58,7 +59,8 @@ class Evidence(NamedTuple):
 
     def delta_y(self, host: Host) -> NDArray[np.float32]:
         rows = np.arange(len(self.cells)) if self.rows is None else self.rows
-        return np.concatenate([host.delta_y(self.cells[rows[part]]) for part in slices(len(rows))])
+        parts = (self.cells.take(rows[part], axis=0) for part in slices(len(rows), CELLS_AT_ONCE))
+        return np.concatenate([host.delta_y(cells) for cells in parts])
 
     def host(self, sign: int) -> Host:
         """Return the typical sample among those whose score has room to move this way.

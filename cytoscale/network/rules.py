@@ -13,8 +13,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from cytoscale.network.bin_sums import bin_sums
 from cytoscale.network.tree import (
-    BINS,
     Rule,
     Threshold,
     fit_tree,
@@ -75,30 +75,31 @@ class _Search:
         self.codes = codes
         # Cells that lower the score are no more outside the population than neutral ones.
         rise = np.maximum(delta_y, 0, dtype=np.float64)
-        self.targets = np.stack([_standardised(rise), _standardised(score_excess)])
+        self.targets = np.column_stack([_standardised(rise), _standardised(score_excess)])
+        # The search comes back to the same terms again and again, in one order or another.
+        self._known: dict[tuple[frozenset[Threshold], tuple[int, ...]], NDArray] = {}
 
     def merit(self, rule: Rule) -> float:
-        rows = np.flatnonzero(inside(rule, self.codes))
-        totals = self.targets.take(rows, axis=1).sum(axis=1)
-        return float(self._merits(totals, np.array(len(rows))))
+        if not rule:
+            return 0.0
+        marker, above, code = rule[-1]
+        return float(self._merits_of_cutoffs(rule[:-1], (marker,))[0, int(above), int(code)])
 
     def tuned(self, rule: Rule) -> Rule:
         """Move each cutoff in turn to its best place."""
         for _ in range(SWEEPS):
             before = rule
             for marker, above, _ in before:
-                rule = self._with_best_of(rule[1:], [(marker, above)])
+                merits = self._merits_of_cutoffs(rule[1:], (marker,))[0, int(above)]
+                rule = (*rule[1:], Threshold(marker, above, middle_of_best(merits)))
             if rule == before:
                 break
         return rule
 
     def extended(self, rule: Rule) -> Rule:
         """Add terms while each raises the merit by `LEAST_GAIN`."""
-        sides = [
-            (marker, above) for marker in range(self.codes.shape[1]) for above in (True, False)
-        ]
         while len(rule) < MOST_TERMS:
-            longer = self.tuned(self._with_best_of(rule, sides))
+            longer = self.tuned((*rule, self._best_term(rule)))
             if self.merit(longer) <= LEAST_GAIN * self.merit(rule):
                 break
             rule = longer
@@ -122,18 +123,23 @@ class _Search:
         is_allowed = (counts >= smallest_leaf(n_cells)) & (counts < n_cells)
         return np.where(is_allowed, merits, 0)
 
-    def _with_best_of(self, rule: Rule, sides: Sequence[tuple[int, bool]]) -> Rule:
-        """Add a term on one of these sides of these markers."""
-        rows = np.flatnonzero(inside(rule, self.codes))
-        weights = [*self.targets.take(rows, axis=1), None]  # None counts the cells
-        candidates = []
-        for marker, above in sides:
-            codes = self.codes[:, marker].take(rows).astype(np.intp)
-            below = np.array([np.bincount(codes, each, BINS) for each in weights]).cumsum(axis=1)
-            sums = (below[:, -1:] - below if above else below)[:, :-1]
-            merits = self._merits(sums[:2], sums[2])
-            candidates.append((merits.max(), Threshold(marker, above, middle_of_best(merits))))
-        return (*rule, max(candidates)[1])
+    def _best_term(self, rule: Rule) -> Threshold:
+        """Return the best term to add, on either side of any marker."""
+        merits = self._merits_of_cutoffs(rule, tuple(range(self.codes.shape[1])))
+        highest = merits.max(axis=2)
+        marker, side = np.argwhere(highest == highest.max())[-1].tolist()
+        return Threshold(marker, bool(side), middle_of_best(merits[marker, side]))
+
+    def _merits_of_cutoffs(self, rule: Rule, markers: tuple[int, ...]) -> NDArray[np.float64]:
+        """Return the rule's merit with one more term: (markers, below and above, cutoffs)."""
+        key = frozenset(rule), markers
+        if key not in self._known:
+            rows = np.flatnonzero(inside(rule, self.codes))
+            by_bin = bin_sums(self.codes, rows, markers, self.targets)
+            below = by_bin.transpose(2, 0, 1).cumsum(axis=2)
+            sums = np.stack([below, below[:, :, -1:] - below], axis=2)[..., :-1]
+            self._known[key] = self._merits(sums[:2], sums[2])
+        return self._known[key]
 
 
 def find_rule(codes: NDArray[np.uint8], delta_y: NDArray, score_excess: NDArray) -> Rule:

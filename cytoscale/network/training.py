@@ -31,7 +31,6 @@ class Batch(NamedTuple):
 
     centre: NDArray[np.float32]  # (markers,)
     scale: NDArray[np.float32]
-    gains: NDArray[np.float32]  # (markers, bags), in standard deviations
     attended: NDArray[np.bool_]  # (examples, visits)
     covariates: NDArray[np.float32]  # (examples, covariates), standardised
     targets: NDArray[np.float32]  # (examples,), standardised if continuous
@@ -65,7 +64,9 @@ def _run(
     architecture: Architecture, vector: NDArray, cells: NDArray, batch: Batch
 ) -> tuple[TrainingStep, Any]:
     shared = tf.experimental.dlpack.from_dlpack(cells.__dlpack__())
-    loss, gradients, statistics = _compiled(architecture)(vector, shared, batch)
+    tensors = Batch(*map(tf.convert_to_tensor, batch))
+    differentiate = _traced(architecture, cells.shape, tuple(part.shape for part in batch))
+    loss, gradients, statistics = differentiate(tf.convert_to_tensor(vector), shared, tensors)
     result = TrainingStep(
         float(loss), gradients[0].numpy(), [moments.numpy() for moments in statistics]
     )
@@ -73,7 +74,16 @@ def _run(
 
 
 @cache
-def _compiled(architecture: Architecture) -> Callable:
+def _traced(architecture: Architecture, bags_shape: tuple, batch_shapes: tuple) -> Callable:
+    """Return the step for inputs of these shapes, which spares TensorFlow's search at each call."""
+    batch = Batch(*map(tf.TensorSpec, batch_shapes))
+    batch = batch._replace(attended=tf.TensorSpec(batch.attended.shape, tf.bool))
+    vector = tf.TensorSpec([architecture.size])
+    return _compiled(architecture).get_concrete_function(vector, tf.TensorSpec(bags_shape), batch)
+
+
+@cache
+def _compiled(architecture: Architecture) -> Any:
     @tf.function(jit_compile=True, autograph=False)
     def differentiate(vector: tf.Tensor, bags: tf.Tensor, batch: Batch) -> tuple:
         sources = [vector] if architecture.fresh_bags else [vector, bags]
@@ -112,11 +122,7 @@ class _Forward:
 
     def pooled(self, layers: list[Weights], bags: tf.Tensor) -> tf.Tensor:
         """Pool fresh bags, or fixed ones that `step` has multiplied by the first kernel."""
-        centre, scale, gains = self.batch[:3]
-        if self.architecture.fresh_bags:
-            # On a compressed scale, gain shifts bright values alike and leaves zero alone.
-            unit = scale[:, None, None]
-            bags += gains[:, :, None] * unit * tf.tanh(bags / unit)
+        centre, scale = self.batch[:2]
         # Standardising the kernel spares a pass over the cells.
         kernel = layers[0].kernel / scale
         first = layers[0]._replace(bias=layers[0].bias - kernel @ centre[:, None])

@@ -8,10 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cytoscale.kernels.jit import jit
+from cytoscale.network.bin_sums import BINS, bin_sums
+
 DEEPEST = 10
 SMALLEST_LEAF_SHARE = 0.002  # of all cells
 FEWEST_LEAF_CELLS = 10
-BINS = 256  # so that a code is one byte
 RANGE_CELLS = 50_000  # enough to find the range that the bins cover
 TAIL = 1e-4  # the fraction of cells beyond either end of that range
 
@@ -43,9 +45,7 @@ class Binned(NamedTuple):
         low, high = np.quantile(cells[:: 1 + len(cells) // RANGE_CELLS], [TAIL, 1 - TAIL], axis=0)
         width = np.where(high > low, high - low, 1) / BINS
         codes = np.empty(cells.shape, np.uint8, order="F")
-        for marker, values in enumerate(cells.T):
-            bins = np.ceil((values - low[marker]) / width[marker]) - 1
-            codes[:, marker] = bins.clip(0, BINS - 1)
+        _encode(cells, low.astype(float), width.astype(float), codes.T)
         return cls(codes, low[:, None] + width[:, None] * np.arange(1, BINS))
 
     def take(self, rows: NDArray[np.intp]) -> "Binned":
@@ -57,6 +57,14 @@ class Binned(NamedTuple):
             Threshold(marker, above, float(self.edges[marker, int(code)]))
             for marker, above, code in rule
         )
+
+
+@jit
+def _encode(cells: NDArray, low: NDArray, width: NDArray, codes: NDArray) -> None:
+    for row in range(len(cells)):
+        for marker in range(len(low)):
+            code = np.ceil((cells[row, marker] - low[marker]) / width[marker]) - 1
+            codes[marker, row] = min(max(code, 0), BINS - 1)
 
 
 class Node(NamedTuple):
@@ -80,35 +88,50 @@ def middle_of_best(merits: NDArray[np.float64]) -> int:
 def fit_tree(codes: NDArray[np.uint8], delta_y: NDArray[np.floating], depth: int) -> list[Node]:
     """Return the nodes of the tree of least squared error, each parent before its children."""
     least = smallest_leaf(len(codes))
+    markers = range(codes.shape[1])
+    targets = np.zeros((len(codes), 2))
+    targets[:, 0] = delta_y
 
-    def grow(rows: NDArray[np.intp], path: Rule) -> list[Node]:
-        values = delta_y[rows].astype(np.float64)
-        node = Node(path, len(rows) / len(codes), float(values.mean()))
-        if len(path) == depth or len(rows) < 2 * least or np.ptp(values) == 0:
+    def grow(rows: NDArray[np.intp], path: Rule, sums: NDArray | None) -> list[Node]:
+        values = delta_y.take(rows)
+        node = Node(path, len(rows) / len(codes), float(values.mean(dtype=np.float64)))
+        if sums is None or len(rows) < 2 * least or np.ptp(values) == 0:
             return [node]
-        values -= node.mean
-        gains = np.array([_gains(column.take(rows), values, least) for column in codes.T])
+        gains = _gains(sums, node.mean, least)
         if not gains.any():
             return [node]
         marker = int(gains.max(axis=1).argmax())
         code = middle_of_best(gains[marker])
-        above = codes[rows, marker] > code
+        is_above = codes[:, marker].take(rows) > code
+        below = rows.compress(~is_above)
+        above = rows.compress(is_above)
+        # The larger side's sums are what the smaller one leaves of the node's.
+        if len(path) + 1 == depth:
+            sums_below = sums_above = None
+        elif len(below) < len(above):
+            sums_below = bin_sums(codes, below, markers, targets)
+            sums_above = sums - sums_below
+        else:
+            sums_above = bin_sums(codes, above, markers, targets)
+            sums_below = sums - sums_above
         return [
             node,
-            *grow(rows[~above], (*path, Threshold(marker, False, code))),
-            *grow(rows[above], (*path, Threshold(marker, True, code))),
+            *grow(below, (*path, Threshold(marker, False, code)), sums_below),
+            *grow(above, (*path, Threshold(marker, True, code)), sums_above),
         ]
 
-    return grow(np.arange(len(codes)), ())
+    all_rows = np.arange(len(codes))
+    return grow(all_rows, (), bin_sums(codes, all_rows, markers, targets))
 
 
-def _gains(codes: NDArray[np.uint8], centred: NDArray[np.float64], least: int) -> NDArray:
-    """Return, for a split after each bin, a measure of the squared error that it removes."""
-    places = codes.astype(np.intp)
-    n_below = np.bincount(places, minlength=BINS).cumsum()[:-1]
-    n_above = len(codes) - n_below
-    totals = np.bincount(places, centred, BINS).cumsum()[:-1]
-    gains = totals**2 / np.maximum(n_below * n_above, 1)
+def _gains(sums: NDArray[np.float64], mean: float, least: int) -> NDArray[np.float64]:
+    """Return, for a split after each marker's each bin, a measure of the squared error removed."""
+    counts = sums[:, :, 2]
+    # Subtraction can leave rounding error in an empty bin, which would break a tie across a gap.
+    centred = np.where(counts > 0, sums[:, :, 0] - mean * counts, 0)
+    n_below = counts.cumsum(axis=1)[:, :-1]
+    n_above = counts[0].sum() - n_below
+    gains = centred.cumsum(axis=1)[:, :-1] ** 2 / np.maximum(n_below * n_above, 1)
     return np.where(np.minimum(n_below, n_above) >= least, gains, 0)
 
 

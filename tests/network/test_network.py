@@ -1,4 +1,5 @@
 from dataclasses import replace
+from decimal import Decimal, localcontext
 
 import numpy as np
 import pytest
@@ -28,9 +29,9 @@ def test_scores_from_block_sums_match_a_naive_pass(seed, n_cells, where, depth, 
     assert scores(ensemble, pools[None]) == pytest.approx(naive_score(ensemble, cells), abs=1e-5)
 
 
-@given(seeds, st.integers(2, 40), st.floats(0, 1))
-def test_exact_delta_y_matches_brute_force_replacement(seed, n_cells, share):
-    ensemble, cells = drawn(seed, n_cells)
+@given(seeds, st.integers(2, 40), st.floats(0, 1), st.integers(0, 1))
+def test_exact_delta_y_matches_brute_force_replacement(seed, n_cells, share, head_depth):
+    ensemble, cells = drawn(seed, n_cells, head_widths=[4] * head_depth)
     n_replaced = max(1, int(share * n_cells))
     brute_force = [
         naive_score(ensemble, np.vstack([[cell] * n_replaced, cells[n_replaced:]]))
@@ -43,8 +44,9 @@ def test_exact_delta_y_matches_brute_force_replacement(seed, n_cells, share):
     np.testing.assert_allclose(found, brute_force, atol=1e-5)
 
 
-def test_expected_delta_y_is_the_effect_of_a_twentieth_of_copies():
-    ensemble, cells = drawn(1, 19 * 300)
+@pytest.mark.parametrize("head_widths", [(), (4,)])
+def test_expected_delta_y_is_the_effect_of_a_twentieth_of_copies(head_widths):
+    ensemble, cells = drawn(1, 19 * 300, head_widths=head_widths)
     rows = [0, 5119, 5120, len(cells) - 1]
     diluted = [naive_score(ensemble, np.vstack([cells, [cells[row]] * 300])) for row in rows]
 
@@ -56,9 +58,20 @@ def test_expected_delta_y_is_the_effect_of_a_twentieth_of_copies():
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_changes_survive_a_saturated_probability(sign):
-    change = probability_change(sign * np.array([51.0]), sign * np.array([50.0]))
+    change = probability_change(sign * np.array([50.0]), sign * np.array([1.0]))
 
     np.testing.assert_allclose(change, sign * (np.exp(-50) - np.exp(-51)), rtol=1e-9)
+
+
+@given(st.floats(-40, 40), st.floats(-200, 200, width=32))
+def test_changes_keep_their_precision_in_float32(before, shift):
+    with localcontext(prec=120):
+        after, start = (1 / (1 + (-Decimal(before) - Decimal(by)).exp()) for by in (shift, 0))
+        wanted = float(after - start)
+
+    change = probability_change(np.array([before]), np.array([shift], np.float32))
+
+    np.testing.assert_allclose(change, wanted, rtol=2e-5, atol=1e-36)
 
 
 @pytest.mark.parametrize("pooling", ["mean", "max"])

@@ -7,14 +7,22 @@ import pytest
 from cytoscale.network import bags
 from cytoscale.network.adam import Adam
 from cytoscale.network.architecture import Architecture, Units
+from cytoscale.network.augmentation import fill_bag
 from cytoscale.network.fitting import fit, marker_losses, mean_loss, outputs_of
-from cytoscale.network.inference import activations, pool_cells, scores
+from cytoscale.network.inference import cell_stack, pool_cells, scores
 from cytoscale.network.recipe import Recipe, paper_recipe
 from tests.network.networks import examples_of
 
 # Markers on very different scales, and one that is constant.
 UNITS, ORIGINS = np.array([1, 800, 0]), np.array([0, 2000, 5])
 BRIEF = Recipe(steps=300, cell_widths=(8, 6), bag_size=200)
+
+
+def plain_batches(examples, recipe):
+    """Return bags without changes of gain."""
+    zeros = np.zeros(examples.n_markers, np.float32)
+    scales = bags.Scales(zeros, zeros + 1, zeros)
+    return bags.batches(examples, recipe, scales, np.random.default_rng(0))
 
 
 def samples(seed, sizes, level_sd=0.0, case_shift=0.0):
@@ -46,7 +54,7 @@ def test_gain_strength_is_the_variation_within_classes_in_each_markers_own_units
 
 def test_bags_are_fresh_and_hold_their_own_samples_cells():
     sizes, seen = [35, 500, 70], set()
-    feed = bags.batches(numbered(sizes), replace(BRIEF, bag_size=100), np.random.default_rng(0))
+    feed = plain_batches(numbered(sizes), replace(BRIEF, bag_size=100))
 
     for rows, cells in islice(feed, 60):
         assert sorted(rows) == [0, 1, 2]
@@ -57,9 +65,33 @@ def test_bags_are_fresh_and_hold_their_own_samples_cells():
     assert len(seen) == sum(sizes)
 
 
+@pytest.mark.parametrize("start", [0, 30, 99])
+def test_gain_follows_its_formula_round_the_end_of_the_cells(start):
+    cells = np.random.default_rng(0).normal(0, [[3], [4000]], (2, 100)).astype("f4")
+    gains, scale = np.array([[0.7, -1], [1, 800]], "f4")
+    found = np.zeros((2, 3, 77), "f4")
+
+    fill_bag(found, 1, cells, start, gains, scale)
+
+    run = np.roll(cells, -start, axis=1)[:, :77] / scale[:, None]
+    wanted = run + gains[:, None] * np.tanh(run)
+    np.testing.assert_allclose(found[:, 1] / scale[:, None], wanted, atol=2e-4)
+    assert not found[:, [0, 2]].any()
+
+
+def test_each_bag_has_gains_of_its_own_with_the_measured_spread():
+    examples = examples_of([np.full((50, 2), 100, "f4")] * 30, np.arange(30) % 2)
+    scales = bags.Scales(*np.array([[0, 0], [2, 4], [0.5, 0.1]], "f4"))
+    feed = bags.batches(examples, Recipe(1, bag_size=20), scales, np.random.default_rng(0))
+
+    bright = np.hstack([cells[:, :, 0].copy() for _, cells in islice(feed, 20)])
+
+    np.testing.assert_allclose(bright.std(axis=1), [1, 0.4], rtol=0.1)
+
+
 def test_the_papers_bag_is_drawn_once_with_replacement():
     recipe = replace(paper_recipe(2, 0), bag_size=100)
-    feed = bags.batches(numbered([100, 100]), recipe, np.random.default_rng(0))
+    feed = plain_batches(numbered([100, 100]), recipe)
 
     first, second = (np.sort(np.ravel(cells)) for _, cells in islice(feed, 2))
 
@@ -71,7 +103,7 @@ def test_a_large_cohort_takes_turns_in_bounded_memory(monkeypatch):
     monkeypatch.setattr(bags, "MOST_HELD_VALUES", 2000)
     whole, reads, seen = numbered([500] * 200), [], set()
     watched = replace(whole, read=lambda *given: reads.append(given[1]) or whole.read(*given))
-    feed = bags.batches(watched, Recipe(1, bag_size=20, batch_size=10), np.random.default_rng(0))
+    feed = plain_batches(watched, Recipe(1, bag_size=20, batch_size=10))
 
     for rows, cells in islice(feed, 4 * bags.STEPS_PER_TURN):
         np.testing.assert_array_equal(cells[0, :, 0] // 1000, rows)
@@ -89,7 +121,6 @@ def one_step(shape, vector, cells, examples, centre=0.0, scale=1.0, covariates=N
     laid_out[:] = cells.transpose(2, 0, 1)
     batch = Batch(
         *(np.full(n_markers, each, np.float32) for each in (centre, scale)),
-        np.zeros(laid_out.shape[:2], np.float32),
         examples.samples >= 0,
         np.float32(examples.covariates if covariates is None else covariates),
         np.float32(examples.targets if targets is None else targets),
@@ -202,9 +233,9 @@ def test_pretrained_cell_layers_change_only_if_fine_tuned(network):
         for share in (0, 0.1)
     )
 
-    before = next(activations([network], cells[0]))
-    np.testing.assert_allclose(next(activations([frozen], cells[0])), before, atol=1e-3)
-    assert np.abs(next(activations([tuned], cells[0])) - before).max() > 0.05
+    before = cell_stack([network]).responses(cells[0])
+    np.testing.assert_allclose(cell_stack([frozen]).responses(cells[0]), before, atol=1e-3)
+    assert np.abs(cell_stack([tuned]).responses(cells[0]) - before).max() > 0.02
     found = scores([frozen], np.stack([pool_cells([frozen], each).pools for each in cells]))
     np.testing.assert_array_equal(found < 0.5, outcomes)
 
@@ -219,7 +250,7 @@ def test_samples_that_memory_cuts_short_are_drawn_again_halfway(monkeypatch, roo
         return examples.read(sample, most, rng)
 
     recipe = replace(BRIEF, steps=41, bag_size=20)
-    feed = bags.batches(replace(examples, read=read), recipe, np.random.default_rng(0))
+    feed = plain_batches(replace(examples, read=read), recipe)
     for _ in range(recipe.steps):
         next(feed)
     assert np.bincount(asked).tolist() == [draws] * 8

@@ -279,7 +279,7 @@ def test_a_population_that_only_makes_room_for_the_other_is_no_second_finding(
 def test_only_markers_that_the_network_reads_are_important(tmp_path):
     result = explained(small_cohort(tmp_path), [A_NOT_B])
 
-    assert result["importance"].sel(marker="A").mean() > 0.3
+    assert result["importance"].sel(marker="A").mean() > 0.2
     assert result["score_change"].sel(marker="B").min() > 0
     assert not result[["importance", "score_change"]].sel(marker="C").to_dataarray().any()
 

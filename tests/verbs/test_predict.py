@@ -4,9 +4,12 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
+from cytoscale.data import models
 from cytoscale.errors import InputError, StoreError
 from cytoscale.store import Store, load_bundle, save_bundle
+from cytoscale.store.layout import bundle_of
 from cytoscale.verbs.predict import summary as predict
 from tests.network.networks import ingest_arrays, naive_score, random_network, save_model
 
@@ -45,6 +48,52 @@ def test_scores_come_from_every_usable_cell(uneven, model, cells, tmp_path):
         assert found[name] == pytest.approx(naive_score(ENSEMBLE, usable), abs=1e-5)
     assert np.isnan(found["empty"])
     assert "no score: empty" in predict.describe(Store(uneven.path).load("predict"))
+
+
+@pytest.fixture
+def pooled_blocks(monkeypatch):
+    """The blocks that have been pooled so far."""
+    blocks = []
+    pool_cells = models.pool_cells
+    monkeypatch.setattr(models, "pool_cells", lambda *given: blocks.append(1) or pool_cells(*given))
+    return blocks
+
+
+def test_explain_gives_the_same_from_the_pools_of_predict(uneven, model, pooled_blocks):
+    alone = uneven.explain(model=model)
+    uneven.remove("explain")
+    uneven.predict(model=model, name="scores")
+    pooled_blocks.clear()
+
+    helped = uneven.explain(model=model)
+
+    assert not pooled_blocks
+    xr.testing.assert_identical(helped, alone)
+    uneven.remove("predict.scores")
+    assert not Store(uneven.path).why_stale("explain")
+
+
+@pytest.mark.parametrize("change", ["model", "cells", "gate", "redrawn gate", "release", "damage"])
+def test_explain_takes_no_other_pools(uneven, model, cells, change, pooled_blocks, monkeypatch):
+    uneven.gate("T: CD3>-9")
+    with monkeypatch.context() as patch:
+        if change == "release":
+            patch.setattr("cytoscale.verbs.predict.run.pools_key", lambda *_: None)
+        uneven.predict(model=model, gate="T")
+    if change == "model":
+        model = save_model(ENSEMBLE[::-1], uneven, model)
+    elif change == "cells":
+        ingest_arrays(uneven.path.parent, cells | {"tiny": np.ones((2, 3))}, MARKERS)
+        uneven.gate("T: CD3>-9")
+    elif change == "redrawn gate":
+        uneven.gate("T: CD3>-1", replace=True)
+    elif change == "damage":
+        (uneven.path / bundle_of("predict")).write_bytes(b"lost")
+    pooled_blocks.clear()
+
+    uneven.explain(model=model, gate=None if change == "gate" else "T")
+
+    assert pooled_blocks
 
 
 def test_training_samples_are_known_by_their_cells_not_their_names(model, cells, tmp_path):

@@ -107,12 +107,17 @@ def _explain_block(job: _Job, block: Block) -> tuple[int, NDArray, NDArray, NDAr
     ensemble_members = members[0]
     for array, is_member in zip(job.populations, ensemble_members, strict=True):
         array.write(block, is_member.astype(np.int8), usable)
-    in_population = np.count_nonzero(members, axis=2)
-    exclusive = np.count_nonzero(members & ~ensemble_members[::-1], axis=2)
+    in_population = _counts(members)
+    exclusive = _counts(members & ~ensemble_members[::-1])
     terms = np.vstack([np.ones(len(cells)), delta_y, ensemble_members])
-    in_gates = gate_sums(read_masks(job.gates, block)[:, usable], terms)
+    in_gates = gate_sums(read_masks(job.gates, block).compress(usable, axis=1), terms)
     in_types = job.types.sums(block, usable, terms) if job.types else np.zeros((0, len(terms)))
     return len(cells), in_population, exclusive, in_gates, in_types
+
+
+def _counts(members: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """Count along the last axis. Given an axis, NumPy counts many times slower."""
+    return np.array([[np.count_nonzero(row) for row in split] for split in members])
 
 
 def _replacements(inputs: ExplainInputs, ensemble_fit: RuleFit, form: str) -> list[_Replacement]:

@@ -12,7 +12,14 @@ from numpy.typing import NDArray
 
 from cytoscale.data.metadata.batches import handled_together, handling_inputs
 from cytoscale.data.metadata.outcomes import measurements
-from cytoscale.data.models import context_inputs, context_of, ensemble_of, pool_samples, seen_by
+from cytoscale.data.models import (
+    context_inputs,
+    context_of,
+    ensemble_of,
+    known_pools,
+    pool_samples,
+    seen_by,
+)
 from cytoscale.data.values import Values
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor
@@ -101,7 +108,7 @@ def gather_inputs(
     if model.attrs["kind"] == "classes":
         positive = model.attrs["classes"].index(model.attrs["positive"])
         ensemble = [replace(network, positive=positive) for network in ensemble]
-    pools = pool_samples(store, values, ensemble, executor)
+    pools = known_pools(store, values, ensemble) or pool_samples(store, values, ensemble, executor)
     used = model
     if "part" in model:
         # A validation sample may have chosen the network's shape, even if it fitted no weight.

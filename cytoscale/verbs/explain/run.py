@@ -17,7 +17,7 @@ from cytoscale.verbs.explain.populations import findings_dataset
 from cytoscale.verbs.explain.subsample import take_subsample
 
 # Raised when the same model and cells would give another result.
-METHOD = 3
+METHOD = 4
 
 
 def run(store: Store, options: Explain, executor: Executor) -> xr.Dataset:

@@ -11,6 +11,8 @@ from cytoscale.data.models import (
     ensemble_of,
     outcome_attrs,
     pool_samples,
+    pools_key,
+    pools_variable,
     training_record,
 )
 from cytoscale.data.saved_models import check_outcome_balance, load_model
@@ -23,7 +25,7 @@ from cytoscale.verbs.predict.options import Predict
 from cytoscale.verbs.predict.summary import tables
 
 # Raised when the same model and cells would give another result.
-METHOD = 2
+METHOD = 3
 
 
 def run(store: Store, options: Predict, executor: Executor) -> xr.Dataset:
@@ -39,12 +41,13 @@ def run(store: Store, options: Predict, executor: Executor) -> xr.Dataset:
         table.insert(1, "in_training", record["in_training"])
         table.insert(2, "n_cells", values.n_cells(store))
         table.insert(3, "held_out", record["held_out"])
+        columns = {name: ("sample", column.to_numpy()) for name, column in table.items()}
         return xr.Dataset(
-            {name: ("sample", column.to_numpy()) for name, column in table.items()},
+            columns | {"pool": pools_variable(store, pools)},  # which spares `explain` a pass
             coords={"sample": table.index},
             attrs=outcome_attrs(model)
             | coverage_attrs(store, model, values)
-            | {"values": values.provenance()},
+            | {"values": values.provenance(), "pools_key": pools_key(values, ensemble)},
         )
 
     settings = settings | {"method": METHOD}

@@ -28,4 +28,5 @@ def describe(result: xr.Dataset) -> str:
 
 
 def tables(result: xr.Dataset) -> dict[str, pd.DataFrame]:
-    return {"predictions": result.to_dataframe().reset_index()}
+    scores = result.drop_vars("pool", errors="ignore")  # results of earlier releases have none
+    return {"predictions": scores.to_dataframe().reset_index()}

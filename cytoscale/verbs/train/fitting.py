@@ -1,4 +1,4 @@
-"""What a worker does: fit one network or one baseline on one split, and predict the rest."""
+"""What a worker does: fit one network or one baseline on one split, or score the rest."""
 
 from functools import partial
 from importlib import import_module
@@ -7,15 +7,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cytoscale.data.values import Values
 from cytoscale.execution import Executor
 from cytoscale.kernels.random_streams import stream
 from cytoscale.network.examples import Examples
 from cytoscale.network.fitting import TrainedNetwork, fit, outputs_of
-from cytoscale.network.inference import Network, pool_cells
+from cytoscale.network.inference import Network, PartialPool, pool_cells
 from cytoscale.network.recipe import Recipe
 from cytoscale.stats.folds import Grouping, Split
+from cytoscale.store import Block
+from cytoscale.verbs.train.sample_cells import SampleCells
 
-SCORED_CELLS = 250_000
 INNER_FOLDS = 4
 
 
@@ -34,27 +36,75 @@ class Trained(NamedTuple):
     predicted: NDArray[np.float64]  # (examples, outputs); NaN but for validation and test
 
 
+class _Scorer(NamedTuple):
+    network: Network
+    markers: tuple[int, ...] | None
+
+
 def train_networks(
-    label: str, examples: Examples, jobs: list[Job], seed: int, executor: Executor
+    label: str,
+    examples: Examples,
+    cells: SampleCells,
+    jobs: list[Job],
+    seed: int,
+    executor: Executor,
 ) -> list[Trained]:
-    return executor.map(label, partial(_train, examples, seed), jobs)
+    fits = executor.map(label, partial(_fit, examples, seed), jobs)
+    scorers = [_Scorer(found.network, job.markers) for found, job in zip(fits, jobs, strict=True)]
+    unseen = [examples.take(np.r_[job.split.validation, job.split.test]) for job in jobs]
+    pools = _held_out_pools(cells, scorers, unseen, seed, executor)
+    trained = []
+    for index, found in enumerate(fits):
+        predicted = outputs_of(found.network, unseen[index], pools[index])
+        trained.append(Trained(found, among_all_examples(examples, jobs[index].split, predicted)))
+    return trained
 
 
-def _train(examples: Examples, seed: int, job: Job) -> Trained:
+def _fit(examples: Examples, seed: int, job: Job) -> TrainedNetwork:
     examples = examples.of_markers(job.markers) if job.markers else examples
-    split = job.split
-    watched = None if job.recipe.anneal else examples.take(split.validation)
-    found = fit(
-        examples.take(split.train), job.recipe, stream(seed, *job.name), watched, job.pretrained
-    )
-    unseen = examples.take(np.r_[split.validation, split.test])
-    pools = {}
-    for sample in unseen.present:
-        cells = examples.read(sample, SCORED_CELLS, stream(seed, "scored", sample))
-        pools[sample] = pool_cells([found.network], cells).pools
-    return Trained(
-        found, among_all_examples(examples, split, outputs_of(found.network, unseen, pools))
-    )
+    watched = None if job.recipe.anneal else examples.take(job.split.validation)
+    rng = stream(seed, *job.name)
+    return fit(examples.take(job.split.train), job.recipe, rng, watched, job.pretrained)
+
+
+def _held_out_pools(
+    cells: SampleCells,
+    scorers: list[_Scorer],
+    unseen: list[Examples],
+    seed: int,
+    executor: Executor,
+) -> list[dict[int, NDArray[np.float64]]]:
+    """Return each network's pools of its unseen samples. A sample is read once for them all."""
+    scored_by: dict[int, list[int]] = {}
+    for index, examples in enumerate(unseen):
+        for sample in examples.present.tolist():
+            scored_by.setdefault(sample, []).append(index)
+    blocks = []
+    for sample in sorted(scored_by):
+        blocks += cells.blocks_to_score(sample, stream(seed, "scored", sample))
+    by_name = {cells.name(sample): indices for sample, indices in scored_by.items()}
+    work = partial(_pool_block, cells.values, scorers, by_name)
+    found = executor.per_sample("Scoring", work, blocks, _join_each)
+    pools: list[dict[int, NDArray[np.float64]]] = [{} for _ in scorers]
+    for sample, indices in scored_by.items():
+        for index, part in zip(indices, found[cells.name(sample)], strict=True):
+            pools[index][sample] = part.pools
+    return pools
+
+
+def _pool_block(
+    values: Values, scorers: list[_Scorer], scored_by: dict[str, list[int]], block: Block
+) -> list[PartialPool]:
+    cells = values.read(block)[0]
+    parts = []
+    for index in scored_by[block.sample]:
+        network, markers = scorers[index]
+        parts.append(pool_cells([network], cells.take(markers, axis=1) if markers else cells))
+    return parts
+
+
+def _join_each(first: list[PartialPool], second: list[PartialPool]) -> list[PartialPool]:
+    return [one.join(other) for one, other in zip(first, second, strict=True)]
 
 
 def run_baseline(

@@ -17,6 +17,7 @@ from cytoscale.stats.folds import Grouping, Split
 from cytoscale.stats.performance import main_measure
 from cytoscale.verbs.train.fitting import Job, Trained, train_networks
 from cytoscale.verbs.train.options import Train
+from cytoscale.verbs.train.sample_cells import SampleCells
 from cytoscale.verbs.train.splits import grid, recipe_for
 
 SHARES_OF_SAMPLES = (0.2, 0.4, 0.6, 0.8, 1.0)
@@ -27,6 +28,7 @@ class Trainer(NamedTuple):
     """What all the networks of one run have in common."""
 
     examples: Examples
+    cells: SampleCells
     options: Train
     pretrained: list[Network]
     executor: Executor
@@ -37,7 +39,8 @@ class Trainer(NamedTuple):
         return Job((name, index), split, recipe, source)
 
     def train(self, label: str, jobs: list[Job]) -> list[Trained]:
-        return train_networks(label, self.examples, jobs, self.options.seed, self.executor)
+        seed = self.options.seed
+        return train_networks(label, self.examples, self.cells, jobs, seed, self.executor)
 
     def on_test(self, split: Split, trained: Trained) -> float:
         targets = self.examples.targets[split.test]

@@ -32,7 +32,7 @@ from cytoscale.verbs.train.training_samples import (
 log = logging.getLogger(__name__)
 
 # Raised when the same cells and options would give another result.
-METHOD = 2
+METHOD = 3
 
 
 def run(store: Store, options: Train, executor: Executor) -> xr.Dataset:
@@ -51,7 +51,7 @@ def run(store: Store, options: Train, executor: Executor) -> xr.Dataset:
         origin = {"name": options.recipe, "pretrained": start.fingerprint}
         for caution in paper_cautions(origin, min(len(split.train) for split in plan.splits)):
             log.warning("%s", caution)
-        trainer = Trainer(labelled.examples, options, start.networks, resumable)
+        trainer = Trainer(labelled.examples, labelled.cells, options, start.networks, resumable)
         parts = []
         choice, *other_choices = grid(options)
         if plan.trial and other_choices:

@@ -1,6 +1,5 @@
 """The samples that have an outcome, as examples whose cells a task reads from the store."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,16 +16,11 @@ from cytoscale.data.metadata.selection import choose_samples
 from cytoscale.data.values import Values
 from cytoscale.errors import InputError, raise_problems
 from cytoscale.execution import Executor
-from cytoscale.kernels.transform import Cells
 from cytoscale.network.examples import Examples, last_visits
-from cytoscale.store import Block, Store
+from cytoscale.store import Store
 from cytoscale.verbs.train.options import Train
+from cytoscale.verbs.train.sample_cells import SampleCells, count_usable
 from cytoscale.wording import listing
-
-# Reading more of a large sample would cost more than training on it.
-MOST_BLOCKS = 4
-
-Counted = list[tuple[Block, int]]  # blocks, and how many usable cells each has
 
 
 class TrainingSamples(NamedTuple):
@@ -35,6 +29,7 @@ class TrainingSamples(NamedTuple):
     outcome: Outcome
     samples: pd.Index
     examples: Examples
+    cells: SampleCells
     codings: dict[str, Any]  # of covariates and visits, as a model's attributes
 
     @property
@@ -71,8 +66,7 @@ def read_training_samples(
         store, options, store.sheet.index[store.n_cells > 0]
     ).labels.index
     _reject_duplicates(store, with_outcome)
-    work = partial(_usable, values)
-    found = executor.per_sample("Counting cells", work, store.blocks(with_outcome))
+    found = count_usable(store, values, with_outcome, executor)
     # Only now is it known which samples have a usable cell.
     outcome = eligible_outcome(store, options, pd.Index([s for s in found if found[s]]))
     samples = outcome.labels.index
@@ -86,9 +80,10 @@ def read_training_samples(
         visits = visit_coding(store.column(options.visits)[samples], options.visit_order)
         table = np.unique(visit_table(store, visits, list(samples)), axis=0)
     last = last_visits(table)
+    cells = SampleCells(values, [found[sample] for sample in samples])
     examples = Examples(
-        read=partial(_read, values, [found[sample] for sample in samples]),
-        n_cells=np.array([sum(count for _, count in found[sample]) for sample in samples]),
+        read=cells.draw,
+        n_cells=cells.n_cells,
         n_markers=len(values.markers),
         kind=outcome.kind,
         n_outputs=len(outcome.classes) if outcome.kind == "classes" else 1,
@@ -96,7 +91,8 @@ def read_training_samples(
         covariates=covariate_matrix(store, covariates, list(samples[last])),
         targets=outcome.labels.to_numpy()[last],
     )
-    return TrainingSamples(outcome, samples, examples, {"covariates": covariates, "visits": visits})
+    codings = {"covariates": covariates, "visits": visits}
+    return TrainingSamples(outcome, samples, examples, cells, codings)
 
 
 def _reject_duplicates(store: Store, samples: pd.Index) -> None:
@@ -107,30 +103,3 @@ def _reject_duplicates(store: Store, samples: pd.Index) -> None:
         "on. Blank the outcome of all but one, or remove them, and ingest again.",
         [listing(same.index) for _, same in repeated.groupby(repeated)],
     )
-
-
-def _usable(values: Values, block: Block) -> Counted:
-    count = len(values.read(block)[0])
-    return [(block, count)] if count else []
-
-
-def _read(
-    values: Values, blocks: list[Counted], sample: int, most: int, rng: np.random.Generator
-) -> Cells:
-    own = blocks[sample]
-    # A narrow gate leaves few cells in a block, so that it takes more blocks to fill a draw.
-    needed = most * len(own) // sum(count for _, count in own) + 1 if values.gate else 0
-    if len(own) > (n_blocks := max(MOST_BLOCKS, needed)):
-        places = (np.arange(n_blocks) + rng.random()) * len(own) / n_blocks
-        own = [own[int(place)] for place in places]
-    total = sum(count for _, count in own)
-    chosen = rng.choice(total, min(most, total), replace=False)
-    cells = np.empty((len(chosen), len(values.markers)), np.float32)
-    for block, count in own:
-        here = np.flatnonzero((chosen >= 0) & (chosen < count))
-        if count == block.n_cells:  # then only the chosen cells need transforming
-            cells[here] = values.cells_of(values.array.read(block).take(chosen[here], axis=0))[0]
-        else:
-            cells[here] = values.read(block)[0].take(chosen[here], axis=0)
-        chosen -= count
-    return cells
