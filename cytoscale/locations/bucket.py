@@ -3,7 +3,8 @@
 import errno
 import os
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import lru_cache
@@ -24,6 +25,7 @@ ENDPOINTS = ("AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
 ADDRESS = r"https?://([\w.-]+|\[[\w:]+\])(:\d{1,5})?(/[\w./~%-]*)?"
 RETRIES = {"max_retries": 10, "backoff": {"max_backoff": timedelta(seconds=3)}}
 SILENT_SECONDS = 30.0  # after which a transfer counts as stalled
+RESEND_SECONDS = 80  # about as long as RETRIES last on a link that is cut
 SLOWEST_UPLOAD = 20_000  # bytes a second: what each of six threads gets of 1 Mbit/s
 NO_LIMIT = timedelta(days=365)  # obstore's limit on a whole request cannot be turned off
 INSTALL = "needs obstore 0.11 or later. Install it with: pip install --upgrade obstore"
@@ -35,6 +37,7 @@ WRONG_REGION = (
 )
 STALE_TOKEN = "<Code>(ExpiredToken|ExpiredTokenException|InvalidToken|InvalidTokenId)<"
 WRONG_CLOCK = "<Code>RequestTimeTooSkewed<"
+TIMED_OUT = "TimedOut|timed out"
 
 
 @contextmanager
@@ -58,6 +61,19 @@ def request(name: str, url: str, sending: int = 0) -> Iterator[Any]:
         if not isinstance(error, OSError) and "obstore" not in type(error).__module__:
             raise
         raise _translated(error, name, url) from None
+
+
+def resending(send: Callable[[Any], None], argument: Any) -> None:
+    """Repeat a deletion or a conditional write that stalls, as obstore does all other requests."""
+    deadline = time.monotonic() + RESEND_SECONDS
+    while True:
+        try:
+            send(argument)
+        except StalledError:
+            if time.monotonic() > deadline:
+                raise
+        else:
+            return
 
 
 def _read_timeout(sending: int) -> timedelta:
@@ -116,6 +132,10 @@ class RefusedError(StoreError):
     """The server refused a request, and gave no reason that has a cure of its own."""
 
 
+class StalledError(StoreError):
+    """A request got no answer in time, and may or may not have been carried out."""
+
+
 def _translated(error: Exception, name: str, url: str) -> Exception:
     kind = type(error).__name__
     text = str(error)
@@ -146,7 +166,11 @@ def _translated(error: Exception, name: str, url: str) -> Exception:
             "the bucket's permissions."
         )
     cause = f"answered with status {code}" if code else "could not be reached, or fell silent,"
-    failure = RefusedError if code == "400" else StoreError
+    failure = StoreError
+    if code == "400":
+        failure = RefusedError
+    elif not code and re.search(TIMED_OUT, text):
+        failure = StalledError
     return failure(
         f"S3 {cause} for {url}. Check the server, AWS_ENDPOINT_URL, AWS_REGION and the "
         "credentials, then run this again. Finished work is kept."

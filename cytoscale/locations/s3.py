@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, NamedTuple
 
 from cytoscale.errors import InputError
-from cytoscale.locations.bucket import RefusedError, request
+from cytoscale.locations.bucket import RefusedError, request, resending
 
 HEADER_BYTES = 1 << 16  # one request then covers most files' headers
 PART_BYTES = 16 << 20  # of an upload
@@ -153,16 +153,19 @@ class S3Path:
             return bytes(found.bytes()), tag
 
     def write_bytes(self, content: bytes, over: str | None = None) -> None:
-        """Write the object. With `over`, only if it has that tag, or is absent for ""."""
-        mode: str | dict[str, str]
+        """Write the object. With `over`, only if it has that tag, or is absent for "".
+
+        If the answer is lost, such a write can be refused although it was made.
+        """
+
+        def put(mode: str | dict[str, str]) -> None:
+            with self._request(sending=len(content)) as bucket:
+                bucket.put(self.key, content, mode=mode, use_multipart=False)
+
         if over is None:
-            mode = "overwrite"
-        elif over == "":
-            mode = "create"
+            put("overwrite")
         else:
-            mode = {"e_tag": over}
-        with self._request(sending=len(content)) as bucket:
-            bucket.put(self.key, content, mode=mode, use_multipart=False)
+            resending(put, {"e_tag": over} if over else "create")
 
     def upload(self, file: Path) -> None:
         size = file.stat().st_size
@@ -176,8 +179,12 @@ class S3Path:
 
     def delete(self, names: Iterable[str]) -> None:
         """Delete these objects below this folder; "" is the object of its own name."""
-        with self._request() as bucket:
-            bucket.delete([(self / name).key for name in names])
+
+        def delete_keys(keys: list[str]) -> None:
+            with self._request() as bucket:
+                bucket.delete(keys)
+
+        resending(delete_keys, [(self / name).key for name in names])
 
     @property
     def _pure(self) -> PurePosixPath:

@@ -60,6 +60,7 @@ class _Lease:
         while True:
             holder, tag = self._read()
             if holder == self.holder:
+                self.renewed = time.time()
                 return
             if not tag or (tag == last_tag and time.monotonic() - last_change > LEASE_SECONDS):
                 self._write(over=tag)
@@ -89,6 +90,9 @@ class _Lease:
         while not done.wait(RENEW_SECONDS):
             with suppress(StoreError):
                 self.renew()
+
+    def has_run_out(self) -> bool:
+        return time.time() - self.renewed > LEASE_SECONDS
 
     def release(self) -> None:
         with suppress(StoreError):  # unreleased, it runs out
@@ -121,5 +125,7 @@ def _leased(store: S3Path, timeout: float) -> Iterator[Confirm]:
         yield lease.renew
     finally:
         done.set()
-        renewer.join()
-        lease.release()
+        # With S3 out of reach, these would only hold up the error, or Ctrl-C, for minutes.
+        if not lease.has_run_out():
+            renewer.join()
+            lease.release()

@@ -21,7 +21,7 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(self)
         self.server.answer(self)
 
-    do_GET = do_HEAD = do_PUT = serve
+    do_GET = do_HEAD = do_POST = do_PUT = serve
 
     def begin(self, status, size):
         self.send_response(status)
@@ -110,6 +110,29 @@ def test_a_stalled_transfer_ends(impatient, transfer):
     with pytest.raises(CytoscaleError, match="fell silent"):
         transfer()
     assert not waited_out
+
+
+@pytest.mark.parametrize(
+    "send", [lambda: OBJECT.delete([""]), lambda: OBJECT.write_bytes(b"holder", over='"tag"')]
+)
+def test_a_stalled_deletion_or_conditional_write_is_sent_again(impatient, send):
+    def stall_once(request):
+        request.rfile.read(int(request.headers["Content-Length"]))
+        if len(impatient.requests) == 1:
+            impatient.closing.wait(20)
+        else:
+            request.reply(200, b"<DeleteResult><Deleted><Key>object</Key></Deleted></DeleteResult>")
+
+    impatient.answer = stall_once
+    send()
+    assert len(impatient.requests) == 2
+
+
+def test_a_deletion_that_always_stalls_ends(impatient, monkeypatch):
+    monkeypatch.setattr(bucket, "RESEND_SECONDS", 0)
+    impatient.answer = lambda _: impatient.closing.wait(20)
+    with pytest.raises(CytoscaleError, match="fell silent"):
+        OBJECT.delete([""])
 
 
 @pytest.mark.parametrize(
