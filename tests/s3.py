@@ -51,8 +51,8 @@ class S3Server:
         command += [f"-{name}={port}" for name, port in self.ports.items()]
         environment = {"PATH": os.environ["PATH"], "AWS_EC2_METADATA_DISABLED": "true"}
         with (self.folder / "log").open("a") as log:
-            self.process = psutil.Popen(
-                command, cwd=self.folder, env=environment, stdout=log, stderr=subprocess.STDOUT
+            self.process = self._spawn(
+                command, env=environment, stdout=log, stderr=subprocess.STDOUT
             )
         deadline = time.monotonic() + 120
         while not self._takes_writes():
@@ -63,6 +63,9 @@ class S3Server:
     def stop(self):
         self.process.kill()
         self.process.wait()
+
+    def _spawn(self, command, **options):
+        return psutil.Popen(command, cwd=self.folder, **options)
 
     def _takes_writes(self):
         from obstore.exceptions import BaseError
