@@ -67,6 +67,11 @@ class Doubled(Executor):
         )
         return super().per_sample(label, work, blocks, *more, **options)
 
+    def stream_per_sample(self, label, work, blocks, combine, finish, receive):
+        in_full = self._in_full(blocks)
+        self._plan(lambda planner: planner.per_sample(label, work, in_full, combine, finish))
+        super().stream_per_sample(label, work, blocks, combine, finish, receive)
+
     def map(self, label, work, items):
         self._plan(lambda planner: planner.map(label, work, items))
         return super().map(label, work, items)

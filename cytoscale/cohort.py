@@ -36,7 +36,7 @@ class Cohort(CohortReader):
     """A store, opened. Verbs run on the current Dask client if there is one."""
 
     def _run(self, options: Computing) -> Dataset:
-        return run_verb(self.path, options, self._hidden)
+        return run_verb(self.path, options, self._hidden).load()
 
     @with_options(MapCells)
     def map_cells(

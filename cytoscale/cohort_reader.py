@@ -288,7 +288,7 @@ class CohortReader:
 
 
 def _with_summary(verb: str, result: xr.Dataset) -> Dataset:
-    return summarised(result, find_verb(verb).load("summary").describe(result))
+    return summarised(result.load(), find_verb(verb).load("summary").describe(result))
 
 
 def as_returned(verb: str, result: Dataset) -> Any:

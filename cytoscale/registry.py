@@ -79,7 +79,7 @@ class Verb:
     extends_its_result: bool = False  # it adds to its earlier result, unless given --replace
     run_by: str = ""  # how a user renews its result, if not by a command of its own
     unused_settings: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by method
-    bulky: tuple[str, ...] = ()  # variables that a report does not hold in memory
+    bulky: tuple[str, ...] = ()  # variables that stay in the store until they are used
 
     @property
     def name(self) -> str:

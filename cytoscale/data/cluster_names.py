@@ -16,8 +16,8 @@ from cytoscale.data.cell_types import TypeTree, current_annotation
 from cytoscale.inputs.type_table import UNKNOWN
 from cytoscale.kernels.random_streams import stream
 from cytoscale.locations import each
-from cytoscale.registry import find_verb
 from cytoscale.store import Block, CellArray, Store
+from cytoscale.store.store import bulky_variables
 
 MAIN_PART = 2 / 3  # of a cluster's cells, which must be of a type for it to take that name
 ENOUGH_CELLS = 400  # to know such a proportion within 0.05
@@ -25,9 +25,9 @@ BLOCKS_AT_ONCE = 64  # so that no one sample decides
 MOST_MARKERS = 3
 
 
-def load_result(store: Store, result: str, without: tuple[str, ...] = ()) -> xr.Dataset:
+def load_result(store: Store, result: str) -> xr.Dataset:
     """Return any result as users see it: that of `assign` has its clusters named by type."""
-    dataset = store.load(result, without)
+    dataset = store.load(result)
     verb, _, name = result.partition(".")
     annotation = current_annotation(store, name) if verb == "assign" else None
     if not annotation:
@@ -43,7 +43,7 @@ def load_result(store: Store, result: str, without: tuple[str, ...] = ()) -> xr.
 
 def load_lean(store: Store, result: str) -> xr.Dataset:
     """Return a result without its bulky variables, which names and counts do not need."""
-    return load_result(store, result, find_verb(result.partition(".")[0]).bulky)
+    return load_result(store, result).drop_vars(bulky_variables(result), errors="ignore")
 
 
 def _types_in_clusters(

@@ -1,4 +1,4 @@
-"""Populations in each sample. Each kind gives `count` and the medians, and they are stacked.
+"""Populations in each sample. Each kind gives `count`, and the `row` of a `MedianTable`.
 
 `whole` is the number of cells that a count is a share of.
 """
@@ -6,6 +6,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,9 @@ from cytoscale.kernels.medians import (
 )
 from cytoscale.kernels.transform import Cells
 from cytoscale.store import Block, CellArray, Store
+from cytoscale.store.large_arrays import slabs_of
 
+STATISTICS = Medians._fields[1:]  # of each marker in a population
 # Each population's rows among a block's usable cells, given which of the block's rows are usable.
 RowFinder = Callable[[Block, NDArray[np.bool_]], Sequence[NDArray[np.intp]]]
 # Of some cells: each population's count, and the values of those whose medians are wanted.
@@ -68,22 +71,66 @@ class MarkerReader:
         return cells, np.hstack([cells, further[is_finite]]), usable
 
 
-def stacked(store: Store, reader: MarkerReader, found: dict[str, Medians], size: int) -> xr.Dataset:
-    """Return `size` populations' medians by sample, with none for a marker that a sample lacks."""
-    count = np.zeros((len(store.sheet), size), np.int64)
-    medians = np.full((3, *count.shape, len(reader.markers)), np.nan, np.float32)
-    for row, sample in enumerate(store.sheet.index):
-        if sample in found:
-            count[row] = found[sample].count
-            medians[:, row] = found[sample][1:]
-    is_lacking = lacking(store, reader.values.kind)[reader.markers].to_numpy(bool)
-    np.copyto(medians, np.nan, where=is_lacking[:, None])
-    dimensions = ("sample", "population", "marker")
-    arrays = zip(Medians._fields, [count, *medians], strict=True)
-    return xr.Dataset(
-        {name: (dimensions[: array.ndim], array) for name, array in arrays},
-        coords={"sample": store.sheet.index, "marker": reader.markers},
-    )
+def packed_medians(populations: Sequence[Sorted], fewest: int) -> NDArray[np.float32]:
+    """Return (populations of at least `fewest` cells, STATISTICS, markers)."""
+    found = summarise(populations)
+    is_kept = found.count >= fewest
+    return np.stack([statistic[is_kept] for statistic in found[1:]], axis=1)
+
+
+class MedianTable:
+    """The medians of those populations of each sample that have `fewest` cells or more.
+
+    Of small samples, that is a small part. Row 0 is NaN, and stands for all the others.
+    """
+
+    def __init__(self, markers: list[str], fewest: int) -> None:
+        self.markers = markers
+        self.fewest = fewest
+        self._blank = np.full((len(STATISTICS), len(markers)), np.nan, np.float32)
+        self._content = bytearray(self._blank.tobytes())  # unlike an array, it grows in place
+
+    def add(self, counts: NDArray[np.int64], packed: NDArray[np.float32]) -> NDArray[np.int32]:
+        """Add the medians of those of `counts` that are enough. Return the row of each count."""
+        rows = np.zeros(counts.shape, np.int32)
+        n_rows = len(self._content) // self._blank.nbytes
+        rows[counts >= self.fewest] = n_rows + np.arange(len(packed))
+        self._content += packed.tobytes()
+        return rows
+
+    def add_stored(self, clusters: xr.Dataset) -> NDArray[np.int32]:
+        """Add the medians in a result of `assign`. Return their rows, by sample and cluster."""
+        counts = clusters["count"].to_numpy()
+        columns = clusters.indexes["marker"].get_indexer(self.markers)
+        rows = np.zeros(counts.shape, np.int32)
+        for samples in slabs_of(clusters["median"].shape, clusters["median"].dtype):
+            is_kept = counts[samples] >= self.fewest
+            slabs = (clusters.variables[name][samples].to_numpy() for name in STATISTICS)
+            packed = np.stack([slab[is_kept] for slab in slabs], axis=1)
+            rows[samples] = self.add(counts[samples], packed[..., columns])
+        return rows
+
+    def medians(self, counts: NDArray[np.int64], rows: NDArray[np.int32]) -> Medians:
+        """Return the medians in these rows, uncopied. Nothing can be added afterwards."""
+        table = np.frombuffer(self._content, np.float32).reshape(-1, *self._blank.shape)
+        views: list[Any] = [_InRows(statistic, rows) for statistic in table.swapaxes(0, 1)]
+        return Medians(counts, *views)
+
+
+@dataclass(frozen=True)
+class _InRows:
+    """Stands for an array of (samples, populations, markers) that is indexed along all three."""
+
+    table: NDArray[np.float32]  # (rows, markers)
+    rows: NDArray[np.int32]  # (samples, populations)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.rows.shape, self.table.shape[1])
+
+    def __getitem__(self, places: tuple[NDArray, NDArray, NDArray]) -> NDArray[np.float32]:
+        samples, populations, markers = places
+        return self.table[self.rows[samples, populations], markers]
 
 
 @dataclass(frozen=True)
@@ -94,6 +141,7 @@ class PopulationCounter:
     reader: MarkerReader
     samples: list[str]
     executor: Executor
+    table: MedianTable  # which takes the medians
 
     def clusters(self, labels: CellArray, n_clusters: int) -> xr.Dataset:
         return self._measure(partial(_in_clusters, labels, n_clusters), n_clusters)[0]
@@ -106,7 +154,7 @@ class PopulationCounter:
     def cell_gates(self, gates: list[Mask], parents: list[Mask | None]) -> xr.Dataset:
         """Return gates of the store, each as a share of its parent, as cytometrists count them."""
         masks = list(dict.fromkeys([*gates, *filter(None, parents)]))
-        found, counts = self._measure(partial(_in_gates, masks), len(gates))
+        found, counts = self._measure(partial(_in_gates, masks), len(gates), len(masks) + 1)
         whole = counts[:, [masks.index(parent) if parent else -1 for parent in parents]]
         whole[np.transpose([self.store.sheet.index.isin(gate.lacking) for gate in gates])] = 0
         paths = [gate.path for gate in gates]
@@ -120,7 +168,7 @@ class PopulationCounter:
     ) -> tuple[xr.Dataset, NDArray[np.int64]]:
         """Measure the sets of types in `members`, and count those in `wholes`. A row is a set."""
         rows = partial(_in_sets, types, np.vstack([members, wholes]))
-        found, counts = self._measure(rows, len(members))
+        found, counts = self._measure(rows, len(members), len(members) + len(wholes))
         return found, counts[:, len(members) :]
 
     def labels(self, column: CellColumn) -> xr.Dataset:
@@ -131,17 +179,33 @@ class PopulationCounter:
         found = labelled(found, "label", names, names)
         return found.assign(whole=found["count"].sum("population").broadcast_like(found["count"]))
 
-    def _measure(self, members: RowFinder, size: int) -> tuple[xr.Dataset, NDArray[np.int64]]:
-        """Return the first `size` populations, and (samples, populations) counts of all."""
+    def _measure(
+        self, members: RowFinder, size: int, n_counted: int = 0
+    ) -> tuple[xr.Dataset, NDArray[np.int64]]:
+        """Return the first `size` populations, and (samples, `n_counted`) counts of all."""
         work = partial(_sort_block, self.reader, members, size)
         blocks = self.store.blocks(self.samples)
-        found = self.executor.per_sample("Gating", work, blocks, _combine, _finish)
-        counts = pd.DataFrame({sample: own for sample, (own, _) in found.items()}).T
-        medians = {sample: own for sample, (_, own) in found.items()}
-        return (
-            stacked(self.store, self.reader, medians, size),
-            counts.reindex(self.store.sheet.index, fill_value=0).to_numpy(),
-        )
+        samples = self.store.sheet.index
+        columns = [self.reader.markers.index(marker) for marker in self.table.markers]
+        is_lacking = lacking(self.store, self.reader.values.kind)[self.table.markers].to_numpy(bool)
+        counts = np.zeros((len(samples), max(size, n_counted)), np.int64)
+        rows = np.zeros((len(samples), size), np.int32)
+
+        def receive(sample: str, found: tuple[NDArray, NDArray]) -> None:
+            place = samples.get_loc(sample)
+            counts[place], packed = found
+            packed = np.where(is_lacking[place], np.nan, packed[..., columns])
+            rows[place] = self.table.add(counts[place, :size], packed)
+
+        finish = partial(_finish, self.table.fewest)
+        self.executor.stream_per_sample("Gating", work, blocks, _combine, finish, receive)
+        return by_population(samples, counts[:, :size], rows), counts
+
+
+def by_population(samples: pd.Index, counts: NDArray, rows: NDArray) -> xr.Dataset:
+    dimensions = ("sample", "population")
+    variables = {"count": (dimensions, counts), "row": (dimensions, rows)}
+    return xr.Dataset(variables, coords={"sample": samples})
 
 
 def labelled(found: xr.Dataset, kind: str, labels: list[str], names: list[str]) -> xr.Dataset:
@@ -185,5 +249,6 @@ def _combine(first: PopulationSums, second: PopulationSums) -> PopulationSums:
     return first[0] + second[0], merge(first[1], second[1])
 
 
-def _finish(_: str, tally: PopulationSums) -> tuple[NDArray[np.int64], Medians]:
-    return tally[0], summarise(tally[1])
+def _finish(fewest: int, _: str, sums: PopulationSums) -> tuple[NDArray, NDArray]:
+    counts, populations = sums
+    return counts, packed_medians(populations, fewest)

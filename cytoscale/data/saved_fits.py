@@ -13,6 +13,7 @@ from cytoscale.errors import InputError
 from cytoscale.locations import Location
 from cytoscale.options.base import Analysis
 from cytoscale.store import Store, fingerprint, load_bundle, save_bundle
+from cytoscale.store.store import bulky_variables
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +62,8 @@ def load_fit(store: Store, verb: str, file: Location | None, options: Analysis) 
         _check_alike(store, file, fitted_on, values)
     if values.kind == RAW and not options.values and store.find("register"):
         log.warning("Reading raw values, because the %s result was fitted on raw values.", verb)
-    settings = options.settings() | {"values": values.kind, "fitted": fingerprint(dataset)}
+    fitted = fingerprint(dataset.drop_vars(bulky_variables(verb), errors="ignore"))
+    settings = options.settings() | {"values": values.kind, "fitted": fitted}
     return LoadedFit(dataset, values, settings, inputs + values.inputs)
 
 

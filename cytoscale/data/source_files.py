@@ -1,6 +1,7 @@
 """What a store remembers of a file, as the FCS reader would give it."""
 
 import json
+from functools import cache, lru_cache
 from itertools import compress
 
 import numpy as np
@@ -8,24 +9,39 @@ import pandas as pd
 
 from cytoscale.fcs import Channel, Spillover
 from cytoscale.fcs.exported_keywords import CORRECTED, UNMIXED
+from cytoscale.file_keywords import Keywords
 from cytoscale.inputs.matrices import method_of
 from cytoscale.inputs.recorded_panel import panel_keyword
+from cytoscale.store import Store
 from cytoscale.store.origins import Origin
+
+_shared_channel = lru_cache(maxsize=4096, typed=True)(
+    Channel
+)  # the files of a study have the same ones
 
 
 def channels_of(origin: Origin) -> list[Channel]:
-    return [Channel(*fields) for fields in origin.channels]
+    return [_shared_channel(*fields) for fields in origin.channels]
 
 
-def keywords_to_export(origin: Origin, panel: pd.DataFrame, corrected: pd.Series) -> dict[str, str]:
-    """Return the file's keywords, with its channels' rows of the panel and which were corrected."""
-    names = [channel.name for channel in channels_of(origin)]
-    keywords = origin.keywords | panel_keyword(names, panel.iloc[origin.columns])
-    if moved := list(compress(names, corrected.iloc[origin.columns])):
-        keywords[CORRECTED] = json.dumps(moved)
-    if method := method_of(origin.applied):
-        keywords[UNMIXED] = method
-    return keywords
+def origins_to_export(store: Store, samples: list[str], corrected: pd.DataFrame) -> list[Origin]:
+    """Add to each file's keywords its channels' rows of the panel, and which were corrected."""
+
+    @cache
+    def of_panel(names: tuple[str, ...], columns: tuple[int, ...]) -> dict[str, str]:
+        return panel_keyword(names, store.panel.iloc[list(columns)])
+
+    origins = []
+    for sample, is_corrected in zip(samples, corrected.loc[samples].to_numpy(), strict=True):
+        origin = store.origins[sample]
+        names = tuple(name for name, *_ in origin.channels)
+        keywords = origin.keywords | of_panel(names, tuple(origin.columns))
+        if moved := list(compress(names, is_corrected[origin.columns])):
+            keywords[CORRECTED] = json.dumps(moved)
+        if method := method_of(origin.applied):
+            keywords[UNMIXED] = method
+        origins.append(origin._replace(keywords=Keywords.of(keywords)))
+    return origins
 
 
 def applied_matrix(origin: Origin) -> Spillover | None:

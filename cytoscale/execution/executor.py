@@ -1,7 +1,7 @@
 """Running graphs: the same ones on local threads and on a distributed cluster."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,6 +23,7 @@ from cytoscale.store import Block, Draft
 from cytoscale.store.checkpoints import Checkpoints
 
 T = TypeVar("T")
+Finished = Callable[[Any, Any], None]  # is told a task's key and its result
 
 
 def _unchanged(_: str, result: T) -> T:
@@ -78,6 +79,38 @@ class Executor:
         parts = self._run(label, graph, plan_per_sample(graph, work, combine, finish, blocks))
         return {sample: result for part in parts for sample, result in part.items()}
 
+    def stream_per_sample(
+        self,
+        label: str,
+        work: Callable[[Block], Any],
+        blocks: Sequence[Block],
+        combine: Combine,
+        finish: Callable[[str, Any], Any],
+        receive: Callable[[str, Any], None],
+    ) -> None:
+        """Like `per_sample`, for results that are too large to hold all at once.
+
+        Each goes to `receive(sample, result)` in this thread, in any order, and is then let go.
+        """
+        graph = self._graph(label, work, combine, finish, _as_text(blocks))
+        outputs = plan_per_sample(graph, work, combine, finish, blocks)
+        if not outputs:
+            return
+        # Threads hold whatever they are asked for until the end, so they are asked for ticks alone.
+        output_keys = {graph.ticked(0, output).key for output in outputs}
+
+        def finished(key: Any, part: Any) -> None:
+            advance(graph.ticks.get(key, 0))
+            if key in output_keys:
+                for sample, result in part.items():
+                    receive(sample, result)
+
+        with progress_bar(label, sum(graph.ticks.values())) as advance:
+            if self.client is None:
+                self._on_threads(graph, list(graph.ticks), finished)
+            else:
+                self._on_cluster(graph, list(graph.ticks), finished, streamed=output_keys)
+
     def map(self, label: str, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         """Return `work` of each item, one task each. Items may come from `keep`."""
         graph = self._graph(label, work, items)
@@ -105,28 +138,35 @@ class Executor:
         run = self._on_threads if self.client is None else self._on_cluster
         with progress_bar(label, sum(graph.ticks.values())) as advance:
             results = run(
-                graph, [*keys, *graph.ticks], lambda key: advance(graph.ticks.get(key, 0))
+                graph, [*keys, *graph.ticks], lambda key, _: advance(graph.ticks.get(key, 0))
             )
         return list(results[: len(keys)])
 
-    def _on_threads(self, graph: Graph, keys: list, finished: Callable[[Any], None]) -> Sequence:
+    def _on_threads(self, graph: Graph, keys: list, finished: Finished) -> Sequence:
         # Libraries change the warnings filters for a moment, and on threads may fail to undo that.
         # Leaving the pool waits for running tasks, so that none writes after a failure.
         with warnings.catch_warnings(), ThreadPoolExecutor(self.workers) as pool:
             # Of Dask's five hooks, the fourth is called after each task.
-            callbacks = [(None, None, None, lambda key, *_: finished(key), None)]
+            callbacks = [(None, None, None, lambda key, result, *_: finished(key, result), None)]
             return dask.threaded.get(graph.tasks, keys, pool=pool, callbacks=callbacks)
 
-    def _on_cluster(self, graph: Graph, keys: list, finished: Callable[[Any], None]) -> Sequence:
+    def _on_cluster(
+        self, graph: Graph, keys: list, finished: Finished, streamed: Collection = ()
+    ) -> Sequence:
+        """Return the results of `keys`. Only those that are `streamed` reach `finished`."""
         from distributed import as_completed
 
-        futures = self.client.get(graph.tasks, keys, sync=False)
+        futures = self.client.get(graph.tasks, [*keys, *streamed], sync=False)
         try:
             for future in as_completed(futures, loop=self.client.loop):
                 if future.status != "finished":
                     future.result()  # raises the task's error
-                finished(future.key)
-            return self.client.gather(futures)
+                if future.key in streamed:
+                    finished(future.key, future.result())
+                    future.release()
+                else:
+                    finished(future.key, None)
+            return self.client.gather(futures[: len(keys)])
         finally:
             self.client.cancel(futures)
 

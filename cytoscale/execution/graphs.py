@@ -4,6 +4,7 @@ wherever they run."""
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
+from itertools import count
 from typing import Any
 
 from dask.task_spec import DataNode, Task, TaskRef
@@ -12,7 +13,7 @@ from cytoscale.execution.blas import one_thread
 from cytoscale.execution.memory import reuse_freed_memory
 from cytoscale.locations import Location
 from cytoscale.store import BLOCK_CELLS, Block, by_sample
-from cytoscale.store.checkpoints import once
+from cytoscale.store.checkpoints import once, recall
 
 Key = tuple[str, int]
 Combine = Callable[[Any, Any], Any]
@@ -23,6 +24,9 @@ FEWEST_TASK_CELLS = BLOCK_CELLS // 4
 MOST_TASK_CELLS = BLOCK_CELLS * 8
 WANTED_TASKS = 32
 MOST_TASKS = 5_000  # roughly; beyond that, tasks grow instead, to spare the scheduler
+# What is known of part of a sample can be far larger than the finished result, as sorted values
+# are. So the parts are saved only if the sample takes more than a few seconds.
+MOST_UNSAVED_CELLS = MOST_TASK_CELLS * 8
 
 
 def add(first: Any, second: Any) -> Any:
@@ -43,7 +47,9 @@ class Graph:
         self.token = uuid.uuid4().hex
         self.tasks: dict[Key, Any] = {}
         self.ticks: dict[Key, int] = {}  # tasks that finish with a piece of work, and its size
-        self.checkpoints = checkpoints and self.data(checkpoints)  # where finished work is kept
+        self._folder = checkpoints  # where finished work is kept
+        self._shared_folder = checkpoints and self.data(checkpoints)
+        self._file_numbers = count()
 
     def data(self, value: Any) -> TaskRef:
         """Add a value that tasks share, which therefore travels to each worker once."""
@@ -56,12 +62,26 @@ class Graph:
         self.tasks[key] = Task(key, function, *arguments)
         return TaskRef(key)
 
-    def work(self, size: int, function: Callable[..., Any], *arguments: Any) -> TaskRef:
+    def work(
+        self, size: int, function: Callable[..., Any], *arguments: Any, is_saved: bool = True
+    ) -> TaskRef:
         """Add a task that does numerical work, and that counts `size` towards progress."""
-        if self.checkpoints:
-            arguments = (self.checkpoints, len(self.ticks), function, *arguments)
+        if self._folder and is_saved:
+            arguments = (self._shared_folder, next(self._file_numbers), function, *arguments)
             function = _once
-        result = self.task(_on_one_thread, function, *arguments, kind=self.name)
+        return self.ticked(size, self.task(_on_one_thread, function, *arguments, kind=self.name))
+
+    def saved_as_one(self, size: int, plan: Callable[[], TaskRef]) -> TaskRef:
+        """Plan unsaved work of this size, and save its result. If that is saved, plan nothing."""
+        if not self._folder:
+            return plan()
+        number = next(self._file_numbers)
+        if earlier := recall(self._folder / str(number)):
+            return self.ticked(size, self.task(_same, self.data(earlier[0])))
+        return self.task(_once, self._shared_folder, number, _same, plan())
+
+    def ticked(self, size: int, result: TaskRef) -> TaskRef:
+        """Count `size` towards progress once a result is there."""
         tick = self.task(_forget, result, kind="tick")
         self.ticks[tick.key] = size  # type: ignore[index]
         return result
@@ -109,23 +129,30 @@ def plan_per_sample(
     shared_work = graph.data(work)
     shared_finish = graph.data(finish)
     limit = _task_cells(blocks)
+
+    def plan_in_pieces(group: list[Block], are_saved: bool) -> TaskRef:
+        pieces = pack([[block] for block in group], limit)
+        parts = [_plan_blocks(graph, shared_work, combine, piece, are_saved) for piece in pieces]
+        whole = graph.reduction(combine, parts)
+        return graph.task(_finished, shared_finish, group[0].sample, whole)
+
     outputs = []
     for group in pack(by_sample(blocks).values(), limit):
         size = _count_cells(group)
         if size <= limit:
-            outputs.append(
-                graph.work(size, _whole_samples, shared_work, combine, shared_finish, group)
-            )
-            continue
-        pieces = pack([[block] for block in group], limit)
-        parts = [_plan_blocks(graph, shared_work, combine, piece) for piece in pieces]
-        whole = graph.reduction(combine, parts)
-        outputs.append(graph.task(_finished, shared_finish, group[0].sample, whole))
+            output = graph.work(size, _whole_samples, shared_work, combine, shared_finish, group)
+        elif size <= MOST_UNSAVED_CELLS:
+            output = graph.saved_as_one(size, partial(plan_in_pieces, group, are_saved=False))
+        else:
+            output = plan_in_pieces(group, are_saved=True)
+        outputs.append(output)
     return outputs
 
 
-def _plan_blocks(graph: Graph, work: TaskRef, combine: Combine, blocks: list[Block]) -> TaskRef:
-    return graph.work(_count_cells(blocks), _over_blocks, work, combine, blocks)
+def _plan_blocks(
+    graph: Graph, work: TaskRef, combine: Combine, blocks: list[Block], is_saved: bool = True
+) -> TaskRef:
+    return graph.work(_count_cells(blocks), _over_blocks, work, combine, blocks, is_saved=is_saved)
 
 
 def _count_cells(blocks: Iterable[Block]) -> int:
@@ -158,6 +185,10 @@ def _on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def _once(checkpoints: Location, number: int, function: Callable[..., Any], *arguments: Any) -> Any:
     return once(checkpoints / str(number), partial(function, *arguments))
+
+
+def _same(result: Any) -> Any:
+    return result
 
 
 def _forget(_: Any) -> None:

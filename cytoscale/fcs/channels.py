@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -73,6 +74,12 @@ def parse_channels(
         Channel(name, keywords.get(prefix + "S", ""), column.scaled_range)
         for name, prefix, column in zip(names, prefixes, columns, strict=True)
     )
+    return _shared(channels, columns)
+
+
+@lru_cache(maxsize=256)
+def _shared(channels: tuple, columns: tuple) -> tuple[tuple, tuple]:
+    """Return the first of equal descriptions, so that a study's files do not each hold one."""
     return channels, columns
 
 

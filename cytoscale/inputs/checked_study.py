@@ -196,12 +196,20 @@ def _chosen_spillovers(
     """Return the matrix that each row asks for. A row whose matrix is unusable is left out."""
     spillovers = {}
     failures: dict[str, int] = {}
+    distinct: dict[tuple, Spillover] = {}
+
+    def shared(matrix: Matrix | None) -> Matrix | None:
+        """Many files hold the same matrix, which need be kept only once."""
+        if not isinstance(matrix, Spillover):
+            return matrix
+        return distinct.setdefault((matrix.channels, matrix.matrix.tobytes()), matrix)
+
     cells = sheet.samples.get("compensation", {})
     for row, source in sources.items():
         cell = cells.get(row, "")
         folder = sheet.folder if cell else Path.cwd()
         try:
-            spillovers[row] = choose_spillover(source, cell or option, folder)
+            spillovers[row] = shared(choose_spillover(source, cell or option, folder))
         except InputError as error:
             # One bad table is one problem, however many rows use it.
             about_row = cell or str(source.path) in str(error)

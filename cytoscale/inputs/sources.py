@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from cytoscale.errors import InputError
 from cytoscale.fcs import Channel, Spillover, open_fcs
+from cytoscale.file_keywords import Keywords
 from cytoscale.inputs import concatenated, earlier_processing
 from cytoscale.inputs.csv_events import is_csv, open_csv
 from cytoscale.inputs.h5ad import h5ad_samples, is_h5ad
@@ -41,7 +42,7 @@ class Source(Protocol):
 
 def with_keywords(source: Any, added: Mapping[str, str]) -> Source:
     """Return a source whose header says what has been found out about it."""
-    return replace(source, keywords={**source.keywords, **added})
+    return replace(source, keywords=Keywords.of({**source.keywords, **added}))
 
 
 def samples_in(path: Location, split: bool = True) -> Mapping[str, Source]:
@@ -82,4 +83,4 @@ def _open_whole(path: str | Location, data_set: int) -> concatenated.Whole:
     keywords = earlier_processing.with_transforms_marked(
         fcs.keywords, fcs.channels, fcs.n_events, partial(fcs.read, 0), edited
     )
-    return replace(fcs, keywords=keywords)
+    return replace(fcs, keywords=Keywords.of(keywords))

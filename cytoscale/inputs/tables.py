@@ -285,11 +285,21 @@ def _swallows_row(cell: str, width: int) -> bool:
 
 def write_table(frame: pd.DataFrame, path: str | Location) -> None:
     """Write CSV, without the index, in which no text can run as a spreadsheet formula."""
+    write_table_in_parts([frame], path)
+
+
+def write_table_in_parts(parts: Iterable[pd.DataFrame], path: str | Location) -> None:
+    """Like `write_table`, for runs of rows that would be too many to hold at once."""
+    with replacing(location(path)) as partial:
+        for number, part in enumerate(parts):
+            header = [typed_text.protected(name) for name in part.columns]
+            is_first = number == 0
+            _protected(part).to_csv(partial, mode="a", index=False, header=is_first and header)
+
+
+def _protected(frame: pd.DataFrame) -> pd.DataFrame:
     safe = frame.copy(deep=False)
     for place, dtype in enumerate(frame.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
             safe.isetitem(place, frame.iloc[:, place].astype(object).map(typed_text.protected))
-    with replacing(location(path)) as partial:
-        safe.to_csv(
-            partial, index=False, header=[typed_text.protected(name) for name in frame.columns]
-        )
+    return safe

@@ -10,6 +10,7 @@ cells, which the plain median has only if the marker is symmetric.
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -39,13 +40,18 @@ class Medians(NamedTuple):
 def rows_by_label(labels: NDArray[np.integer], n_labels: int) -> list[NDArray[np.intp]]:
     """Return the rows of each label, counted from 0."""
     order = np.argsort(labels.astype(np.uint16), kind="stable")
-    return np.split(order, np.bincount(labels, minlength=n_labels).cumsum()[:-1])
+    ends = np.bincount(labels, minlength=n_labels).cumsum().tolist()
+    return [order[start:end] for start, end in pairwise([0, *ends])]
 
 
 def sort_populations(cells: NDArray[np.float32], members: Iterable[NDArray]) -> list[Sorted]:
     """Return each population, given as row numbers of (cells, markers)."""
+    empty = Sorted(0, np.empty((cells.shape[1], 0), np.float32))
     populations = []
     for rows in members:
+        if not len(rows):  # as most are in a small sample
+            populations.append(empty)
+            continue
         points = np.empty((cells.shape[1], len(rows)), np.float32)
         _gather(cells, rows, points)
         points.sort(axis=1)
@@ -67,7 +73,8 @@ def summarise(populations: Sequence[Sorted]) -> Medians:
     found = np.full((len(populations), 3, n_markers), np.nan, np.float32)
     weights = np.empty(POINTS)
     for population, own in zip(populations, found, strict=True):
-        _summarise(population.points, population.count, weights, own)
+        if population.count:
+            _summarise(population.points, population.count, weights, own)
     counts = np.array([population.count for population in populations], np.int64)
     return Medians(counts, *found.swapaxes(0, 1))
 

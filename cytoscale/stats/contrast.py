@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,8 +36,21 @@ class Measured(NamedTuple):
     nominal: NDArray[np.floating]  # the variance that a sample is weighted by; at least its own
     presence: NDArray  # the part, up to 1, that a sample has in the test
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
     def take(self, columns: slice | NDArray) -> "Measured":
         return Measured(*(array[:, columns] for array in self))
+
+
+class Measurements(Protocol):
+    """`Measured`, or something that makes any of its columns when they are wanted."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def take(self, columns: slice | NDArray) -> Measured: ...
 
 
 class Model(NamedTuple):
@@ -78,7 +91,11 @@ class Contrast:
         return fit(self.of_rows, ones, ones)
 
     def test(
-        self, measured: Measured, fewest: int = 0, patchy: NDArray | None = None, workers: int = 1
+        self,
+        measured: Measurements,
+        fewest: int = 0,
+        patchy: NDArray | None = None,
+        workers: int = 1,
     ) -> Findings:
         """Test a family of measurements of this contrast's samples.
 
@@ -86,7 +103,7 @@ class Contrast:
         `patchy` is the chance that its subjects are of two kinds, which may sort by accident.
         """
         rough = in_chunks(
-            lambda part: self._rough_variance(measured.take(part), fewest), measured.values, workers
+            lambda part: self._rough_variance(measured.take(part), fewest), measured.shape, workers
         )
         variances, degrees, is_sound = map(np.concatenate, zip(*rough, strict=True))
         if not is_sound.any():
@@ -96,7 +113,7 @@ class Contrast:
 
         found = in_chunks(
             lambda part: self._estimate(measured.take(part), variances[part]),
-            measured.values,
+            measured.shape,
             workers,
         )
         estimate, third, n, of_one_row, if_shuffled, *evidence = (
@@ -153,7 +170,7 @@ class Contrast:
             is_sound &= np.count_nonzero(weights[side], axis=0) >= min(fewest, side.sum())
         return variance, found.freedom.sum(axis=0), is_sound
 
-    def _effective_size(self, measured: Measured, between: NDArray, is_sound: NDArray) -> float:
+    def _effective_size(self, measured: Measurements, between: NDArray, is_sound: NDArray) -> float:
         sound = np.flatnonzero(is_sound)
         # At random, since even steps could keep meeting one marker.
         some = np.random.default_rng(0).permutation(sound)[:MOST_CORRELATED]

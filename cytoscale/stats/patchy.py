@@ -26,7 +26,7 @@ def chance_of_patchy(
     if contrast.changes is not None:  # pairs are compared with themselves, so cannot be sorted
         return np.zeros(counts.shape[1])
     parts = in_chunks(
-        lambda c: _n_lacking(contrast.all_groups, counts[:, c], totals[:, c]), counts, workers
+        lambda c: _n_lacking(contrast.all_groups, counts[:, c], totals[:, c]), counts.shape, workers
     )
     in_all, in_groups, is_telling = map(np.concatenate, zip(*parts, strict=True))
     ordered = np.sort(in_groups[is_telling])

@@ -58,7 +58,9 @@ def compare_shares(
     """Test counts out of totals, both (samples, populations). Effects are in log2 share."""
     counts, totals = counts[contrast.samples], totals[contrast.samples]
     findings = Findings.none(counts.shape[1])
-    varies = in_chunks(lambda chunk: _varies(counts[:, chunk], totals[:, chunk]), counts, workers)
+    varies = in_chunks(
+        lambda chunk: _varies(counts[:, chunk], totals[:, chunk]), counts.shape, workers
+    )
     varying = np.flatnonzero(np.hstack(varies))
     if not len(varying):
         return findings
@@ -69,7 +71,7 @@ def compare_shares(
         for whole, part in zip(stacked, _straighten(contrast, *columns), strict=True):
             whole[:, chunk] = part
 
-    in_chunks(straighten, stacked[0], workers)
+    in_chunks(straighten, stacked[0].shape, workers)
     straightened = Straightened(*stacked)
 
     # Populations share a prior, and a share near 100% has little room to vary.
@@ -85,7 +87,7 @@ def compare_shares(
         own = Straightened(*stacked[..., chunk].astype(float))
         return _stretch(contrast, own, found.effect[chunk])
 
-    factors = np.hstack(in_chunks(stretch, stacked[0], workers))
+    factors = np.hstack(in_chunks(stretch, stacked[0].shape, workers))
     findings.fill(varying, found.scaled(factors / np.log(2)))
     return findings
 

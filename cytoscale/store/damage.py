@@ -1,7 +1,9 @@
 """Finding lost and corrupt files."""
 
+import io
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import xxhash
 
@@ -9,6 +11,7 @@ from cytoscale.locations import Location, each, files_under
 from cytoscale.store.arrays import Block, CellArray
 from cytoscale.store.layout import DAMAGED
 
+READ_BYTES = 2**20
 FOREIGN = "foreign"  # the note on a sample whose chunks are sound, but not its own
 
 
@@ -22,12 +25,27 @@ def file_hash(content: bytes) -> str:
     return xxhash.xxh3_64_hexdigest(content)
 
 
+def hash_of_open(file: BinaryIO) -> str:
+    """Return the `file_hash` of a file that may be too large to hold, and rewind it."""
+    digest = xxhash.xxh3_64()
+    while part := file.read(READ_BYTES):
+        digest.update(part)
+    file.seek(0)
+    return digest.hexdigest()
+
+
+def open_whole(path: Location) -> BinaryIO:
+    """Open a file of which all will be read. On S3, that takes one request."""
+    return path.open("rb") if isinstance(path, Path) else io.BytesIO(path.read_bytes())
+
+
 def damaged_files(store: Location, hashes: Mapping[str, str]) -> list[Damage]:
     """Check small files against their recorded hashes."""
 
     def fault(path: str) -> str:
         try:
-            found = file_hash((store / path).read_bytes())
+            with open_whole(store / path) as file:
+                found = hash_of_open(file)
         except FileNotFoundError:
             return "is missing"
         return "" if found == hashes[path] else "is corrupt"

@@ -2,21 +2,24 @@
 
 import json
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from cytoscale.file_keywords import Keywords
+from cytoscale.store.bundles import fingerprint
 from cytoscale.store.layout import RESULTS
 
 ORIGINS = f"{RESULTS}/ingest.origins.json"
+OWN_FIELDS = ("path", "part", "stamp", "listed_in", "repairs")  # that no two files need share
 
 
 class Origin(NamedTuple):
-    """One sample's source."""
+    """One sample's source. Its lists may be shared with other samples, so must not be changed."""
 
     path: str
     part: int | str  # an FCS file's data set, or a sample's name in a file of several
     stamp: list[int]  # the file's size and version
     listed_in: str  # the sheet, folder or file that was given to ingest
-    keywords: dict[str, str]
+    keywords: Keywords
     channels: list[list]  # [name, label, range] in the file's order
     columns: list[int]  # each channel's place along the cube's `marker`
     # [channel names, rows] of the matrix that ingest undid, then the method unless it is inversion
@@ -24,6 +27,19 @@ class Origin(NamedTuple):
     repairs: list[str]
     # [keywords, channels] of the file itself, if the fields above describe its unmixed dyes
     raw_header: list | None = None
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Origin":
+        origin = cls(**fields)
+        raw = origin.raw_header
+        return origin._replace(
+            keywords=Keywords.of(origin.keywords), raw_header=raw and [Keywords.of(raw[0]), raw[1]]
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        raw = self.raw_header
+        plain = {"keywords": dict(self.keywords), "raw_header": raw and [dict(raw[0]), raw[1]]}
+        return self._asdict() | plain
 
     @property
     def address(self) -> tuple[str, int | str]:
@@ -43,8 +59,49 @@ class Origin(NamedTuple):
 
 
 def encode_origins(origins: Mapping[str, Origin]) -> bytes:
-    return json.dumps({sample: origin._asdict() for sample, origin in origins.items()}).encode()
+    """Write out the first of the samples that are alike, and of the others only what differs."""
+    first_samples: dict[str, str] = {}
+    entries = {}
+    for sample, origin in origins.items():
+        first = first_samples.setdefault(_kind(origin), sample)
+        if first == sample:
+            entries[sample] = origin.as_json()
+        else:
+            entries[sample] = {"like": first, **_differences(origin, origins[first])}
+    return json.dumps(entries).encode()
 
 
 def decode_origins(content: bytes) -> dict[str, Origin]:
-    return {sample: Origin(**fields) for sample, fields in json.loads(content).items()}
+    origins: dict[str, Origin] = {}
+    for sample, fields in json.loads(content).items():
+        if "like" in fields:
+            origins[sample] = _with_differences(origins[fields["like"]], fields)
+        else:
+            origins[sample] = Origin.from_json(fields)
+    return origins
+
+
+def _kind(origin: Origin) -> str:
+    """Return a hash of what samples that are alike have in common."""
+    raw = origin.raw_header and [list(origin.raw_header[0]), origin.raw_header[1]]
+    return fingerprint(
+        [list(origin.keywords), origin.channels, origin.columns, origin.applied, raw]
+    )
+
+
+def _differences(origin: Origin, first: Origin) -> dict[str, Any]:
+    own = {name: getattr(origin, name) for name in OWN_FIELDS}
+    fields = {name: value for name, value in own.items() if value != getattr(first, name)}
+    fields["keywords"] = origin.keywords.changes_from(first.keywords)
+    if origin.raw_header and first.raw_header:
+        fields["raw_keywords"] = origin.raw_header[0].changes_from(first.raw_header[0])
+    return fields
+
+
+def _with_differences(first: Origin, fields: dict[str, Any]) -> Origin:
+    own = {name: fields[name] for name in OWN_FIELDS if name in fields}
+    own["keywords"] = first.keywords.changed(fields["keywords"])
+    if first.raw_header:
+        keywords, channels = first.raw_header
+        own["raw_header"] = [keywords.changed(fields["raw_keywords"]), channels]
+    return first._replace(**own)

@@ -32,6 +32,7 @@ class Record(NamedTuple):
     version: str  # of cytoscale
     libraries: dict[str, str]  # the versions of what does its arithmetic
     files: dict[str, str]  # the hash of each of its files but chunks of cells
+    content: str = ""  # the hash of what its bundle holds, however that is compressed
 
     @property
     def shown_settings(self) -> dict[str, Any]:

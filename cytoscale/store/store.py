@@ -5,17 +5,17 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import cache, cached_property
 from importlib.metadata import version
-from typing import Any
+from typing import Any, BinaryIO
 
 import pandas as pd
 import xarray as xr
 
 from cytoscale.errors import InputError, StoreError
-from cytoscale.locations import Location, location
+from cytoscale.locations import Location, location, replacing
 from cytoscale.registry import verbs
 from cytoscale.store.arrays import Block, CellArray, blocks_of
-from cytoscale.store.bundles import decode_bundle, encode_bundle, fingerprint
-from cytoscale.store.damage import Damage, damaged_files, file_hash, suspected_damage
+from cytoscale.store.bundles import fingerprint, read_bundle, write_bundle
+from cytoscale.store.damage import Damage, damaged_files, hash_of_open, open_whole, suspected_damage
 from cytoscale.store.draft import Draft
 from cytoscale.store.layout import DRAFTS, PRIVATE, RAW_ARRAY, array_suffix, bundle_of
 from cytoscale.store.origins import ORIGINS, Origin, decode_origins
@@ -187,15 +187,22 @@ class Store:
             if "cell" in self.root.arrays[name]["dimension_names"]
         ]
 
-    def load(self, result: str, without: Collection[str] = ()) -> xr.Dataset:
-        return decode_bundle(self.read_file(bundle_of(result), result), self.path, without)
+    def load(self, result: str) -> xr.Dataset:
+        """Return a result. Its verb's bulky variables are read only when they are used."""
+        file = self._open(bundle_of(result), result)
+        return read_bundle(file, self.path, bulky_variables(result))
 
     def read_file(self, path: str, result: str) -> bytes:
-        """Return one of a result's files, if it is the one that the record describes."""
+        with self._open(path, result) as file:
+            return file.read()
+
+    def _open(self, path: str, result: str) -> BinaryIO:
+        """Open one of a result's files, if it is the one that the record describes."""
         with suppress(FileNotFoundError):
-            content = (self.path / path).read_bytes()
-            if file_hash(content) == self.records[result].files.get(path):
-                return content
+            file = open_whole(self.path / path)
+            if hash_of_open(file) == self.records[result].files.get(path):
+                return file
+            file.close()
         self.check_unchanged()
         cure = command(result)
         verb = verbs().get(result.partition(".")[0])
@@ -326,9 +333,7 @@ class Store:
             self.path, result, key, tuple(layout.get("shape", ())), layout.get("chunk", 0)
         )
         with drafting(draft, self.root) as confirm:
-            dataset = compute(draft)
-            bundle = encode_bundle(dataset)
-            draft.add_files({bundle_of(result): bundle})
+            dataset, content = _add_bundle(draft, compute)
             record = Record(
                 key=key,
                 settings=settings,
@@ -337,6 +342,7 @@ class Store:
                 version=version("cytoscale"),
                 libraries=library_versions(),
                 files=draft.files,
+                content=content,
             )
             new_events = result == INGEST and self._has_new_events(dataset)
             root = with_result(self.root, draft, record, new_events)
@@ -344,8 +350,7 @@ class Store:
                 root = root._replace(coordinates=coordinates_attribute(dataset))
             publish(draft, self.root, root, confirm, new_events)
         self.hidden.discard(result)
-        # As a rerun would return it, so that nothing made from it depends on which run it was.
-        return decode_bundle(bundle, self.path)
+        return dataset
 
     def _depends_on(self, inputs: Collection[str], result: str) -> bool:
         earlier = (self.records[name].inputs for name in inputs if name in self.records)
@@ -382,5 +387,26 @@ class Store:
         if part:  # one gate, so that a change to another leaves its dependants current
             return self._part_fingerprints(result).get(part, "") if result in self.records else ""
         record = self.records.get(name)
+        if not record:
+            return ""
         # With its content: a repair on another processor need not give the same result.
-        return record.key + record.files.get(bundle_of(name), "") if record else ""
+        return record.key + (record.content or record.files.get(bundle_of(name), ""))
+
+
+def bulky_variables(result: str) -> tuple[str, ...]:
+    verb = verbs().get(result.partition(".")[0])
+    return verb.bulky if verb else ()
+
+
+def _add_bundle(draft: Draft, compute: Callable[[Draft], xr.Dataset]) -> tuple[xr.Dataset, str]:
+    """Compute a result into its draft. Return it, and the hash of what its bundle holds."""
+    dataset = compute(draft)
+    path = bundle_of(draft.result)
+    with replacing(draft.store / draft.place / path) as local:
+        with local.open("wb") as file:
+            content = write_bundle(dataset, file, compress=True)
+        written = open_whole(local)
+    del dataset  # or it would be held twice
+    draft.files[path] = hash_of_open(written)
+    # As a rerun would return it, so that nothing made from it depends on which run it was.
+    return read_bundle(written, draft.store, bulky_variables(draft.result)), content

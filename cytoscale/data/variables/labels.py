@@ -117,7 +117,7 @@ def _lay_out(
     result = result_id(VARIABLE, name)
 
     def compute(draft: Draft) -> xr.Dataset:
-        draft.add_files({_given_file(result): encode_bundle(given)})
+        draft.add_files({_given_file(result): encode_bundle(given, compress=True)})
         values_of = partial(_block_of, _by_sample(store, given), given["value"].dtype)
         # The labels are in this process, and writing them is less work than sending them.
         here = Executor(executor.workers)

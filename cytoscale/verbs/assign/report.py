@@ -91,7 +91,8 @@ def _charts(study: Study, clusters: xr.Dataset) -> Iterator[Chart]:
     )
     if not (several and study.diagnostics):
         return
-    shown = shown.assign(median=study.store.load(clusters.attrs["id"])["median"])
+    stored = study.store.load(clusters.attrs["id"])["median"]
+    shown = shown.assign(median=stored.sel(sample=samples, cluster=shown["cluster"]).load())
     groups = study.batches
     if groups is not None and len(groups) <= MOST_LABELS:
         shown = shown.sel(sample=in_order(groups).index)

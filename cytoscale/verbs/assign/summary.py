@@ -1,5 +1,8 @@
 """Each sample's clusters, in words, and as tables."""
 
+import math
+from collections.abc import Iterator
+
 import pandas as pd
 import xarray as xr
 
@@ -7,6 +10,7 @@ from cytoscale.data.values import in_gate
 from cytoscale.wording import counted
 
 HIGH_MISFIT = 0.05  # the proportion of a sample's cells that may fit no component without a warning
+MOST_ROWS = 200_000  # of a table, that are made at a time
 
 
 def describe(result: xr.Dataset) -> str:
@@ -20,13 +24,22 @@ def describe(result: xr.Dataset) -> str:
     )
 
 
-def tables(result: xr.Dataset) -> dict[str, pd.DataFrame]:
-    sizes = result[["name", "size", "count"]].to_dataframe(["sample", "cluster"])
-    medians = result[["name", "median"]].to_dataframe(["sample", "cluster", "marker"])
+def tables(result: xr.Dataset) -> dict[str, pd.DataFrame | Iterator[pd.DataFrame]]:
+    """Return the tables. The long ones come as runs of their rows."""
+    sizes = _in_parts(result[["name", "size", "count"]], ["sample", "cluster"])
+    medians = _in_parts(result[["name", "median"]], ["sample", "cluster", "marker"])
     phenotypes = result[["name", "template_median", "cutoff"]].to_dataframe(["cluster", "marker"])
     return {
-        "cluster_sizes": sizes.reset_index(),
-        "cluster_medians": medians.dropna().reset_index(),
+        "cluster_sizes": (part.reset_index() for part in sizes),
+        "cluster_medians": (part.dropna().reset_index() for part in medians),
         "cluster_phenotypes": phenotypes.dropna(subset="template_median").reset_index(),
         "template_fit": result["misfit"].to_dataframe().reset_index(),
     }
+
+
+def _in_parts(dataset: xr.Dataset, dimensions: list[str]) -> Iterator[pd.DataFrame]:
+    """Yield a dataset's rows, for a few samples at a time."""
+    rows_per_sample = math.prod(dataset.sizes[name] for name in dimensions[1:])
+    step = max(1, MOST_ROWS // rows_per_sample)
+    for start in range(0, dataset.sizes["sample"], step):
+        yield dataset.isel(sample=slice(start, start + step)).to_dataframe(dimensions)

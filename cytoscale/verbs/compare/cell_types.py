@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from cytoscale.data.cell_types import TypeTree
 from cytoscale.data.gates import Mask
 from cytoscale.data.populations import PopulationCounter, labelled
-from cytoscale.kernels.medians import Medians
 from cytoscale.store import CellArray, Store
 
 TYPE = "type"  # their `kind` of population
@@ -73,6 +72,5 @@ class ComparedTypes(NamedTuple):
         of_parent["parent"] = "population", np.array(parent_names, str)
         both_told = told[:, children] & self.told[:, [parents[place] for place in children]]
         of_parent["whole"] = of_parent["count"].copy(data=totals[:, :-1] * both_told)
-        for name in Medians._fields[1:]:  # the same cells' medians are tested once
-            of_parent[name] = xr.full_like(of_parent[name], np.nan)
+        of_parent["row"] = xr.zeros_like(of_parent["row"])  # the same medians are tested once
         return xr.concat([of_all, of_parent], "population")

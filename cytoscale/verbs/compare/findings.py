@@ -113,9 +113,12 @@ def priorities(
     _, highest = value_ranges(store, values_of(store, values.kind, markers, transform))
     zero = transform.forward(np.zeros((1, len(markers)), np.float32))[0]
     span = (pd.DataFrame(highest).median().to_numpy() - zero).clip(1e-6)
-    medians = pd.DataFrame(units["median"].to_numpy().reshape(units.sizes["unit"], -1))
-    level = medians.groupby(units["by"].to_numpy()).mean().max().to_numpy()
-    brightness = (level.reshape(units["median"].shape[1:]) - zero) / span
+    groups = pd.Categorical(units["by"].to_numpy())
+    levels = []
+    for place in range(units.sizes["population"]):  # all medians at once may be too many to hold
+        medians = pd.DataFrame(units["median"].variable[:, place].to_numpy())
+        levels.append(medians.groupby(groups, observed=True).mean().max().to_numpy())
+    brightness = (np.array(levels) - zero) / span
     per_shift = DOUBLINGS / span * np.nan_to_num(brightness / DIM).clip(0.05, 1)
     # The last column is for shares, whose effects are doublings already.
     per_effect = np.column_stack([per_shift, np.ones(len(per_shift))])

@@ -24,7 +24,14 @@ from cytoscale.data.gates import (
 from cytoscale.data.layers import choose_layer
 from cytoscale.data.marker_classes import state_markers
 from cytoscale.data.metadata.selection import choose_samples
-from cytoscale.data.populations import MarkerReader, PopulationCounter, labelled
+from cytoscale.data.populations import (
+    STATISTICS,
+    MarkerReader,
+    MedianTable,
+    PopulationCounter,
+    by_population,
+    labelled,
+)
 from cytoscale.data.rules import looks_like_rule
 from cytoscale.data.saved_fits import load_fit
 from cytoscale.data.values import (
@@ -37,7 +44,6 @@ from cytoscale.data.values import (
 )
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor
-from cytoscale.kernels.medians import Medians
 from cytoscale.store import Store
 from cytoscale.verbs.compare.cell_types import ComparedTypes
 from cytoscale.verbs.compare.options import Compare
@@ -163,11 +169,12 @@ class ComparedPopulations(NamedTuple):
         own += [self.assigned, *self.clusters.attrs.get("named_by", [])] if self.assigned else []
         return own
 
-    def measure(self, store: Store, samples: pd.Index, executor: Executor) -> xr.Dataset:
-        """Return every population in these samples, the cell types first."""
-        counter = PopulationCounter(
-            store, MarkerReader.of(store, self.values, self.markers), list(samples), executor
-        )
+    def measure(
+        self, store: Store, samples: pd.Index, table: MedianTable, executor: Executor
+    ) -> xr.Dataset:
+        """Return every population in these samples, the cell types first, and fill the table."""
+        reader = MarkerReader.of(store, self.values, self.markers)
+        counter = PopulationCounter(store, reader, list(samples), executor, table)
         kinds = self._of_clusters(counter) if self.assigned else []
         if self.gates:
             kinds.append(counter.cell_gates(self.gates, self.parents))
@@ -175,8 +182,8 @@ class ComparedPopulations(NamedTuple):
         if self.types:
             taken = {label for kind in kinds for label in kind.indexes["population"]}
             kinds.insert(0, self.types.measure(counter, taken))
-        kinds = [kind.sel(sample=samples, marker=self.markers) for kind in kinds]
-        return xr.concat(kinds, "population")
+        kinds = [kind.sel(sample=samples) for kind in kinds]
+        return xr.concat(kinds, "population").assign_coords(marker=np.array(self.markers, str))
 
     def gated_clusters(self) -> xr.Dataset:
         numbers = np.asarray(self.clusters.get("cluster", np.zeros(0, int)))
@@ -192,11 +199,12 @@ class ComparedPopulations(NamedTuple):
         labels = counter.store.array("cluster", self.assigned)
         is_measured = (
             self.values.provenance()["gate"] == clusters.attrs["values"]["gate"]
-            and set(Medians._fields) <= set(clusters)
+            and set(STATISTICS) <= set(clusters)
             and set(self.markers) <= set(clusters["marker"].to_numpy())
         )
         if is_measured:
-            found = clusters[list(Medians._fields)].rename(cluster="population")
+            rows = counter.table.add_stored(clusters)
+            found = by_population(counter.store.sheet.index, clusters["count"].to_numpy(), rows)
         else:
             found = counter.clusters(labels, clusters.sizes["cluster"])
         numbers = clusters["cluster"].to_numpy().astype(str).tolist()

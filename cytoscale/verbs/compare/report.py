@@ -59,7 +59,6 @@ CONTRAST = ["group", "reference", "level"]
 def section(study: Study, result: xr.Dataset, settings: dict[str, Any]) -> Section:
     tests = table_of(result)
     ordered = pd.concat([leading(tests), types_first(tests[~tests["significant"]])])
-    # The subjects' medians may be large, so what needs them is made now, and they are let go.
     whole = result.assign(median=study.store.load(result.attrs["id"])["median"])
     return Section(
         f"Differences by {result.attrs['by']}",
@@ -199,7 +198,10 @@ def _names(rows: Iterable[Any]) -> set[str]:
 
 
 def _boxes(result: xr.Dataset, populations: list[str], marker: str = "") -> Callable[[], Any]:
-    return partial(box_plots, only(result, populations), marker or None, populations)
+    own = only(result, populations)
+    # The medians are read now if they are wanted, as another process may do the drawing.
+    own = own.load() if marker else own.drop_vars("median", errors="ignore")
+    return partial(box_plots, own, marker or None, populations)
 
 
 def _charts(result: xr.Dataset, tests: pd.DataFrame) -> Iterator[Chart]:

@@ -55,7 +55,9 @@ def _plots(result: xr.Dataset, tests: pd.DataFrame) -> dict[str, Any]:
     shown = shown[np.argsort(result["log2_share"].to_numpy()[shown, 0], kind="stable")]
     values = np.empty((len(series), len(shown)), np.float32)
     quartiles = np.empty((len(series), 3, len(groups)), np.float32)
-    for rows in np.array_split(np.arange(len(series)), 1 + len(series) // 200):  # bounds memory
+    # A few populations at a time, which bounds memory.
+    by_population = np.argsort(series["population"].to_numpy(), kind="stable")
+    for rows in np.array_split(by_population, 1 + len(series) // 200):
         measured = _measured(result, series.iloc[rows])
         values[rows] = measured[:, shown]
         for place in range(len(groups)):
@@ -95,9 +97,10 @@ def _measured(result: xr.Dataset, series: pd.DataFrame) -> NDArray[np.float32]:
     markers = result.indexes["marker"].get_indexer(series["marker"])
     values = 100 * proportions_of(result).to_numpy()[:, populations]
     is_median = markers >= 0
-    values[:, is_median] = result["median"].to_numpy()[
-        :, populations[is_median], markers[is_median]
-    ]
+    if is_median.any():
+        wanted, places = np.unique(populations[is_median], return_inverse=True)
+        medians = result["median"].isel(population=wanted).to_numpy()
+        values[:, is_median] = medians[:, places, markers[is_median]]
     return values.T.astype(np.float32)
 
 

@@ -1,5 +1,6 @@
 """`compare`: test each population's abundance and marker medians between groups of subjects."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,15 @@ import xarray as xr
 from cytoscale.data.losses import warn_of_losses
 from cytoscale.data.metadata.batches import handling_inputs
 from cytoscale.data.metadata.selection import choosing_columns
+from cytoscale.data.populations import MedianTable
 from cytoscale.data.registration.consensus import check_balance
 from cytoscale.execution import Executor
 from cytoscale.kernels.medians import Medians
+from cytoscale.stats.chunks import column_chunks
 from cytoscale.stats.design import Design, Question
 from cytoscale.stats.family import Family, compare_family
 from cytoscale.store import Draft, Store, column_input, result_id
+from cytoscale.store.large_arrays import Places, lazy_array
 from cytoscale.verbs.compare.cell_types import TYPE
 from cytoscale.verbs.compare.design import read_design
 from cytoscale.verbs.compare.findings import priorities
@@ -32,9 +36,10 @@ def run(store: Store, options: Compare, executor: Executor) -> xr.Dataset:
 
     def compute(draft: Draft) -> xr.Dataset:
         resumable = executor.resuming(draft)
-        found = populations.measure(store, design.subjects.index, resumable)
-        tests = _test(found, design, options, executor.workers)
-        units = _by_unit(found, design, options.min_cells)
+        table = MedianTable(populations.markers, options.min_cells)
+        found = populations.measure(store, design.subjects.index, table, resumable)
+        tests = _test(found, table, design, options, executor.workers)
+        units = _by_unit(found, table, design)
         tests["priority"] = priorities(store, populations.values, found, units, tests)
         return (
             units.assign(_as_variables(tests, design))
@@ -56,7 +61,9 @@ def run(store: Store, options: Compare, executor: Executor) -> xr.Dataset:
     return store.produce(result_id("compare", options.name), settings, set(inputs), compute)
 
 
-def _test(found: xr.Dataset, design: Design, options: Compare, workers: int) -> pd.DataFrame:
+def _test(
+    found: xr.Dataset, table: MedianTable, design: Design, options: Compare, workers: int
+) -> pd.DataFrame:
     """Test the cell types as one family and then the rest, which would bury them, as another."""
     is_type = found["kind"].to_numpy() == TYPE
     parts = []
@@ -64,7 +71,7 @@ def _test(found: xr.Dataset, design: Design, options: Compare, workers: int) -> 
         if not len(places):
             continue
         own = found.isel(population=slice(places[0], places[-1] + 1))
-        cells = Medians(*(own[name].to_numpy() for name in Medians._fields))
+        cells = table.medians(own["count"].to_numpy(), own["row"].to_numpy())
         totals = own["whole"].to_numpy()
         family = Family(cells, totals, options.measure, options.min_cells, even_measures=are_types)
         tests = compare_family(design, family, workers)
@@ -72,25 +79,46 @@ def _test(found: xr.Dataset, design: Design, options: Compare, workers: int) -> 
     return pd.concat(parts, ignore_index=True)
 
 
-def _by_unit(found: xr.Dataset, design: Design, min_cells: int) -> xr.Dataset:
+def _by_unit(found: xr.Dataset, table: MedianTable, design: Design) -> xr.Dataset:
     """Return each unit's log2 shares and medians, for figures."""
-
-    def averaged(values: np.ndarray) -> np.ndarray:
-        rows = pd.DataFrame(values.reshape(len(values), -1)).groupby(design.unit_of).mean()
-        return rows.to_numpy().reshape(len(rows), *values.shape[1:])
-
-    whole = found["whole"].to_pandas().replace(0, np.nan)
-    proportions = found["count"].to_numpy() / whole
-    # Half a cell of a typical sample gives an absent population a place on a logarithmic axis.
-    shares = np.log2(proportions + 0.5 / whole.median())
-    medians = found["median"].where(found["count"] >= min_cells)
+    counts = found["count"].to_numpy()
+    wholes = found["whole"].to_numpy()
+    proportions = np.empty((len(design.units), counts.shape[1]))
+    log_shares = np.empty(proportions.shape)
+    for part in column_chunks(counts.shape):
+        whole = pd.DataFrame(wholes[:, part]).replace(0, np.nan)
+        own = counts[:, part] / whole
+        proportions[:, part] = _averaged(own.to_numpy(), design.unit_of)
+        # Half a cell of a typical sample gives an absent population a place on a logarithmic axis.
+        shares = np.log2(own + 0.5 / whole.median())
+        log_shares[:, part] = _averaged(shares.to_numpy(), design.unit_of)
+    cells = table.medians(counts, found["row"].to_numpy())
+    shape = (*proportions.shape, len(table.markers))
+    medians = lazy_array(shape, np.float32, partial(_unit_medians, cells, design.unit_of))
     labels = {name: ("unit", column.tolist()) for name, column in design.units.items()}
     units = found.drop_dims("sample").assign(labels)
     return units.assign(
-        proportion=(("unit", "population"), averaged(proportions.to_numpy())),
-        log2_share=(("unit", "population"), averaged(shares.to_numpy())),
-        median=(("unit", "population", "marker"), averaged(medians.to_numpy())),
+        proportion=(("unit", "population"), proportions),
+        log2_share=(("unit", "population"), log_shares),
+        median=(("unit", "population", "marker"), medians),
     )
+
+
+def _unit_medians(
+    cells: Medians, unit_of: np.ndarray, units: Places, populations: Places, markers: Places
+) -> np.ndarray:
+    samples = np.flatnonzero(np.isin(unit_of, units))
+    means = _averaged(cells.median[np.ix_(samples, populations, markers)], unit_of[samples])
+    return means[np.searchsorted(np.unique(units), units)]
+
+
+def _averaged(values: np.ndarray, unit_of: np.ndarray) -> np.ndarray:
+    """Return the mean of each unit's samples, in the order of the units."""
+    units, first_samples = np.unique(unit_of, return_index=True)
+    if len(units) == len(values):
+        return values[first_samples]
+    rows = pd.DataFrame(values.reshape(len(values), -1)).groupby(unit_of).mean()
+    return rows.to_numpy().reshape(len(rows), *values.shape[1:])
 
 
 def _as_variables(tests: pd.DataFrame, design: Design) -> dict[str, tuple[str, np.ndarray]]:

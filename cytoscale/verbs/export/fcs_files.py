@@ -12,7 +12,7 @@ import pandas as pd
 
 from cytoscale.data.cell_columns import CellColumn, unused_names
 from cytoscale.data.layers import layer_result
-from cytoscale.data.source_files import applied_matrix, keywords_to_export
+from cytoscale.data.source_files import applied_matrix, origins_to_export
 from cytoscale.data.values import corrected
 from cytoscale.execution import Executor
 from cytoscale.fcs import Channel, write_fcs
@@ -55,19 +55,11 @@ def write(
     results = _result_channels(exported)
     if broken := int(store.contents["n_broken"].sel(sample=samples).sum()):
         log.warning("%d events hold NaN or infinity, which FCS files get as 0.", broken)
-    was_corrected = corrected(store, exported.layer)
-    origins = [
-        _with_export_keywords(store, sample, was_corrected.loc[sample]) for sample in samples
-    ]
+    origins = origins_to_export(store, samples, corrected(store, exported.layer))
     jobs = map(_Job, origins, blocks_by_sample(store, samples))
     files = list(zip(claims.values(), jobs, strict=True))
     write_files(folder, executor, partial(_write_file, exported, tops, results), files)
     return paths
-
-
-def _with_export_keywords(store: Store, sample: str, was_corrected: pd.Series) -> Origin:
-    origin = store.origins[sample]
-    return origin._replace(keywords=keywords_to_export(origin, store.panel, was_corrected))
 
 
 def _result_channels(exported: ExportedColumns) -> list[Channel]:

@@ -10,7 +10,7 @@ import pandas as pd
 from cytoscale.data.cell_columns import unused_names
 from cytoscale.data.cell_map import ANNDATA_KEY, AXES
 from cytoscale.data.layers import RAW, REGISTERED, layer_array
-from cytoscale.data.source_files import applied_matrix, keywords_to_export
+from cytoscale.data.source_files import applied_matrix, origins_to_export
 from cytoscale.data.values import corrected, transform_of
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor
@@ -19,6 +19,7 @@ from cytoscale.fcs.exported_keywords import exported_keywords
 from cytoscale.inputs.h5ad import EXPORT_KEY
 from cytoscale.locations import Location
 from cytoscale.store import BLOCK_CELLS, Block, Store
+from cytoscale.store.origins import Origin
 from cytoscale.verbs.export.columns import ExportedColumns, corrections_of
 from cytoscale.verbs.export.file_names import without_folders
 from cytoscale.verbs.export.folder import Folder
@@ -41,12 +42,10 @@ def write(
     sheet = without_folders(store.sheet.loc[samples].reset_index())
     layout = _Layout.of(store, exported, sheet)
     var = store.panel.iloc[layout.markers].dropna(axis=1, how="all")
-    was_corrected = corrected(store, exported.layer)
-    files = {sample: _file_of(store, sample, was_corrected.loc[sample]) for sample in samples}
     other_channels = {column: store.panel.index[place] for column, place in layout.others.items()}
     description = {
         "values": exported.layer,
-        "files": json.dumps(files),
+        "files": _files_as_json(store, samples, exported.layer),
         "other_channels": json.dumps(other_channels),
     }
     legends: dict[str, Any] = {
@@ -98,9 +97,18 @@ def _plain_text(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.astype(text).set_axis(frame.index.astype(object))
 
 
-def _file_of(store: Store, sample: str, was_corrected: pd.Series) -> dict[str, Any]:
+def _files_as_json(store: Store, samples: list[str], layer: str) -> str:
+    """Return `_file_of` by sample. Each is encoded at once, as its text is far smaller."""
+    origins = origins_to_export(store, samples, corrected(store, layer))
+    entries = (
+        f"{json.dumps(sample)}: {json.dumps(_file_of(store, sample, origin))}"
+        for sample, origin in zip(samples, origins, strict=True)
+    )
+    return "{" + ", ".join(entries) + "}"
+
+
+def _file_of(store: Store, sample: str, origin: Origin) -> dict[str, Any]:
     """Return what ingest needs to take a sample back in: its keywords, and channels by marker."""
-    origin = store.origins[sample]
     modelled = store.panel["modelled"].iloc[origin.columns].items()
     # A modelled channel is labelled by its marker, so that no alias table is needed again.
     channels = {
@@ -108,8 +116,7 @@ def _file_of(store: Store, sample: str, was_corrected: pd.Series) -> dict[str, A
         for (marker, is_modelled), (name, label, top) in zip(modelled, origin.channels, strict=True)
     }
     names = [name for name, *_ in origin.channels]
-    with_panel = keywords_to_export(origin, store.panel, was_corrected)
-    keywords = exported_keywords(with_panel, sample, names, applied_matrix(origin))
+    keywords = exported_keywords(origin.keywords, sample, names, applied_matrix(origin))
     return {"keywords": keywords | {"$PAR": str(len(names))}, "channels": channels}
 
 

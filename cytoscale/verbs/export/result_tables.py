@@ -1,5 +1,7 @@
 """One tidy CSV file per table of each current result."""
 
+from collections.abc import Iterable
+
 import pandas as pd
 
 from cytoscale.data.cell_columns import current_results, current_variables
@@ -7,7 +9,7 @@ from cytoscale.data.cluster_names import load_result
 from cytoscale.data.store_summary import provenance
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor
-from cytoscale.inputs import write_table
+from cytoscale.inputs.tables import write_table_in_parts
 from cytoscale.locations import Location
 from cytoscale.registry import verbs
 from cytoscale.store import Store
@@ -22,20 +24,23 @@ def write(
     if options.gate:
         raise InputError("Tables hold results as they were made. Give --gate to those stages.")
     current = current_results(store, options.name, sorted(verbs()))
-    tables: dict[str, pd.DataFrame] = {}
+    tables: dict[str, Iterable[pd.DataFrame]] = {}  # each as runs of its rows
     results: dict[str, str] = {}
     for result in [*current.values(), *current_variables(store)]:
         module = verbs()[result.partition(".")[0]].load("summary")
         if hasattr(module, "tables"):
             for stem, table in module.tables(load_result(store, result)).items():
-                tables[f"{stem}.csv"] = table
+                tables[f"{stem}.csv"] = [table] if isinstance(table, pd.DataFrame) else table
                 results[f"{stem}.csv"] = result
-    tables["sample_summary.csv"] = without_folders(tables["sample_summary.csv"])
-    tables["provenance.csv"] = provenance(store)
+    tables["sample_summary.csv"] = map(without_folders, tables["sample_summary.csv"])
+    tables["provenance.csv"] = [provenance(store)]
     results["provenance.csv"] = "ingest"
     claims = folder.claim(results=results)
     for name, claim in claims.items():
-        table = tables[name]
+        parts = (
+            part[part["sample"].isin(samples)] if "sample" in part else part
+            for part in tables[name]
+        )
         with claim.writing() as path:
-            write_table(table[table["sample"].isin(samples)] if "sample" in table else table, path)
+            write_table_in_parts(parts, path)
     return [claim.path for claim in claims.values()]

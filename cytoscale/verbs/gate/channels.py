@@ -1,5 +1,6 @@
 """The values that a gate file means by a channel, as sums of the cube's columns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -138,5 +139,5 @@ class Channels:
         found = self._spillover_in(self.origin.keywords) or self._before_export
         return [[], list(found.channels), found.matrix] if found else [[], [], []]
 
-    def _spillover_in(self, keywords: dict[str, str]) -> Spillover | None:
+    def _spillover_in(self, keywords: Mapping[str, str]) -> Spillover | None:
         return spillover_in(self.origin.path, keywords, channels_of(self.origin))

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -19,11 +19,11 @@ ACQUISITION = ("$BTIM", "$ETIM", "$DATE")  # the surest first; dates get anonymi
 class Identity(NamedTuple):
     name: str  # a node's name, or a sample's id
     path: list[str]  # of its file, last part first
-    keywords: dict[str, str]
+    keywords: Mapping[str, str]
     events: int | None  # a workspace may not say
 
     @classmethod
-    def of(cls, name: str, path: str, keywords: dict[str, str], events: object) -> "Identity":
+    def of(cls, name: str, path: str, keywords: Mapping[str, str], events: object) -> "Identity":
         parts = re.split(r"[/\\]", path.casefold())[::-1]
         stated = {key.upper(): value.strip().casefold() for key, value in keywords.items()}
         count = int(str(events)) if str(events).isdecimal() else None

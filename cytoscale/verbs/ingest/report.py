@@ -1,6 +1,5 @@
 """What was read: the samples, the panel and the markers' distributions."""
 
-import json
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -25,8 +24,6 @@ from cytoscale.reporting.sections import (
     caution,
 )
 from cytoscale.store import Store
-from cytoscale.store.origins import ORIGINS, Origin
-from cytoscale.store.records import INGEST
 from cytoscale.verbs.ingest.figures import cell_counts
 from cytoscale.wording import counted, joined
 
@@ -45,15 +42,11 @@ def section(study: Study, contents: xr.Dataset, _: dict[str, Any]) -> Section:
 
 
 def _files(store: Store) -> pd.DataFrame:
-    """Return a few facts of each sample's file. `store.origins` takes 0.7 GB for 10,000 files."""
-
-    def in_brief(fields: dict[str, Any]) -> Any:
-        if not isinstance(fields.get("keywords"), dict):
-            return fields
-        origin = Origin(**fields)
-        return bool(origin.applied), method_of(origin.applied), origin.keywords.get("$CYT", "")
-
-    facts = json.loads(store.read_file(ORIGINS, INGEST), object_hook=in_brief)
+    """Return a few facts of each sample's file."""
+    facts = {
+        sample: (bool(origin.applied), method_of(origin.applied), origin.keywords.get("$CYT", ""))
+        for sample, origin in store.origins.items()
+    }
     return pd.DataFrame.from_dict(facts, "index", columns=["compensated", "method", "instrument"])
 
 

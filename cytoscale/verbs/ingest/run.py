@@ -59,8 +59,10 @@ def run(store: Store, options: Ingest | StudyInputs, executor: Executor) -> xr.D
         given += [_portable(getattr(request, name)) for request in requests]
         tables[name] = next(filter(None, reversed(given)), None)
     panel = _harmonise(origins, tables)
+    lists = {columns: list(columns) for columns in panel.columns.values()}  # which files share
     origins = {
-        name: origin._replace(columns=list(panel.columns[name])) for name, origin in origins.items()
+        name: origin._replace(columns=lists[panel.columns[name]])
+        for name, origin in origins.items()
     }
 
     read = [*tables.values(), *listed.matrices, *(origin.listed_in for origin in origins.values())]
@@ -102,7 +104,9 @@ def run(store: Store, options: Ingest | StudyInputs, executor: Executor) -> xr.D
 
     # Hash each file's stamp, not its keywords, and a matrix as bytes: text is slow to encode.
     matrices = {
-        name: [spillover.channels, spillover.matrix.tobytes().hex(), *details(spillover)]
+        name: fingerprint(
+            [spillover.channels, spillover.matrix.tobytes().hex(), details(spillover)]
+        )
         if spillover
         else None
         for name, spillover in listed.spillovers.items()

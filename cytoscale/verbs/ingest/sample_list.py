@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import pandas as pd
 
 from cytoscale.errors import InputError, raise_problems
 from cytoscale.execution import Executor
 from cytoscale.fcs import Channel
+from cytoscale.file_keywords import Keywords
 from cytoscale.inputs import CheckedStudy, Source, read_study
 from cytoscale.inputs.csv_layout import holds_events
 from cytoscale.inputs.matrices import Matrix, Spectra, as_record
@@ -41,7 +43,15 @@ class Listing:
 
     def add(self, study: CheckedStudy, listed_in: str, stored_samples: StoredSamples) -> None:
         """Add an input's samples. A file that is listed again takes its later row."""
-        origins = {name: _origin(study, name, listed_in, stored_samples) for name in study.sources}
+        # Files share their matrices, and so the records, which are several times as large.
+        matrices = {id(matrix): matrix for matrix in study.spillovers.values() if matrix}
+        records = {key: as_record(matrix) for key, matrix in matrices.items()}
+        origins = {
+            name: _origin(
+                study, name, records.get(id(study.spillovers[name])), listed_in, stored_samples
+            )
+            for name in study.sources
+        }
         addresses = {origin.address for origin in origins.values()}
         earlier = {
             name: origin for name, origin in self.origins.items() if origin.address not in addresses
@@ -150,13 +160,16 @@ def _read_inputs(
 
 
 def _origin(
-    study: CheckedStudy, name: str, listed_in: str, stored_samples: StoredSamples
+    study: CheckedStudy,
+    name: str,
+    applied: list | None,
+    listed_in: str,
+    stored_samples: StoredSamples,
 ) -> Origin:
     source = study.sources[name]
     part = study.parts[name]
     spillover = study.spillovers[name]
     path = str(source.path)
-    applied = as_record(spillover) if spillover else None
     if path in study.stamps:
         # Size and time are from before the header was read, so that a change since then shows.
         stamp = study.stamps[path] + version_of(path)[2:]
@@ -170,8 +183,8 @@ def _origin(
         part=part,
         stamp=stamp,
         listed_in=listed_in,
-        keywords=dict(source.keywords),
-        channels=_as_lists(source.channels),
+        keywords=Keywords.of(source.keywords),
+        channels=_as_lists(tuple(source.channels)),
         columns=[],
         applied=applied,
         repairs=list(source.repairs),
@@ -180,13 +193,14 @@ def _origin(
         return origin
     keywords, channels = spillover.unmixed_header(source.keywords, source.channels)
     return origin._replace(
-        keywords=keywords,
-        channels=_as_lists(channels),
+        keywords=Keywords.of(keywords),
+        channels=_as_lists(tuple(channels)),
         raw_header=[origin.keywords, origin.channels],
     )
 
 
-def _as_lists(channels: Sequence[Channel]) -> list[list]:
+@lru_cache(maxsize=256)  # so that files with the same channels share the lists
+def _as_lists(channels: tuple[Channel, ...]) -> list[list]:
     return [[channel.name, channel.label, channel.range] for channel in channels]
 
 

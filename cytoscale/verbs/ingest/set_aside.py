@@ -53,7 +53,7 @@ def keep_only_copies(
 def _keep_unlisted_cube(store: Store, draft: Draft, contents: xr.Dataset) -> None:
     """With the list of samples lost, nothing tells which cells are in files. Keep them all."""
     recorded = store.root.records[INGEST].files[bundle_of(INGEST)]
-    if file_hash(encode_bundle(contents)) != recorded:
+    if file_hash(encode_bundle(contents, compress=True)) != recorded:
         draft.saved[RAW_ARRAY] = f"{SET_ASIDE}/unlisted-{recorded}"
         log.warning(
             "The earlier cells may not all be in these files, so they stay as the Zarr array %s.",

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from enum import Enum, auto
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -83,19 +84,30 @@ def channels_of(store: Store) -> dict[str, Channels]:
     """Return the channels of each sample that has events."""
     panel = _described(store)
     varies = (store.contents["highest"] > store.contents["lowest"]).to_numpy()
-    by_layout: dict[bytes, Channels] = {}
+    n_columns = max(len(origin.columns) for origin in store.origins.values())
+    voltage_keywords = [f"$P{number}V" for number in range(1, n_columns + 1)]
+
+    @cache
+    def of_layout(has: tuple[bool, ...]) -> Channels:
+        return _channels(panel, panel[list(has)])
+
+    @cache  # so that samples that were measured alike share one record
+    def of_settings(has: tuple, columns: tuple, voltages: tuple, tops: tuple) -> Channels:
+        return of_layout(has)._replace(
+            voltages=dict(zip(columns, voltages, strict=True)),
+            tops=dict(zip(columns, tops, strict=True)),
+        )
+
     found = {}
-    for (sample, origin), row in zip(store.origins.items(), varies, strict=True):
-        if not store.n_cells[sample]:
+    rows = zip(store.origins.items(), store.n_cells, varies, strict=True)
+    for (sample, origin), n_cells, row in rows:
+        if not n_cells:
             continue
         row = row if row.any() else np.isin(panel.index, origin.columns)  # a single event
-        if row.tobytes() not in by_layout:
-            by_layout[row.tobytes()] = _channels(panel, panel[row])
-        voltages = (origin.keywords.get(f"$P{n + 1}V", "") for n in range(len(origin.columns)))
-        found[sample] = by_layout[row.tobytes()]._replace(
-            voltages=dict(zip(origin.columns, voltages, strict=True)),
-            tops={at: top for at, (*_, top) in zip(origin.columns, origin.channels, strict=True)},
-        )
+        columns = tuple(origin.columns)
+        voltages = tuple(origin.keywords.get(name, "") for name in voltage_keywords[: len(columns)])
+        tops = tuple(top for *_, top in origin.channels)
+        found[sample] = of_settings(tuple(row.tolist()), columns, voltages, tops)
     return found
 
 

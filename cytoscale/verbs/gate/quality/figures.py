@@ -23,7 +23,7 @@ MARKERS_NAMED = 3
 @takes(QUALITY)
 def quality_overview(quality: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """Plot when events were flagged: a row per sample, the most affected first, up to 40."""
-    checked = _worst_first(quality)
+    checked = worst_first(quality)
     shown = quality.sel(sample=checked[:MOST_ROWS])
     n_rows = shown.sizes["sample"]
     lost = (shown["flagged"] / shown["events"]).to_numpy()
@@ -55,7 +55,7 @@ def quality_traces(
 
     The default samples are the four most affected.
     """
-    checked = _worst_first(quality)
+    checked = worst_first(quality)
     samples = samples or checked[:TRACES_SHOWN]
     if unknown := [sample for sample in samples if sample not in checked]:
         raise InputError(
@@ -96,7 +96,7 @@ def _traces(trace: xr.Dataset, left: Axes, right: Axes) -> None:
         ax.set(xlabel="Event" if by_order else f"Time, {unit}s", xlim=edges[[0, -1]])
 
 
-def _worst_first(quality: xr.Dataset) -> list[str]:
+def worst_first(quality: xr.Dataset) -> list[str]:
     was_checked = quality["unjudged"].to_numpy() == ""
     lost = (quality["flagged"] / quality["events"]).to_series()[was_checked]
     if lost.empty:

@@ -17,7 +17,12 @@ from cytoscale.reporting.sections import (
     percent,
 )
 from cytoscale.verbs.gate.quality import summary as quality
-from cytoscale.verbs.gate.quality.figures import quality_overview, quality_traces
+from cytoscale.verbs.gate.quality.figures import (
+    TRACES_SHOWN,
+    quality_overview,
+    quality_traces,
+    worst_first,
+)
 from cytoscale.wording import counted, joined
 
 
@@ -74,5 +79,7 @@ def _charts(study: Study, result: xr.Dataset) -> Iterator[Chart]:
     yield Chart("When events were flagged", caption, draw, diagnostic=is_steady)
     if study.diagnostics:
         caption = "The most affected samples. Shaded stretches are flagged."
-        traces = partial(quality_traces, study.store.load(result.attrs["id"]))
+        shown = worst_first(result)[:TRACES_SHOWN]
+        worst = study.store.load(result.attrs["id"]).sel(sample=shown).load()
+        traces = partial(quality_traces, worst)
         yield Chart("Rate and signal over time", caption, traces, diagnostic=True)

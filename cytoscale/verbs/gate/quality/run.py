@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 
 from cytoscale.data.layers import RAW
 from cytoscale.data.values import Values, transform_of, values_of
-from cytoscale.execution import Executor
+from cytoscale.execution import Executor, add
 from cytoscale.fcs.keywords import real_number
 from cytoscale.kernels import acquisition
 from cytoscale.kernels.acquisition import Bins
 from cytoscale.store import BLOCK_CELLS, CELLS, Block, Draft, Store, column_input
+from cytoscale.store.large_arrays import RowFile
 from cytoscale.verbs.gate.quality.summary import span_table
 from cytoscale.wording import listing
 
@@ -45,9 +46,28 @@ class _Assessment(NamedTuple):
     spans: list[tuple[int, int, str, bool]]  # start, stop, reason, and whether it is only slow
     ticks: float  # that the acquisition took
     pause: float  # the longest, as a share of that
-    trace: NDArray[np.float32]
+    trace: NDArray[np.float32] | None  # (points, 2 + markers): rate, flagged share and shifts
     levels: NDArray[np.float64]  # (2, markers)
     by_order: bool = False  # it has no clock, so that a tick is an event
+
+
+class _Collector:
+    """Takes the samples' assessments as they come, and keeps their shifts out of memory."""
+
+    def __init__(self, samples: pd.Index, n_markers: int) -> None:
+        self._samples = samples
+        self.assessments: dict[str, _Assessment] = {}  # without their traces
+        self.rates = np.full((len(samples), TRACE_POINTS), np.nan, np.float32)
+        self.flagged_shares = self.rates.copy()
+        self.shifts = RowFile(len(samples), (TRACE_POINTS, n_markers))
+
+    def add(self, sample: str, assessment: _Assessment) -> None:
+        self.assessments[sample] = assessment._replace(trace=None)
+        if assessment.trace is not None:
+            row = self._samples.get_loc(sample)
+            self.rates[row] = assessment.trace[:, 0]
+            self.flagged_shares[row] = assessment.trace[:, 1]
+            self.shifts[row] = assessment.trace[:, 2:]
 
 
 def assess(store: Store, executor: Executor) -> xr.Dataset:
@@ -67,13 +87,12 @@ def assess(store: Store, executor: Executor) -> xr.Dataset:
             for sample, n_cells in store.n_cells.items()
         }
         job = _Job(values, stains, modelled, sd_bounds, _time_columns(store), bin_sizes)
-        assessments = resumable.per_sample(
-            "Checking quality",
-            partial(_bin_block, job),
-            store.blocks(),
-            finish=partial(_judge, job),
-        )
-        return _dataset(store, job, assessments)
+        found = _Collector(store.sheet.index, len(job.names))
+        work = partial(_bin_block, job)
+        finish = partial(_judge, job)
+        blocks = store.blocks()
+        resumable.stream_per_sample("Checking quality", work, blocks, add, finish, found.add)
+        return _dataset(store, job, found)
 
     return store.produce("quality", {"method": METHOD}, [CELLS, column_input("batch")], compute)
 
@@ -134,11 +153,11 @@ def _judge(job: _Job, sample: str, parts: list[Bins]) -> _Assessment:
 
 
 def _unjudged(why: str, levels: NDArray[np.float64]) -> _Assessment:
-    blank = np.full((TRACE_POINTS, 2 + levels.shape[1]), np.nan, np.float32)
-    return _Assessment(why, [], np.nan, np.nan, blank, levels)
+    return _Assessment(why, [], np.nan, np.nan, None, levels)
 
 
-def _dataset(store: Store, job: _Job, assessments: dict[str, _Assessment]) -> xr.Dataset:
+def _dataset(store: Store, job: _Job, found: _Collector) -> xr.Dataset:
+    assessments = found.assessments
     samples = store.sheet.index
     markers = job.names
     empty = _unjudged("too few events", np.full((2, len(markers)), np.nan))
@@ -148,7 +167,6 @@ def _dataset(store: Store, job: _Job, assessments: dict[str, _Assessment]) -> xr
     ]
     table = pd.DataFrame(listed, columns=["sample", "start", "stop", "reason", "is_only_slow"])
     ticks = [real_number(store.origins[sample].keywords.get("$TIMESTEP", "")) for sample in samples]
-    traces = np.stack([row.trace for row in rows])
     return xr.Dataset(
         {
             "events": ("sample", store.n_cells.to_numpy()),
@@ -162,9 +180,9 @@ def _dataset(store: Store, job: _Job, assessments: dict[str, _Assessment]) -> xr
             "by_order": ("sample", [row.by_order for row in rows]),
             "ticks": ("sample", [row.ticks for row in rows]),
             "seconds_per_tick": ("sample", np.array(ticks, float)),
-            "rate": (("sample", "point"), traces[..., 0]),
-            "flagged_share": (("sample", "point"), traces[..., 1]),
-            "shift": (("sample", "point", "marker"), traces[..., 2:]),
+            "rate": (("sample", "point"), found.rates),
+            "flagged_share": (("sample", "point"), found.flagged_shares),
+            "shift": (("sample", "point", "marker"), found.shifts.as_array()),
             "span_sample": ("span", table["sample"].to_numpy(str)),
             "span_start": ("span", table["start"].to_numpy(int)),
             "span_stop": ("span", table["stop"].to_numpy(int)),
