@@ -9,7 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytoscale.kernels.jit import inlined, jit
-from cytoscale.kernels.simd import LANES, Lanes, all_above, exp, filled, if_above, load, store
+from cytoscale.kernels.simd import (
+    BAND,
+    LANES,
+    Lanes,
+    all_above,
+    exp,
+    filled,
+    if_above,
+    load,
+    product,
+    store,
+)
 
 ROWS = 5  # of the triangle at a time: as many sums as fit in registers
 # Where a marker's lanes lie in a group, or 0 between bands of rows; and its part in each row.
@@ -34,12 +45,27 @@ def pack(orders: NDArray, means: NDArray, whiteners: NDArray) -> NDArray[np.void
     return steps
 
 
+def planes(intercepts: NDArray, slopes: NDArray) -> NDArray[np.float32]:
+    """Pack linear scores for `guess`. The last is repeated up to a whole band, and never wins."""
+    rows = np.column_stack([intercepts, slopes]).astype(np.float32, order="C")
+    return np.pad(rows, [(0, -len(rows) % BAND), (0, 0)], mode="edge")
+
+
 def scratch(n_components: int, n_markers: int) -> tuple[NDArray, ...]:
     """Return the working arrays of `score`."""
-    group = np.empty((1 + n_markers) * LANES, np.float32)
+    group = np.empty((1 + n_markers, LANES), np.float32)
     squares = np.empty((2 * n_components + 2) * LANES, np.float32)
     kept = np.empty(n_components + 1, np.uint32)
     return group, squares, kept
+
+
+@inlined
+def _fill_group(cells: NDArray, start: int, centre: NDArray, group: NDArray) -> None:
+    """Put a cell in each lane. A short group repeats the last."""
+    for lane in range(LANES):
+        cell = np.uint64(min(start + lane, len(cells) - 1))
+        for marker in range(len(centre)):
+            group[np.uint64(1 + marker), np.uint64(lane)] = cells[cell, marker] - centre[marker]
 
 
 @inlined
@@ -53,7 +79,7 @@ def _squared_distance(group: NDArray, steps: NDArray, limit: Lanes) -> Lanes:
         at += one
         # A loop with a known count would be unrolled, which costs more than it saves here.
         while steps[at].place:
-            values, row = load(group, (steps[at].place,)), steps[at].row
+            values, row = load(group, (0, steps[at].place)), steps[at].row
             a += values * row[0]
             b += values * row[1]
             c += values * row[2]
@@ -63,6 +89,42 @@ def _squared_distance(group: NDArray, steps: NDArray, limit: Lanes) -> Lanes:
         total = (total + a * a + b * b) + (c * c + d * d + e * e)
         if all_above(total, limit) or at + one == np.uint64(len(steps)):
             return total
+
+
+@jit
+def guess(cells: NDArray, centre: NDArray, planes: NDArray, group: NDArray, best: NDArray) -> None:
+    """Find each cell's highest plane. A plane is an intercept, and a slope for each marker."""
+    store(group, (0, 0), filled(1))
+    for start in range(0, len(cells), LANES):
+        _fill_group(cells, start, centre, group)
+        top, place = filled(-np.inf), filled(0)
+        for first in range(0, len(planes), BAND):
+            heights = product(planes, first, group, 0, len(group))
+            for below in range(BAND):
+                place = if_above(heights[below], top, first + below, place)
+                top = max(heights[below], top)
+        store(best, (start,), place)
+
+
+@jit
+def score_guesses(
+    cells: NDArray,
+    guesses: NDArray,
+    centre: NDArray,
+    steps: NDArray,
+    peaks: NDArray,
+    group: NDArray,
+    scores: NDArray,
+) -> None:
+    """Find each cell's best score among the guesses of its group. The cells are sorted by guess."""
+    for start in range(0, len(cells), LANES):
+        _fill_group(cells, start, centre, group)
+        top = filled(-np.inf)
+        for cell in range(start, min(start + LANES, len(cells))):
+            k = guesses[cell]
+            if cell == start or k != guesses[cell - 1]:
+                top = max(peaks[k] - 0.5 * _squared_distance(group, steps[k], filled(np.inf)), top)
+        store(scores, (start,), top)
 
 
 @jit
@@ -87,10 +149,7 @@ def score(
     `negligible` below the best gets posterior 0.
     """
     for start in range(0, len(cells), LANES):
-        for lane in range(LANES):
-            cell = np.uint64(min(start + lane, len(cells) - 1))
-            for marker in range(len(centre)):
-                group[np.uint64((1 + marker) * LANES + lane)] = cells[cell, marker] - centre[marker]
+        _fill_group(cells, start, centre, group)
 
         # The guess also goes first, so that there is a good score to beat from the start.
         top, nearest, n_kept = filled(-np.inf), filled(np.inf), np.uint64(0)

@@ -53,9 +53,7 @@ class Scorer(NamedTuple):
     whiteners: NDArray[np.float64]  # inverse Cholesky factors, of the markers in that order
     steps: NDArray[np.void]  # the same, packed
     errors: NDArray[np.float32]  # (components, 2): see `_errors`
-    # The scores if all components had one covariance: (components, markers) and (components,).
-    slopes: NDArray[np.float32]
-    intercepts: NDArray[np.float32]
+    planes: NDArray[np.float32]  # the scores if all components had one covariance
 
     @property
     def n_clusters(self) -> int:
@@ -95,7 +93,7 @@ def prepare(mixture: Mixture, cluster_of: NDArray[np.integer] | None = None) -> 
     _invert_lower(factors, whiteners)
     log_determinants = np.log(np.diagonal(factors, 0, 1, 2)).sum(axis=1)
     slopes = np.linalg.solve(np.tensordot(proportions, covariances, 1), offsets.T).T
-    intercepts = np.log(weights) - ((means - offsets / 2) * slopes).sum(axis=1)
+    intercepts = np.log(weights) - (offsets * slopes).sum(axis=1) / 2
     return Scorer(
         centre,
         means,
@@ -105,8 +103,7 @@ def prepare(mixture: Mixture, cluster_of: NDArray[np.integer] | None = None) -> 
         whiteners,
         distances.pack(orders, offsets[component, orders], whiteners),
         _errors(whiteners, offsets[component, orders], variances[component, orders]),
-        slopes.astype(np.float32, order="C"),
-        intercepts.astype(np.float32),
+        distances.planes(intercepts, slopes),
     )
 
 
@@ -114,7 +111,7 @@ def tiles(scorer: Scorer, cells: NDArray[np.float32], tolerance: float = EXACT) 
     """Yield the posteriors of finite (cells, markers), a tile at a time. Rows may be padded."""
     cells = np.ascontiguousarray(cells, np.float32)
     length = scorer.tile_cells
-    guesses = _guesses(scorer, cells[:, : len(scorer.centre)])
+    guesses = _guesses(scorer, cells)
     order = np.argsort(guesses, kind="stable")
     size = 0
     peaks = scorer.peaks.astype(np.float32)
@@ -167,6 +164,25 @@ def log_densities(scorer: Scorer, cells: NDArray[np.float32]) -> NDArray[np.floa
     return result
 
 
+def least_densities(
+    scorer: Scorer, cells: NDArray[np.float32]
+) -> tuple[NDArray[np.uint16], NDArray[np.float32]]:
+    """Return each cell's likely component, and a log density that its true one is not below.
+
+    This takes a seventh of the time of `log_densities`, and is seldom short by more than 2.
+    """
+    cells = np.ascontiguousarray(cells, np.float32)
+    guesses = _guesses(scorer, cells)
+    order = np.argsort(guesses, kind="stable")
+    group = distances.scratch(*scorer.means.shape)[0]
+    model = scorer.centre, scorer.steps, scorer.peaks.astype(np.float32)
+    scores = np.empty(len(cells) + LANES, np.float32)
+    distances.score_guesses(cells.take(order, axis=0), guesses[order], *model, group, scores)
+    densities = np.empty(len(cells), np.float32)
+    densities[order] = scores[: len(cells)]
+    return guesses, densities
+
+
 def highest_rows(values: NDArray[np.float32], bonuses: NDArray[np.float32]) -> NDArray[np.int32]:
     """Return the first row that is highest in each column, once each row has its bonus."""
     whole = padded(values) if values.shape[1] % LANES else np.ascontiguousarray(values)
@@ -189,12 +205,10 @@ def _errors(whiteners: NDArray, offsets: NDArray, variances: NDArray) -> NDArray
 
 def _guesses(scorer: Scorer, cells: NDArray[np.float32]) -> NDArray[np.uint16]:
     """Return each cell's likely component."""
-    guesses = np.empty(len(cells), np.uint16)  # which NumPy sorts by counting
-    with np.errstate(all="ignore"):
-        for start in range(0, len(cells), scorer.tile_cells):
-            rows = slice(start, start + scorer.tile_cells)
-            guesses[rows] = highest_rows(scorer.slopes @ cells[rows].T, scorer.intercepts)
-    return guesses
+    best = np.empty(len(cells) + LANES, np.float32)
+    group = distances.scratch(*scorer.means.shape)[0]
+    distances.guess(cells, scorer.centre, scorer.planes, group, best)
+    return best[: len(cells)].astype(np.uint16)  # which NumPy sorts by counting
 
 
 def _redo_in_float64(scorer: Scorer, tile: Tile, places: NDArray[np.intp]) -> None:

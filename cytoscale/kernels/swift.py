@@ -16,7 +16,15 @@ from cytoscale.kernels import em
 from cytoscale.kernels.clumps import FEWEST_CELLS, find_clumps
 from cytoscale.kernels.em import Component, Weighted
 from cytoscale.kernels.merging import merge
-from cytoscale.kernels.mixture import Mixture, Scorer, log_densities, memberships, prepare, tiles
+from cytoscale.kernels.mixture import (
+    Mixture,
+    Scorer,
+    least_densities,
+    log_densities,
+    memberships,
+    prepare,
+    tiles,
+)
 from cytoscale.kernels.modes import Resolution, resolution_of, strongest_valley
 from cytoscale.kernels.partition import partition, standardised
 from cytoscale.kernels.summaries import label_cells
@@ -30,6 +38,7 @@ RIDGE = 0.35  # of that variance
 SMALLEST_SHARE = 1 / 600  # of a small file, in which a population has only a few cells
 UNCORRELATED_CELLS = 200  # a component with this many cells keeps half of its correlations
 CHANCE_TOLERANCE = 0.1  # of posteriors that set chances; the weights undo any chance exactly
+GUESS_MARGIN = 4  # times the chance in its likely component, for a cell that is of a smaller one
 BADLY_FITTED = 0.05  # the fraction of cells, by lowest density, among which clumps are sought
 
 
@@ -59,12 +68,26 @@ class Sampler(NamedTuple):
 
     def thin(self, cells: NDArray[np.float32], weight: float, rng: np.random.Generator) -> Weighted:
         """Return some of the cells, weighted to represent all. Each cell counts as `weight`."""
+        turns = rng.random(len(cells))
+        most = self._most_chances(cells)
+        # Only the few cells that could be kept are scored in full.
+        rows = np.flatnonzero(turns < most)
+        chances = np.minimum(self._chances(cells.take(rows, axis=0)), most[rows])
+        is_kept = turns[rows] < chances
+        return Weighted(cells[rows[is_kept]], (weight / chances[is_kept]).astype(np.float32))
+
+    def _chances(self, cells: NDArray[np.float32]) -> NDArray[np.float64]:
         chances = np.empty(len(cells))
         for tile in tiles(self.scorer, cells, CHANCE_TOLERANCE):
             badness = np.interp(tile.log_density, self.densities, self.by_density)
-            chances[tile.rows] = (self.by_component @ tile.posteriors + badness).clip(max=1)
-        kept = rng.random(len(cells)) < chances
-        return Weighted(cells[kept], (weight / chances[kept]).astype(np.float32))
+            chances[tile.rows] = self.by_component @ tile.posteriors + badness
+        return chances
+
+    def _most_chances(self, cells: NDArray[np.float32]) -> NDArray[np.float64]:
+        """Return a quick cap on each chance. It never lessens what a cell gets for fitting badly."""
+        guesses, densities = least_densities(self.scorer, cells)
+        badness = np.interp(densities, self.densities, self.by_density)
+        return np.fmin(GUESS_MARGIN * self.by_component[guesses] + badness, 1)
 
 
 class Fit(NamedTuple):

@@ -15,7 +15,7 @@ from cytoscale.verbs.template.options import Template
 
 # Raised when the same clusters would get other names or cutoffs.
 NAMING = 2
-FITTING = 2  # raised when the same cells would give other clusters
+FITTING = 3  # raised when the same cells would give other clusters
 
 
 def run(store: Store, options: Template, executor: Executor) -> xr.Dataset:
