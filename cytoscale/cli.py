@@ -1,11 +1,11 @@
-"""The command line, derived from the options in `schema`."""
+"""The command line, derived from the verbs' options."""
 
 import argparse
 import gc
 import io
 import logging
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any, Literal, NoReturn, get_args, get_origin
@@ -24,17 +24,27 @@ def start() -> NoReturn:
     """Run the command line as the whole of a process."""
     # Collecting garbage among the imports, and again at exit, would add 0.3 s to each command.
     gc.set_threshold(10_000)
-    status = main()
+    status = main(prepare=_spare_dask_arrays)
     gc.freeze()
     sys.exit(status)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def _spare_dask_arrays() -> None:
+    """Xarray imports `dask.array` at first use, in 0.3 s, and no command gives it such arrays."""
+    import xarray
+
+    sys.modules["dask.array"] = None  # type: ignore[assignment]
+    xarray.Variable("any", [0])
+    del sys.modules["dask.array"]
+
+
+def main(arguments: Sequence[str] | None = None, prepare: Callable[[], None] = lambda: None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # ΔY must print on any terminal
     try:
         given = _parse(arguments)
+        prepare()
         with _messages():
             _dispatch(given.pop("model_"), given)
     except CytoscaleError as error:

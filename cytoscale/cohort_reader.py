@@ -28,7 +28,7 @@ from cytoscale.python_terms import with_python_errors
 from cytoscale.registry import find_verb
 from cytoscale.signatures import with_options
 from cytoscale.store import Store
-from cytoscale.store.draft import DIMENSIONS
+from cytoscale.store.arrays import DIMENSIONS
 from cytoscale.store.records import VARIABLE
 from cytoscale.verbs.export.options import Export
 

@@ -9,6 +9,8 @@ from functools import partial
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 log = logging.getLogger(__name__)
 
@@ -20,20 +22,28 @@ _compiled: Any = partial(
     fastmath={"reassoc", "contract", "nsz", "arcp"},
     no_cfunc_wrapper=True,
 )
-# `nogil` lets Dask's threads run side by side, and `cache` pays for compilation once.
-_cached = _compiled(nogil=True, cache=True)
-
 # For a part of a loop. Python cannot call it.
 inlined = _compiled(forceinline=True, no_cpython_wrapper=True)
 
 
+class _QuickCache(FunctionCache):
+    """Numba's own cache first loads the whole compiler, which takes a third of a second."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
 def jit(function: Callable[..., Any]) -> Any:
     """Compile a loop. Leave allocation to the caller: each NumPy function is slow to compile."""
+    loop = _compiled(nogil=True)(function)  # so that Dask's threads run side by side
     try:
-        return _cached(function)
+        loop._cache = _QuickCache(function)
     except RuntimeError:  # numba can write neither beside the code nor in the home folder
         _cache_until_exit()
-        return _cached(function)
+        loop._cache = _QuickCache(function)
+    return loop
 
 
 def _cache_until_exit() -> None:

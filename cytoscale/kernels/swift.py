@@ -84,7 +84,7 @@ class Sampler(NamedTuple):
         return chances
 
     def _most_chances(self, cells: NDArray[np.float32]) -> NDArray[np.float64]:
-        """Return a quick cap on each chance. It never lessens what a cell gets for fitting badly."""
+        """Return a quick cap on each chance, which leaves a cell all it gets for fitting badly."""
         guesses, densities = least_densities(self.scorer, cells)
         badness = np.interp(densities, self.densities, self.by_density)
         return np.fmin(GUESS_MARGIN * self.by_component[guesses] + badness, 1)

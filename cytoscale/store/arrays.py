@@ -20,6 +20,7 @@ from cytoscale.store import chunks, excerpts
 from cytoscale.store.layout import DAMAGED
 from cytoscale.store.records import command
 
+DIMENSIONS = ("sample", "cell", "marker")
 BLOCK_CELLS = 65_536
 CHUNK_OVERHEAD = 4_096  # having a chunk costs as much as this many cells in it
 FEW_CELLS = 4_096  # in a block, whose compression then costs little beside that of having a file
@@ -68,6 +69,30 @@ def chunk_length(n_cells: NDArray[np.integer]) -> int:
 
 def fill_of(dtype: DTypeLike) -> float:
     return np.nan if np.issubdtype(dtype, np.floating) else -1
+
+
+def cell_metadata(
+    shape: tuple[int, ...], chunk: int, dtype: np.dtype, is_compressed: bool
+) -> dict[str, Any]:
+    """Return the `zarr.json` of such an array. Importing Zarr for it would slow every command."""
+    grid = {"chunk_shape": [1, chunk, *shape[2:]]}
+    zstd = {"name": "zstd", "configuration": {"level": chunks.COMPACT, "checksum": False}}
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": list(shape),
+        "dimension_names": list(DIMENSIONS[: len(shape)]),
+        "data_type": dtype.name,
+        "fill_value": "NaN" if np.isnan(fill_of(dtype)) else fill_of(dtype),
+        "chunk_grid": {"name": "regular", "configuration": grid},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "codecs": [
+            {"name": "bytes", "configuration": {"endian": "little"}},
+            *([zstd] if is_compressed else []),
+            {"name": "crc32c"},
+        ],
+        "attributes": {},
+    }
 
 
 def random_rows(block: Block, rng: np.random.Generator) -> NDArray[np.int32]:

@@ -10,12 +10,10 @@ from numpy.typing import DTypeLike
 
 from cytoscale.locations import Location, each, relative, write_whole
 from cytoscale.registry import CellVariable
-from cytoscale.store.arrays import CellArray, fill_of
+from cytoscale.store.arrays import CellArray, cell_metadata
 from cytoscale.store.damage import file_hash
 from cytoscale.store.layout import DRAFTS, METADATA, array_suffix
 from cytoscale.store.set_aside import DESCRIPTION, StoredSample
-
-DIMENSIONS = ("sample", "cell", "marker")
 
 
 @dataclass
@@ -54,19 +52,10 @@ class Draft:
         self, name: str, dtype: DTypeLike, per_marker: bool = False, is_compressed: bool = True
     ) -> CellArray:
         """Create an array with a value per cell. Every block of it must be written."""
-        from zarr.codecs import Crc32cCodec, ZstdCodec
-
         name += array_suffix(self.result)
         shape = self.shape if per_marker else self.shape[:2]
-        self._add_array(
-            name,
-            shape=shape,
-            chunks=(1, self.chunk, *shape[2:]),
-            dtype=np.dtype(dtype),
-            fill_value=fill_of(dtype),
-            compressors=[ZstdCodec(level=1), Crc32cCodec()] if is_compressed else Crc32cCodec(),
-            dimension_names=DIMENSIONS[: len(shape)],
-        )
+        self.arrays[name] = cell_metadata(shape, self.chunk, np.dtype(dtype), is_compressed)
+        self.add_files({f"{name}/{METADATA}": json.dumps(self.arrays[name], indent=2).encode()})
         return CellArray.from_metadata(
             self.store / self.place / name, self.arrays[name], self.result
         )
@@ -91,23 +80,20 @@ class Draft:
 
     def add_variable(self, name: str, variable: xr.DataArray) -> None:
         """Add a small array to the cube, such as a coordinate."""
+        import zarr
+
         data = variable.to_numpy()
-        self._add_array(
-            name,
+        written: dict[str, Any] = {}
+        zarr.create_array(
+            written,
             data=data.astype(np.dtypes.StringDType()) if data.dtype.kind in "OU" else data,
             dimension_names=[str(dim) for dim in variable.dims],
         )
+        self.add_files({f"{name}/{key}": value.to_bytes() for key, value in written.items()})
+        self.arrays[name] = json.loads(written[METADATA].to_bytes())
 
     def add_files(self, files: dict[str, bytes]) -> None:
         """Add small files, by their paths in the store."""
         folder = self.store / self.place
         each(folder, lambda path: write_whole(folder / path, [files[path]], folder), files)
         self.files |= {path: file_hash(content) for path, content in files.items()}
-
-    def _add_array(self, name: str, **description: Any) -> None:
-        import zarr
-
-        written: dict[str, Any] = {}
-        zarr.create_array(written, **description)
-        self.add_files({f"{name}/{key}": value.to_bytes() for key, value in written.items()})
-        self.arrays[name] = json.loads(written[METADATA].to_bytes())
