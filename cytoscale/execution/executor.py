@@ -1,8 +1,9 @@
 """Running graphs: the same ones on local threads and on a distributed cluster."""
 
 import warnings
-from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -42,6 +43,7 @@ class Executor:
     workers: int
     client: Any = None  # a distributed.Client
     checkpoints: Checkpoints | None = None
+    shows_progress: bool = True
 
     def resuming(self, draft: Draft) -> "Executor":
         """Return an executor that keeps its progress in a draft, and takes up what is there."""
@@ -50,6 +52,15 @@ class Executor:
     def without_checkpoints(self) -> "Executor":
         """For steps that are quicker to repeat than to save."""
         return replace(self, checkpoints=None)
+
+    @contextmanager
+    def meanwhile(self, work: Callable[["Executor"], T]) -> Iterator[Future[T]]:
+        """Do `work` on a thread of its own, for a core that the caller's next steps leave idle."""
+        with ThreadPoolExecutor(1) as pool:
+            future = pool.submit(work, replace(self, checkpoints=None, shows_progress=False))
+            if self.workers == 1:
+                future.result()
+            yield future
 
     def total(self, label: str, work: Callable[[Block], T], blocks: Sequence[Block]) -> T:
         """Return the sum of `work` over the blocks."""
@@ -136,7 +147,8 @@ class Executor:
             return []
         keys = [output.key for output in outputs]
         run = self._on_threads if self.client is None else self._on_cluster
-        with progress_bar(label, sum(graph.ticks.values())) as advance:
+        title = label if self.shows_progress else ""
+        with progress_bar(title, sum(graph.ticks.values())) as advance:
             results = run(
                 graph, [*keys, *graph.ticks], lambda key, _: advance(graph.ticks.get(key, 0))
             )

@@ -6,15 +6,17 @@ narrow components far from the centre, the cell is redone in float64.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from cytoscale.kernels import distances
 from cytoscale.kernels.jit import jit
 from cytoscale.kernels.simd import LANES, filled, if_above, load, padded, store
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 TILE_VALUES = 100_000  # posteriors; they stay in cache
 MOST_TILE_CELLS = 2048
@@ -145,13 +147,16 @@ def posteriors(scorer: Scorer, cells: NDArray[np.float32]) -> NDArray[np.float32
     return result
 
 
-def memberships(scorer: Scorer, cells: NDArray[np.float32]) -> csr_array:
+def memberships(scorer: Scorer, cells: NDArray[np.float32]) -> "csr_array":
     """Return the posteriors above `LEAST_SHARE`, as (clusters, cells). A cell has few."""
+    from scipy.sparse import csr_array  # slow to import, and only a template needs it
+
     parts = []
     for tile in tiles(scorer, cells):
-        clusters, places = np.nonzero(tile.posteriors > LEAST_SHARE)
+        found = np.flatnonzero(tile.posteriors > LEAST_SHARE)
+        clusters, places = np.divmod(found, len(tile.rows))
         where = clusters.astype(np.int32), tile.rows[places].astype(np.int32)
-        parts.append((tile.posteriors[clusters, places], *where))
+        parts.append((tile.posteriors.take(found), *where))
     values, rows, columns = map(np.concatenate, zip(*parts, strict=True))
     return csr_array((values, (rows, columns)), (scorer.n_clusters, len(cells)))
 

@@ -1,16 +1,18 @@
 """The pass over every cell, which writes the `registered` array."""
 
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial
 
 import numpy as np
-import pandas as pd
+from numpy.typing import NDArray
 
 from cytoscale.data.registration.corrections import Correction, Flags, PanelRegistration
 from cytoscale.data.values import Values
 from cytoscale.execution import Executor
 from cytoscale.kernels.events import Extent
 from cytoscale.kernels.shifts import overwrite
+from cytoscale.kernels.transform import Cells
 from cytoscale.store import Block, CellArray, Draft
 from cytoscale.store.layout import REGISTERED_ARRAY
 from cytoscale.verbs.register.panels import shares_of
@@ -19,7 +21,8 @@ from cytoscale.verbs.register.request import Request
 ROWS_IN_CACHE = 8192
 
 
-class Part(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Part:
     """What one panel does to one sample."""
 
     values: Values  # of the markers that are read
@@ -27,8 +30,9 @@ class Part(NamedTuple):
     kept: Flags  # which of the panel's markers those are
 
     @property
-    def corrected(self) -> list[str]:
-        return list(np.array(self.values.markers)[self.correction.corrected[self.kept]])
+    def corrected(self) -> NDArray[np.intp]:
+        """The cube's columns that are changed."""
+        return np.array(self.values.columns)[self.correction.corrected[self.kept]]
 
 
 def parts_of(request: Request, panels: list[PanelRegistration]) -> dict[str, list[Part]]:
@@ -64,16 +68,24 @@ def correct_cells(
     parts = parts_of(request, panels)
     registered = draft.cell_array(REGISTERED_ARRAY, "float32", per_marker=True)
     work = partial(_register_block, request.values.array, parts, registered)
-    extents = executor.per_sample("Registering", work, store.blocks(), Extent.join)
+    # By batch, so that a worker seldom has to prepare another correction.
+    batches = request.batches.to_dict()
+    blocks = sorted(store.blocks(), key=lambda block: batches[block.sample])
+    extents = executor.per_sample("Registering", work, blocks, Extent.join)
     lowest, highest = (store.contents[end].to_numpy().copy() for end in ("lowest", "highest"))
     is_corrected = np.zeros(lowest.shape, bool)
-    channels: pd.Index = store.panel.index
     for sample, extent in extents.items():
         row = store.sheet.index.get_loc(sample)
         lowest[row], highest[row] = extent[:2]
-        is_corrected[row] = channels.isin([m for part in parts[sample] for m in part.corrected])
+        for part in parts[sample]:
+            is_corrected[row, part.corrected] = True
     found = {"lowest": lowest, "highest": highest, "channel_corrected": is_corrected}
     return {name: (("sample", "channel"), array) for name, array in found.items()}
+
+
+@lru_cache(maxsize=16)
+def _prepared(part: Part) -> Callable[[Cells], Cells]:
+    return part.correction.prepared(part.kept)
 
 
 def _register_block(
@@ -81,15 +93,14 @@ def _register_block(
 ) -> Extent:
     events = np.require(raw.read(block), requirements="W")
     own = parts[block.sample]
-    functions = [part.correction.prepared(part.kept) for part in own]
     for start in range(0, len(events), ROWS_IN_CACHE):
         rows = events[start : start + ROWS_IN_CACHE]
         # Every panel reads raw values, before any is overwritten.
         read = [part.values.cells_of(rows) for part in own]
-        for (values, *_), correct, (cells, valid) in zip(own, functions, read, strict=True):
-            moved = correct(cells)
-            restored = values.transform.inverse(moved)
-            columns = np.array(values.columns)
+        for part, (cells, valid) in zip(own, read, strict=True):
+            moved = _prepared(part)(cells)
+            restored = part.values.transform.inverse(moved)
+            columns = np.array(part.values.columns)
             overwrite(rows, np.flatnonzero(valid), columns, restored, moved != cells)
     registered.write(block, events)
     return Extent.of(events)

@@ -1,5 +1,7 @@
 """`template`: fit a mixture to the cohort, and name its clusters."""
 
+from functools import partial
+
 import numpy as np
 import xarray as xr
 
@@ -28,11 +30,14 @@ def run(store: Store, options: Template, executor: Executor) -> xr.Dataset:
         fitter = MixtureFitter(
             store, values, samples, resumable, options.components, options.cells, options.seed
         )
-        fit = fitter.swift_style() if options.method == "swift" else fitter.gmm(options.passes)
+        seek_cutoffs = partial(
+            sample_cutoffs, store, values, markers=values.markers, required=False
+        )
+        with executor.meanwhile(seek_cutoffs) as by_sample:
+            fit = fitter.swift_style() if options.method == "swift" else fitter.gmm(options.passes)
         proportions = np.bincount(fit.cluster_of, fit.mixture.weights)
-        by_sample = sample_cutoffs(store, values, resumable, values.markers, required=False)
         # A cluster spans the batches, so its medians are set against the median sample's cutoffs.
-        cutoffs = by_sample.loc[samples].median().to_numpy()
+        cutoffs = by_sample.result().loc[samples].median().to_numpy()
         return xr.Dataset(
             {
                 "weight": ("component", fit.mixture.weights),
