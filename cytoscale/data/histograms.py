@@ -1,5 +1,6 @@
-"""Each sample's histogram of each modelled marker, from a bounded number of blocks."""
+"""Each sample's histogram of each modelled marker, from a bounded number of cells."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import TypeVar
@@ -13,14 +14,16 @@ from cytoscale.data.layers import current_layers
 from cytoscale.data.marker_classes import modelled_markers
 from cytoscale.data.values import Values, values_to_draw
 from cytoscale.execution import Executor
-from cytoscale.store import Block, Store, by_sample
+from cytoscale.kernels.random_streams import stream
+from cytoscale.store import Block, Store, by_sample, random_rows
 
 T = TypeVar("T")
 BINS = 96
 MOST_SAMPLES = 500
-FEW_BLOCKS = 32  # read to place the bins, and divided among the samples of a small cohort
+FEW_BLOCKS = 32  # read to place the bins
 ALL_CELLS = 2_500_000  # counted in all
-MOST_CELLS = 20_000  # counted in one block
+MOST_CELLS = 20_000  # counted in one sample
+MOST_BLOCKS = 4  # of one sample
 ENDS_CELLS = 5_000  # of a block, to place the bins
 TAILS = (0.002, 0.9995)  # the quantiles at which the bins end
 
@@ -37,17 +40,18 @@ def marker_histograms(store: Store, executor: Executor) -> xr.DataArray:
 
     batches = store.batches()[store.n_cells > 0].sort_values(kind="stable")
     samples = evenly_spaced(list(batches.index), MOST_SAMPLES)
-    blocks = [
-        block
-        for sample_blocks in by_sample(store.blocks(samples)).values()
-        for block in evenly_spaced(sample_blocks, max(1, FEW_BLOCKS // len(samples)))
-    ]
-    most = min(ALL_CELLS // len(blocks), MOST_CELLS)
+    most = min(ALL_CELLS // len(samples), MOST_CELLS)
+    sizes = {}
+    for sample_blocks in by_sample(store.blocks(samples)).values():
+        chosen = evenly_spaced(sample_blocks, MOST_BLOCKS)
+        fraction = most / sum(block.n_cells for block in chosen)
+        sizes |= {block: math.ceil(fraction * block.n_cells) for block in chosen}
+    blocks = list(sizes)
     few_blocks = evenly_spaced(blocks, FEW_BLOCKS)
-    ends = np.stack(executor.map("", partial(_ends, values[0], min(most, ENDS_CELLS)), few_blocks))
+    ends = np.stack(executor.map("", partial(_ends, values[0]), few_blocks))
     edges = _edges(ends.astype(float))
     raw_edges = values[0].transform.inverse(edges.T.astype(np.float32)).T
-    by_id = executor.per_sample("Reading cells", partial(_count, values, most, raw_edges), blocks)
+    by_id = executor.per_sample("Reading cells", partial(_count, values, sizes, raw_edges), blocks)
     counts = np.stack([by_id[sample] for sample in samples], axis=1)
     totals = counts.sum(axis=-1, keepdims=True)
     return xr.DataArray(
@@ -75,14 +79,15 @@ def _by_marker(values: Values, most: int, block: Block) -> list[NDArray]:
 
     They are sorted, and left on the instrument's scale: only the bins' edges need transforming.
     """
-    events = values.array.read(block)[:: (block.n_cells - 1) // most + 1]
+    rows = random_rows(block, stream(0, "histograms", block.start))[:most]
+    events = values.array.read_rows(block, rows)
     columns = np.sort(events.T[values.columns], axis=1)
     return [column[np.isfinite(column) & (column != 0)] for column in columns]
 
 
-def _ends(values: Values, most: int, block: Block) -> NDArray[np.float32]:
+def _ends(values: Values, block: Block) -> NDArray[np.float32]:
     ends = np.full((2, len(values.markers)), np.nan, np.float32)
-    for marker, column in enumerate(_by_marker(values, most, block)):
+    for marker, column in enumerate(_by_marker(values, ENDS_CELLS, block)):
         if len(column):
             ends[:, marker] = column[np.rint(np.multiply(TAILS, len(column) - 1)).astype(int)]
     return values.transform.forward(ends).T
@@ -99,10 +104,12 @@ def _edges(ends: NDArray) -> NDArray[np.float64]:
     return np.linspace(low - margin, high + margin, BINS + 1, axis=1)
 
 
-def _count(values: list[Values], most: int, edges: NDArray, block: Block) -> NDArray[np.int64]:
+def _count(
+    values: list[Values], sizes: dict[Block, int], edges: NDArray, block: Block
+) -> NDArray[np.int64]:
     """Return (layers, markers, bins). `edges` are on the instrument's scale."""
     counts = np.zeros((len(values), len(edges), BINS), np.int64)
     for layer, layer_values in enumerate(values):
-        for marker, column in enumerate(_by_marker(layer_values, most, block)):
+        for marker, column in enumerate(_by_marker(layer_values, sizes[block], block)):
             counts[layer, marker] = np.diff(column.searchsorted(edges[marker]))
     return counts
