@@ -1,7 +1,7 @@
 """Time every verb and the heavy kernels, and print Markdown tables.
 
 Files of each shape are simulated, or drawn from the cells of the data folder. Give real ones for
-CytoNormPy, which can fail on simulated cells. They go to TMPDIR; `cohort` needs 22 GB there.
+CytoNormPy, which can fail on simulated cells. They go to TMPDIR; `cohort` needs 26 GB there.
 """
 
 import os
@@ -18,7 +18,9 @@ from speed.study import VERBS, Bench
 PARTS = {
     "cohort": verbs.cohort,
     "chain": verbs.chain,
+    "drafted": verbs.drafted,
     "small": verbs.small,
+    "files": verbs.files,
     "scaling": verbs.scaling,
     "kernels": kernels.shares,
     "rivals": kernels.beside_rivals,
@@ -41,7 +43,7 @@ def main() -> None:
     print(f"{os.cpu_count()} cores, {platform.platform()}. Cells are {source}. Single runs.")
 
     # So that no part pays for compiling.
-    with bench.study(Shape(16, 500, markers=8)) as study:
+    with bench.study(Shape(16, 500)) as study:
         for verb in VERBS[1:-3]:
             study.command(verb, **({"epochs": 1} if verb == "train" else {}))
     for name in given.parts:

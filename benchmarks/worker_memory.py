@@ -11,10 +11,13 @@ from cytoscale.registry import find_verb
 from cytoscale.simulate import Simulation
 
 VERBS = {
+    "gate": {"gates": ["clean"]},
     "register": {},
+    "annotate": {},
     "template": {"components": 50},
     "assign": {},
     "embed": {},
+    "compare": {"by": "status"},
     "train": {"outcome": "status", "folds": 2, "epochs": 2},
     "predict": {},
     "explain": {"repeats": 1},

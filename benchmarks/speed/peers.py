@@ -23,6 +23,7 @@ NAMES = {
     "register": "CytoNormPy, 10 clusters",
     "template": "FlowSOM's map, fitted on 500,000 cells at most",
     "assign": "FlowSOM, mapping to 100 nodes",
+    "embed": "umap-learn, fitted on 30,000 cells, placing no others",
     "compare": "SciPy's rank test on 100 random clusters' sizes and medians",
     "train": "Keras Conv2D, 10 epochs on 10,000 cells a file, no evaluation",
     "predict": "Keras Conv2D, 10,000 cells a file",
@@ -34,6 +35,7 @@ NAMES = {
 NEED_KERAS = ("train", "predict", "explain")
 COFACTOR, BAG, RERUN_CELLS = 5, 10_000, 120
 SOM_CELLS = 500_000  # FlowSOM is usually fitted on a subsample, and then maps every cell
+MAPPED_CELLS = 30_000
 steps: dict[str, float] = {}
 
 
@@ -107,6 +109,14 @@ def assign(sheet: pd.DataFrame) -> None:
     codes = fitted_map(cells, 1000).codes
     with step("mapping"):
         map_data_to_codes(cells.astype(float), codes)
+
+
+def embed(sheet: pd.DataFrame) -> None:
+    import umap
+
+    cells = read_all(sheet)[0]
+    with step("umap-learn"):
+        umap.UMAP().fit(cells[:: -(-len(cells) // MAPPED_CELLS)])
 
 
 def chain(sheet: pd.DataFrame) -> None:

@@ -5,7 +5,7 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,9 +19,10 @@ from speed import cohorts, peers
 from speed.cohorts import Shape
 
 VERBS = (
-    *("scan", "ingest", "gate", "register", "template", "assign", "compare"),
-    *("train", "predict", "explain", "export", "report", "info"),
+    *("scan", "ingest", "clean", "gate", "register", "annotate", "template", "assign", "embed"),
+    *("compare", "train", "predict", "explain", "export", "report", "info"),
 )
+COMMAND_OF = {"clean": "gate"}
 EXPORTED_CELLS = 10_000_000  # of a larger cohort, to spare the disk
 # Prints the seconds that the call takes in a new session, with the stage's own imports.
 API = """
@@ -72,6 +73,7 @@ class Study:
         exported = {"samples": some} if self.shape.total > EXPORTED_CELLS else {}
         own = {
             "ingest": {"input": sheet, "panel": self.files / "panel.csv"},
+            "clean": {"gates": ["clean"]},
             "gate": {"gates": ["T cells: CD3+", "T cells/CD8: CD8+ CD4-"]},
             "compare": {"by": "status"},
             "train": {"outcome": "status", "positive": "case"},
@@ -87,29 +89,29 @@ class Study:
 
     def command(self, verb: str, **more: object) -> Cost:
         options = self.options(verb) | more
+        verb = COMMAND_OF.get(verb, verb)
         model = next(model for model in commands() if model.verb == verb)
         words = [word for name in model.positional for word in _listed(options.pop(name))]
         for name, value in options.items():
             words += [f"--{name}", *_listed(value)]
         return command(verb, *words)
 
-    def run(self, verbs: Sequence[str]) -> Cost:
-        """Run verbs from a study file, in one process."""
-        lines = [f"store = {json.dumps(str(self.output / 'store'))}"]
-        for verb in verbs:
-            own = [item for item in self.options(verb).items() if item[0] != "store"]
-            lines += [f"[{verb}]", *(f"{k} = {json.dumps(v, default=str)}" for k, v in own)]
-        (file := self.folder / "study.toml").write_text("\n".join(lines))
-        return command("run", file)
+    def drafted(self) -> Cost:
+        """Run the study that `scan` drafts, from nothing to its report."""
+        self.start_again()
+        command("scan", self.files / "samples.csv", "--out", self.output)
+        return command("run", self.output / "study.toml")
 
     def api(self, verb: str, **more: object) -> Cost:
         options = json.dumps(self.options(verb) | more, default=str)
-        cost = measure(sys.executable, "-c", API, verb, options)
+        cost = measure(sys.executable, "-c", API, COMMAND_OF.get(verb, verb), options)
         return cost._replace(seconds=float(cost.printed.split()[-1]))
 
     def peer(self, task: str) -> Cost | str:
         """Return a peer's cost, or why there is none."""
         python = sys.executable if task in peers.NEED_KERAS else self.bench.peers
+        if task not in peers.NAMES and task != "chain":
+            return ""
         if not python:
             return "needs --peers"
         limit = self.bench.peer_seconds * (10 if task == "chain" else 1)

@@ -3,8 +3,11 @@
 import json
 import os
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 from harness import Cost, heading, row, table, total
 
 from speed import peers
@@ -24,6 +27,8 @@ SHAPES = {
 }
 WHOLE_STUDY = ("ingest", "register", "template", "assign", "train", "predict", "explain", "report")
 CHAIN = WHOLE_STUDY[:4]
+FURTHER = ("clean", "annotate", "embed", "compare")
+CHAIN_ROUNDS = 3
 
 
 def shape(name: str, bench: Bench) -> None:
@@ -49,7 +54,7 @@ def _beside_peers(study: Study) -> None:
     for verb, call in zip(VERBS, calls, strict=True):
         cost, peer = study.command(verb), study.peer(verb)
         own = f"{[*_steps(peer).values()][-1]:.2f} s" if isinstance(peer, Cost) else ""
-        row(_label(study, verb), cost, call, peers.NAMES[verb], peer, own)
+        row(_label(study, verb), cost, call, peers.NAMES.get(verb, ""), peer, own)
     print("\nCalls leave out starting Python, and a peer's call also its reading of the files.")
 
 
@@ -63,69 +68,104 @@ def _steps(peer: Cost) -> dict[str, float]:
 
 
 def small(bench: Bench) -> None:
-    """Every verb on 3 files of 1,000 cells, as first run after installing and from then on."""
-    with bench.study(Shape(3, 1000, batches=3)) as study, bench.study(Shape(12, 1000)) as larger:
-        model = larger.folder / "model.npz"
+    """Every verb on 12 files of 1,000 cells, as first run after installing and from then on."""
+    with bench.study(Shape(12, 1000, batches=3)) as study:
 
         def every_verb(run: Callable[..., Cost]) -> list[Cost]:
-            costs = []
-            for verb in VERBS:
-                if verb == "compare":
-                    for earlier in ("ingest", "template", "assign"):
-                        larger.command(earlier)
-                options = {"model": model} if verb in ("predict", "explain") else {}
-                options |= {"out": model} if verb == "train" else {}
-                costs.append(
-                    run(larger if verb in ("compare", "train") else study, verb, **options)
-                )
             study.start_again()
-            larger.start_again()
-            return costs
+            return [run(study, verb) for verb in VERBS]
 
         heading(f"The smallest shape: {study.shape}")
-        with patch.dict(os.environ, NUMBA_CACHE_DIR=str(study.folder / "compiled")):
+        with _nothing_cached(study):
             columns = [every_verb(run) for run in (Study.command, Study.command, Study.api)]
     table("Verb", "First command, which compiles", "Command", "API call")
     for verb, *costs in zip(VERBS, *columns, strict=True):
         row(f"`{verb}`", *costs)
-    print("\n`compare` and `train` need more subjects, and get 12 such files.")
+
+
+def drafted(bench: Bench) -> None:
+    """The study that `scan` drafts, as first run after installing and from then on."""
+    with bench.study(USUAL) as study, _nothing_cached(study):
+        heading(f"The drafted study: {study.shape}")
+        table("First run", "Second", "Third", "Fourth")
+        row(*(study.drafted() for _ in range(4)))
+
+
+def _nothing_cached(study: Study) -> AbstractContextManager:
+    """Hide compiled loops and matplotlib's list of fonts."""
+    empty = str(study.folder / "caches")
+    return patch.dict(os.environ, NUMBA_CACHE_DIR=empty, MPLCONFIGDIR=empty)
 
 
 def cohort(bench: Bench) -> None:
-    """100 million cells from FCS files to the report."""
+    """100 million cells from FCS files to the report, and then through the further stages."""
     with bench.study(Shape(300, 333_334, batches=10)) as study:
         heading(f"A whole study: {study.shape}")
-        _in_turn(study, WHOLE_STUDY, keep_files=False)
+        table("Verb", "Command", "Cores busy")
+        *analyses, report = _in_turn(study, WHOLE_STUDY)
+        row("These eight", total([*analyses, report]), "")
+        further = _in_turn(study, [*FURTHER, "report"])
+        row("All twelve, with the second report alone", total(analyses + further), "")
 
 
-def chain(bench: Bench) -> None:
-    """Registering, clustering and counting 5 million cells, beside three peers chained."""
-    with bench.study(Shape(25, 200_000, batches=5)) as study:
-        heading(f"Beside FlowIO, CytoNormPy and FlowSOM: {study.shape}")
-        apart = _in_turn(study, CHAIN, keep_files=True)
-        study.start_again()
-        ours = study.run(CHAIN)
-        row("All as one `run`", ours, f"{study.shape.total / ours.seconds:,.0f}")
-        row("The peers, in one process", peer := study.peer("chain"), "")
-    if isinstance(peer, Cost):
-        steps = ", ".join(f"{name} {seconds:.0f} s" for name, seconds in _steps(peer).items())
-        print(
-            f"\ncytoscale is {peer.seconds / ours.seconds:.1f}× as fast in one process "
-            f"({peer.seconds / apart.seconds:.1f}× as four commands), in "
-            f"{ours.gigabytes / peer.gigabytes:.0%} of the memory. The peers: {steps}."
-        )
-
-
-def _in_turn(study: Study, verbs: Sequence[str], keep_files: bool) -> Cost:
-    table("Verb", "Command", "Cells per second")
+def _in_turn(study: Study, verbs: Sequence[str]) -> list[Cost]:
     costs = []
     for verb in verbs:
         costs.append(cost := study.command(verb))
-        row(f"`{verb}`", cost, f"{study.shape.total / cost.seconds:,.0f}")
-        if not keep_files:
-            study.delete_files()
-    row("All", whole := total(costs), f"{study.shape.total / whole.seconds:,.0f}")
-    return whole
+        row(f"`{verb}`", cost, f"{cost.cpu / cost.seconds:.1f}")
+        study.delete_files()  # to spare the disk
+    return costs
+
+
+def chain(bench: Bench) -> None:
+    """Registering, clustering and counting 4.8 million cells, beside three peers chained."""
+    with bench.study(Shape(24, 200_000)) as study:
+        heading(f"Beside FlowIO, CytoNormPy and FlowSOM: {study.shape}")
+        table(*(f"`{verb}`" for verb in CHAIN), "All")
+        rounds = []
+        for _ in range(CHAIN_ROUNDS):
+            study.start_again()
+            rounds.append([study.command(verb) for verb in CHAIN])
+            row(*rounds[-1], total(rounds[-1]))
+        peer = study.peer("chain")
+    print(f"\nThe peers, in one process: {peer}.")
+    if isinstance(peer, Cost):
+        middle = sorted(rounds, key=total)[CHAIN_ROUNDS // 2]
+        ours, steps = total(middle), _steps(peer)
+        print(", ".join(f"{name} {seconds:.0f} s" for name, seconds in steps.items()))
+        print(
+            f"The median round is {peer.seconds / ours.seconds:.1f}× as fast, in "
+            f"{ours.gigabytes / peer.gigabytes:.0%} of the memory. Its `register` is "
+            f"{steps['CytoNormPy'] / middle[1].seconds:.1f}× as fast as CytoNormPy."
+        )
+
+
+def files(bench: Bench) -> None:
+    """Each verb on 1,000 and on 10,000 small files, and the size of their stores."""
+    columns, sizes = [], []
+    for n_files in (1000, 10_000):
+        with bench.study(Shape(n_files, 300, batches=n_files // 50)) as study:
+            costs = []
+            for verb in VERBS:
+                costs.append(study.command(verb))
+                if verb in ("ingest", "embed", "info"):
+                    ratios = _size(study.output / "store") / _size(study.files)
+                    sizes.append([f"{n_files:,}", f"`{verb}`", *(f"{r:.2f}×" for r in ratios)])
+            columns.append([*costs, study.drafted()])
+    heading("From 1,000 to 10,000 files of 300 cells")
+    table("Verb", "1,000 files", "10,000 files", "Time", "Memory")
+    for verb, few, many in zip([*VERBS, "run"], *columns, strict=True):
+        row(f"`{verb}`", few, many, *(f"{many[n] / few[n]:.2f}×" for n in (0, 1)))
+    print()
+    table("Files", "After", "The store's bytes, over the files'", "Its blocks on disk")
+    for line in sizes:
+        row(*line)
+
+
+def _size(folder: Path) -> np.ndarray:
+    """Return the bytes in a folder's files, and those that they and the folders take on disk."""
+    entries = [(path.is_file(), path.stat()) for path in folder.rglob("*")]
+    return np.sum([[is_file * own.st_size, 512 * own.st_blocks] for is_file, own in entries], 0)
 
 
 def scaling(bench: Bench) -> None:
