@@ -55,7 +55,7 @@ def measure(
     Also returns the populations within which they were compared.
     """
     pairs = list(zip(before, after, strict=True)) + ([] if target is None else [(target, target)])
-    mixture = populations([cells for _, cells in pairs], COMPONENTS, rng)
+    mixture = populations([cells for _, cells in pairs], COMPONENTS, rng, each)
     described = each(partial(_describe, mixture), pairs)
     curves, shares, sizes, units, modes = map(np.array, zip(*described, strict=True))
     curves = curves / units.mean(axis=0)[:, None, :, None]

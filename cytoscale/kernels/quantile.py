@@ -10,7 +10,7 @@ from cytoscale.kernels import affine, curves, em
 from cytoscale.kernels.curves import EVEN
 from cytoscale.kernels.denoising import BOLDNESS, smooth_part, true_part
 from cytoscale.kernels.middle import middle, weighted_quantile
-from cytoscale.kernels.mixture import Mixture, log_densities, posteriors, prepare
+from cytoscale.kernels.mixture import Mixture, Scorer, log_densities, posteriors, prepare
 from cytoscale.kernels.shifts import Each, Step, replay
 from cytoscale.kernels.transform import Cells
 
@@ -62,25 +62,25 @@ def fit(
         moved = after(match_channels(quantiles, np.array(list(map(len, anchors)))), anchors)
 
     orders = each(curves.orders_of, anchors)
-    mixture = populations(moved, COMPONENTS, rng)
+    mixture = populations(moved, COMPONENTS, rng, each)
     for _ in range(CHANNEL_ROUNDS):
         memberships = each(partial(posteriors, prepare(mixture)), moved)
         quantiles, sizes = _at_equal_abundance(anchors, orders, memberships, each)
         channel_wide = match_channels(quantiles, sizes)
         moved = after(channel_wide, anchors)
-        mixture = populations(moved, mixture, rng)
+        mixture = populations(moved, mixture, rng, each)
 
     linear = affine.fit(moved, mixture, RIDGE * units**2, weights, each)
     moved = after(linear, moved)
 
-    finer = _favouring_outskirts(moved, mixture, rng)
+    finer = _favouring_outskirts(moved, mixture, rng, each)
     went_low = _has_more_zeros(quantiles, votes) & (version > 1)
     curved = _match_populations(anchors, moved, finer, votes, went_low, units, denoise, each)
     return [list(steps) for steps in zip(channel_wide, linear, curved, strict=True)]
 
 
 def populations(
-    anchors: Sequence[Cells], start: Mixture | int, rng: np.random.Generator
+    anchors: Sequence[Cells], start: Mixture | int, rng: np.random.Generator, each: Each
 ) -> Mixture:
     """Fit a small mixture of broad components to the first cells of every anchor.
 
@@ -90,7 +90,12 @@ def populations(
     ridge = RIDGE * em.spread(pool) ** 2
     if isinstance(start, int):
         start = em.initial(pool, start, ridge, rng)
-    return em.iterate(start, partial(em.moments, cells=pool), em.Prior(ridge), ITERATIONS, 3e-3)
+
+    def expect(scorer: Scorer) -> em.Moments:
+        first, second = each(partial(em.moments, scorer), np.array_split(pool, 2))
+        return em.Moments(first.sums + second.sums, first.log_likelihood + second.log_likelihood)
+
+    return em.iterate(start, expect, em.Prior(ridge), ITERATIONS, 3e-3)
 
 
 def all_cells(n_markers: int) -> Mixture:
@@ -115,14 +120,14 @@ def _denoise_as_version_1(shifts: NDArray, target: NDArray, sizes: NDArray) -> N
 
 
 def _favouring_outskirts(
-    anchors: Sequence[Cells], earlier: Mixture, rng: np.random.Generator
+    anchors: Sequence[Cells], earlier: Mixture, rng: np.random.Generator, each: Each
 ) -> Mixture:
     """Fit a fresh mixture that spends more of its components on what an earlier one fits badly."""
     pool = _pooled(anchors, 2 * MIXTURE_CELLS)
     pool = pool[np.argsort(log_densities(prepare(earlier), pool), kind="stable")]
     chances = (np.linspace(0, 1, len(pool)) + 0.005) ** -OUTSKIRTS_POWER
     drawn = rng.choice(len(pool), min(len(pool), MIXTURE_CELLS * 2 // 3), p=chances / chances.sum())
-    mixture = populations([pool[drawn]], COMPONENTS, rng)
+    mixture = populations([pool[drawn]], COMPONENTS, rng, each)
     shares = posteriors(prepare(mixture), pool).mean(axis=0, dtype=float)
     return mixture._replace(weights=shares + 1e-5)
 

@@ -59,7 +59,7 @@ def find(
     """Return (anchors, from marker, to marker): the share that leaks, beyond the usual one."""
     units = np.average([em.spread(cells) for cells in anchors], axis=0, weights=weights)
     aligned = curves.with_peaks_matched(anchors, units, weights)
-    mixture = quantile.populations(aligned, quantile.COMPONENTS, rng)
+    mixture = quantile.populations(aligned, quantile.COMPONENTS, rng, each)
     into = partial(_leaks_into, anchors, aligned, mixture, weights)
     return np.stack(each(into, range(len(units))), axis=-1)
 

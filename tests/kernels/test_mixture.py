@@ -102,3 +102,27 @@ def test_dropping_far_components_keeps_the_bound_whatever_the_other_cells(marker
     np.testing.assert_allclose(found[:, :-1], expected, atol=tolerance / 2)
     np.testing.assert_allclose(found[:, -1], nearest, rtol=1e-4)
     np.testing.assert_array_equal(scored(few)[few], found[few])
+
+
+@given(st.integers(0, 2**32), st.integers(1, 12), st.integers(1, 30), st.integers(2, 150))
+def test_the_least_density_lies_between_the_guess_and_the_truth(
+    seed, components, markers, per_component
+):
+    rng = np.random.default_rng(seed)
+    mixture = random_mixture(rng, components, markers, distance=3)
+    cells = draw(rng, mixture, per_component)
+    scores = log_densities(mixture, cells)
+
+    guesses, least = mixtures.least_densities(prepare(mixture), cells)
+
+    assert (least > scores[np.arange(len(cells)), guesses] - 2e-3).all()
+    assert (least < scores.max(axis=1) + 2e-3).all()
+
+
+def test_the_guess_is_right_if_components_share_a_covariance():
+    rng = np.random.default_rng(0)
+    mixture = random_mixture(rng, 7, 9, distance=1)
+    mixture = mixture._replace(covariances=mixture.covariances[[0] * 7])
+    cells = draw(rng, mixture, 100)
+    guesses, _ = mixtures.least_densities(prepare(mixture), cells)
+    np.testing.assert_array_equal(guesses, log_densities(mixture, cells).argmax(axis=1))

@@ -63,7 +63,7 @@ def fit_panel(request: Request, design: PanelDesign, executor: Executor) -> Pane
         version = request.settings["version"]
         corrections = quantile.fit_rounds(request, design, anchors, known, saved, each, version > 1)
         if version > 1:
-            corrections |= with_own_levels(design, anchors, corrections, seed)
+            corrections |= with_own_levels(design, anchors, corrections, seed, each)
         template = None
     else:
         swiftreg = SwiftReg(request, design, anchors, executor)

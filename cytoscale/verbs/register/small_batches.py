@@ -9,6 +9,7 @@ from cytoscale.kernels.agreement import COMPONENTS
 from cytoscale.kernels.missing_markers import widen
 from cytoscale.kernels.quantile import populations
 from cytoscale.kernels.random_streams import stream
+from cytoscale.kernels.shifts import Each
 from cytoscale.kernels.transform import Cells
 from cytoscale.verbs.register.design import PanelDesign
 from cytoscale.verbs.register.subsampling import Anchors
@@ -19,7 +20,7 @@ ALL_CELLS = 200_000  # of all samples together, which bounds the time
 
 
 def with_own_levels(
-    design: PanelDesign, anchors: Anchors, corrections: dict[str, Correction], seed: int
+    design: PanelDesign, anchors: Anchors, corrections: dict[str, Correction], seed: int, each: Each
 ) -> dict[str, Correction]:
     """Return the corrections of the small batches in the rounds, each with one more step."""
     sizes = {b: design.weights[b] for b in anchors.get(CONSENSUS, {}) if b in corrections}
@@ -42,7 +43,7 @@ def with_own_levels(
 
     samples = [samples_of(batch) for batch in large]
     every_sample = [cells for own in samples for cells in own]
-    mixture = populations(every_sample, COMPONENTS, stream(seed, "small batches"))
+    mixture = populations(every_sample, COMPONENTS, stream(seed, "small batches"), each)
     usual = small_batches.variation(mixture, samples)
     found = {}
     for batch in small:
