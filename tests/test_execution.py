@@ -2,6 +2,7 @@ import os
 import platform
 import resource
 import socket
+from operator import attrgetter
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info
 
 from cytoscale import CytoscaleError
-from cytoscale.execution import connect, connection
+from cytoscale.execution import Executor, add, connect, connection, graphs
 from cytoscale.execution.graphs import Graph, plan_total
 from cytoscale.store.arrays import blocks_of
 
@@ -97,3 +98,31 @@ def test_an_absent_scheduler_is_a_clear_error(cohort, monkeypatch):
         ours.bind(("127.0.0.1", 0))
         with pytest.raises(CytoscaleError, match="Cannot reach a Dask scheduler"):
             cohort.template(scheduler=f"tcp://127.0.0.1:{ours.getsockname()[1]}")
+
+
+def test_streamed_results_are_those_that_would_be_returned(cluster):
+    blocks = blocks_of(pd.Series({"large": 200_000, "empty": 0, "small": 5, "tiny": 1}))
+    for scheduler in (None, cluster.scheduler_address):
+        received = []
+        with connect(scheduler=scheduler) as executor:
+            executor.stream_per_sample(
+                "",
+                lambda block: block.n_cells,
+                blocks,
+                add,
+                lambda _, total: total,
+                lambda *pair, into=received: into.append(pair),
+            )
+        assert sorted(received) == [("large", 200_000), ("small", 5), ("tiny", 1)]
+
+
+@pytest.mark.parametrize(("most_unsaved", "n_saved"), [(10**6, 1), (10**5, 4)])
+def test_only_a_large_sample_is_saved_in_parts(tmp_path, monkeypatch, most_unsaved, n_saved):
+    monkeypatch.setattr(graphs, "MOST_UNSAVED_CELLS", most_unsaved)
+    blocks = blocks_of(pd.Series({"sample": 200_000}))
+    for work in (attrgetter("n_cells"), None):  # the second time, nothing may be computed
+        graph = Graph("counting", tmp_path)
+        outputs = graphs.plan_per_sample(graph, work, add, lambda _, total: total, blocks)
+        assert Executor(1)._run("", graph, outputs) == [{"sample": 200_000}]
+        assert sum(graph.ticks.values()) == 200_000
+    assert len(list(tmp_path.iterdir())) == n_saved

@@ -16,13 +16,21 @@ def sync(paths: Iterable[Location], top: Location) -> None:
     """Flush these files and folders, and the folders above them up to `top`."""
     if not isinstance(top, Path):
         return
-    pending = {top}
+    # As text, and a share for each thread: a path or a task for each of many files is large.
+    pending = {str(top)}
     for path in map(Path, map(str, paths)):
-        while path not in pending:
-            pending.add(path)
+        while str(path) not in pending:
+            pending.add(str(path))
             path = path.parent
+    listed = list(pending)
+    shares = [listed[first::PARALLEL_SYNCS] for first in range(PARALLEL_SYNCS)]
     with ThreadPoolExecutor(PARALLEL_SYNCS) as pool:
-        list(pool.map(_flush, pending))
+        list(pool.map(_flush_each, filter(None, shares)))
+
+
+def _flush_each(paths: list[str]) -> None:
+    for path in paths:
+        _flush(Path(path))
 
 
 def _flush(path: Path) -> None:

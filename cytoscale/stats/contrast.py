@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from cytoscale.stats.chunks import in_chunks
+from cytoscale.stats.chunks import column_chunks, in_chunks
 from cytoscale.stats.findings import Findings
 from cytoscale.stats.moderation import (
     VarianceEvidence,
@@ -174,10 +174,15 @@ class Contrast:
         sound = np.flatnonzero(is_sound)
         # At random, since even steps could keep meeting one marker.
         some = np.random.default_rng(0).permutation(sound)[:MOST_CORRELATED]
-        values, _, weights = _weighted(self._rows(measured.take(some)), between[some])
-        found = fit(self.of_rows, values, weights)
-        standardised = np.sqrt(weights) * found.residuals
-        return effective_size(standardised, found.freedom.sum(axis=0), len(sound))
+        standardised = np.empty((len(self.sides), len(some)))
+        degrees = np.empty(len(some))
+        for part in column_chunks((measured.shape[0], len(some))):
+            columns = some[part]
+            values, _, weights = _weighted(self._rows(measured.take(columns)), between[columns])
+            found = fit(self.of_rows, values, weights)
+            standardised[:, part] = np.sqrt(weights) * found.residuals
+            degrees[part] = found.freedom.sum(axis=0)
+        return effective_size(standardised, degrees, len(sound))
 
     def _estimate(self, measured: Measured, between: NDArray) -> tuple[NDArray, ...]:
         rows = self._rows(measured)

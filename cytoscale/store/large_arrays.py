@@ -100,6 +100,9 @@ class _Backend(BackendArray):
         support = indexing.IndexingSupport.OUTER
         return indexing.explicit_indexing_adapter(key, self.shape, support, self._select)
 
+    def __deepcopy__(self, _memo: dict) -> "_Backend":
+        return self  # it cannot be changed, and its open file cannot be copied
+
     def _select(self, key: tuple) -> NDArray:
         places = [np.arange(size)[part] for size, part in zip(self.shape, key, strict=True)]
         found = self._read(*map(np.atleast_1d, places))

@@ -73,12 +73,19 @@ def encode_origins(origins: Mapping[str, Origin]) -> bytes:
 
 def decode_origins(content: bytes) -> dict[str, Origin]:
     origins: dict[str, Origin] = {}
-    for sample, fields in json.loads(content).items():
+    for sample, fields in json.loads(content, object_hook=_compacted).items():
         if "like" in fields:
             origins[sample] = _with_differences(origins[fields["like"]], fields)
         else:
             origins[sample] = Origin.from_json(fields)
     return origins
+
+
+def _compacted(fields: dict[str, Any]) -> dict[str, Any]:
+    """Shrink keywords as they are parsed, as there may be many samples that are like no other."""
+    if isinstance(fields.get("channels"), list):
+        fields["keywords"] = Keywords.of(fields["keywords"])
+    return fields
 
 
 def _kind(origin: Origin) -> str:

@@ -41,7 +41,7 @@ class StoredSample(NamedTuple):
 
     def encoded(self, turn: int) -> bytes:
         """Return its description. `turn` orders the samples, as several may share one path."""
-        description = {"name": self.name, "origin": self.origin._asdict(), "n_cells": self.n_cells}
+        description = {"name": self.name, "origin": self.origin.as_json(), "n_cells": self.n_cells}
         description |= {"chunk": self.array.chunk, "compressed": self.array.is_compressed}
         return json.dumps(description | {"turn": turn}).encode()
 
@@ -55,7 +55,7 @@ def read_set_aside(store: Location) -> dict[int, StoredSample]:
         array = CellArray(
             file.parent, tuple(description["chunk"]), "float32", INGEST, is_compressed
         )
-        origin = Origin(**description["origin"])
+        origin = Origin.from_json(description["origin"])
         sample = StoredSample(
             description["name"], origin, description["n_cells"], file.parent.name, array, 0
         )

@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
+from scipy import sparse
 
 from cytoscale.data.registration.anchors import CONSENSUS, materials_of
 from cytoscale.data.registration.biological_columns import group_columns
+from cytoscale.stats.weighted import membership
 from cytoscale.store import Store
 from cytoscale.wording import listing
 
@@ -30,7 +32,7 @@ def group_differences(store: Store, result: xr.Dataset, only: Columns = None) ->
     It is in transformed units, in the population whose mean value is `level`.
     """
     rows: list[tuple] = []
-    if "level_before" in result:  # 0.1.0 kept no levels
+    if "level_before" in result and result.sizes["population"]:  # 0.1.0 kept no levels
         for labels in _groupings(store, only):
             rows += _differences(labels, store, result)
     return pd.DataFrame(rows, columns=COLUMNS).astype({"clear": bool})
@@ -79,13 +81,20 @@ def _groupings(store: Store, only: Columns) -> list[pd.Series]:
 def _differences(labels: pd.Series, store: Store, result: xr.Dataset) -> list[tuple]:
     rows = store.sheet.index.get_indexer(labels.index)
     before, after = (result[f"level_{when}"].to_numpy()[rows] for when in ("before", "after"))
-    batches = pd.get_dummies(store.batches()[labels.index]).to_numpy(float)
+    batches = membership(store.batches()[labels.index].to_numpy(str))
     groups = sorted(set(labels))
     if len(groups) == 2:  # the second only mirrors the first
         groups = groups[:1]
     members = [(labels == group).to_numpy(float) for group in groups]
-    was, p = np.array([_within_batches(before, own, batches) for own in members]).swapaxes(0, 1)
-    now = np.array([_within_batches(after, own, batches)[0] for own in members])
+
+    def tested(levels: NDArray) -> NDArray[np.float64]:
+        """Return (difference or p, group, population, marker)."""
+        populations = levels.swapaxes(0, 1)
+        found = [[_within_batches(own, group, batches) for own in populations] for group in members]
+        return np.moveaxis(np.array(found), 2, 0)
+
+    was, p = tested(before)
+    now, _ = tested(after)
     found = []
     for column, marker in enumerate(result["marker"].to_numpy()):
         if np.isnan(p[..., column]).all():
@@ -97,25 +106,27 @@ def _differences(labels: pd.Series, store: Store, result: xr.Dataset) -> list[tu
     return found
 
 
-def _within_batches(levels: NDArray, members: NDArray, batches: NDArray) -> NDArray[np.float64]:
+def _within_batches(
+    levels: NDArray, members: NDArray, batches: sparse.csr_array
+) -> NDArray[np.float64]:
     """Return the members' difference from the rest and its p-value, allowing for batch.
 
-    `levels` is (samples, populations, markers) with NaN, and `batches` is (samples, batches).
+    `levels` is (samples, markers) with NaN, and `batches` is (samples, batches).
     """
     from scipy.special import stdtr
 
-    known = ~np.isnan(levels.reshape(len(levels), -1))
+    known = ~np.isnan(levels)
     counts = batches.T @ known
 
     def centred(values: NDArray) -> NDArray:
         values = np.where(known, values, 0)
         return known * (values - batches @ (batches.T @ values / counts.clip(1)))
 
-    x, y = centred(members[:, None]), centred(levels.reshape(len(levels), -1))
+    x, y = centred(members[:, None]), centred(levels)
     freedom = known.sum(axis=0) - (counts > 0).sum(axis=0) - 1
     with np.errstate(all="ignore"):
         squares = np.where((x**2).sum(axis=0) > 1e-9, (x**2).sum(axis=0), np.nan)
         slopes = (x * y).sum(axis=0) / squares
         errors = np.sqrt(((y - slopes * x) ** 2).sum(axis=0) / freedom / squares)
         p = 2 * stdtr(freedom, -np.abs(slopes / errors))
-    return np.array([slopes, p]).reshape(2, *levels.shape[1:])
+    return np.array([slopes, p])

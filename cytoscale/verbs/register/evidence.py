@@ -184,7 +184,8 @@ def beside_floor(evidence: xr.Dataset) -> str:
 def concerns(evidence: xr.Dataset) -> list[str]:
     """Name the markers that need a look, and say why."""
     markers = evidence["marker"].to_numpy()
-    study = evidence.sel(cells="study").fillna(0).mean("batch")
+    measures = [name for name in MEASURES if name in evidence]  # 0.1.0 wrote fewer
+    study = evidence[measures].sel(cells="study").fillna(0).mean("batch")
     corrected = evidence["corrected"]
     worse = evidence.get("made_worse", ~corrected.any("batch"))
     unstained = evidence.get("unstained", xr.zeros_like(corrected))

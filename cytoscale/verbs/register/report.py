@@ -35,7 +35,8 @@ WORSE_FACTOR, WORSE_GAP = 1.25, 0.05
 
 def section(study: Study, result: xr.Dataset, settings: dict[str, Any]) -> Section:
     unit = "sample" if settings.get("anchor") == "sample" else "batch"
-    differences = group_differences(study.store, result, study.named_columns)
+    with_levels = study.store.load(result.attrs["id"])
+    differences = group_differences(study.store, with_levels, study.named_columns)
     return Section(
         "Batch correction",
         [*_findings(result, unit), *_kept(differences), *_weak_consensus(study, result, unit)],

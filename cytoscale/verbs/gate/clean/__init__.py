@@ -10,4 +10,6 @@ REASON = CellVariable(
     is_text=True,
 )
 
-VERB = Verb(__name__, None, per_cell=(REASON,), run_by="`cytoscale gate`")
+VERB = Verb(
+    __name__, None, per_cell=(REASON,), run_by="`cytoscale gate`", bulky=("level", "drawn_events")
+)

@@ -84,7 +84,7 @@ def clean_cuts(
     """
     for sample in samples or []:
         check_known("sample", sample, clean["sample"].to_numpy().tolist())
-    shown = clean.sel(sample=samples or _spanning(clean))
+    shown = clean.sel(sample=samples or spanning_samples(clean))
     steps = drawable_steps(shown)
     if not steps:
         raise InputError("These samples have no channel that the clean-up could cut on.")
@@ -122,7 +122,7 @@ def drawable_steps(clean: xr.Dataset) -> list[str]:
     return [step for step in steps if has_curve[step] and step not in (MARGIN, FAILED_FIT)]
 
 
-def _spanning(clean: xr.Dataset) -> list[str]:
+def spanning_samples(clean: xr.Dataset) -> list[str]:
     lost = lost_shares(clean).sum(axis=1).sort_index().sort_values(ascending=False, kind="stable")
     ranks = np.unique(np.linspace(0, len(lost) - 1, SAMPLES_SHOWN).round().astype(int))
     return list(lost.index[ranks])

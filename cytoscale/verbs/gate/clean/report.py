@@ -33,6 +33,7 @@ from cytoscale.verbs.gate.clean.figures import (
     clean_cuts,
     clean_losses,
     drawable_steps,
+    spanning_samples,
     type_losses,
 )
 from cytoscale.wording import joined
@@ -64,7 +65,7 @@ def section(study: Study, result: xr.Dataset, settings: dict[str, Any]) -> Secti
         ),
     ]
     tables = _tables(result, study.groupings, by_type)
-    charts = _charts(result, study.groupings, by_type)
+    charts = _charts(study.store.load(result.attrs["id"]), study.groupings, by_type)
     return Section("Clean-up", findings, charts, tables, _methods(result))
 
 
@@ -107,7 +108,9 @@ def _charts(
             f"and the orange part is removed. Up to {SAMPLES_SHOWN} samples are shown, from the "
             "greatest loss to the least."
         )
-        yield Chart("Cuts of the clean-up", caption, partial(clean_cuts, result))
+        samples = spanning_samples(result)
+        shown = result.sel(sample=samples).load()
+        yield Chart("Cuts of the clean-up", caption, partial(clean_cuts, shown, samples))
 
 
 def _tables(
