@@ -41,7 +41,7 @@ def marker_histograms(store: Store, executor: Executor) -> xr.DataArray:
     batches = store.batches()[store.n_cells > 0].sort_values(kind="stable")
     samples = evenly_spaced(list(batches.index), MOST_SAMPLES)
     most = min(ALL_CELLS // len(samples), MOST_CELLS)
-    sizes = {}
+    sizes: dict[Block, int] = {}
     for sample_blocks in by_sample(store.blocks(samples)).values():
         chosen = evenly_spaced(sample_blocks, MOST_BLOCKS)
         fraction = most / sum(block.n_cells for block in chosen)

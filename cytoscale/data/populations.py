@@ -89,12 +89,13 @@ class MedianTable:
         self.fewest = fewest
         self._blank = np.full((len(STATISTICS), len(markers)), np.nan, np.float32)
         self._content = bytearray(self._blank.tobytes())  # unlike an array, it grows in place
+        self._n_rows = 1
 
     def add(self, counts: NDArray[np.int64], packed: NDArray[np.float32]) -> NDArray[np.int32]:
         """Add the medians of those of `counts` that are enough. Return the row of each count."""
         rows = np.zeros(counts.shape, np.int32)
-        n_rows = len(self._content) // self._blank.nbytes
-        rows[counts >= self.fewest] = n_rows + np.arange(len(packed))
+        rows[counts >= self.fewest] = self._n_rows + np.arange(len(packed))
+        self._n_rows += len(packed)
         self._content += packed.tobytes()
         return rows
 
@@ -112,7 +113,7 @@ class MedianTable:
 
     def medians(self, counts: NDArray[np.int64], rows: NDArray[np.int32]) -> Medians:
         """Return the medians in these rows, uncopied. Nothing can be added afterwards."""
-        table = np.frombuffer(self._content, np.float32).reshape(-1, *self._blank.shape)
+        table = np.frombuffer(self._content, np.float32).reshape(self._n_rows, *self._blank.shape)
         views: list[Any] = [_InRows(statistic, rows) for statistic in table.swapaxes(0, 1)]
         return Medians(counts, *views)
 

@@ -169,6 +169,7 @@ class Executor:
         from distributed import as_completed
 
         futures = self.client.get(graph.tasks, [*keys, *streamed], sync=False)
+        held = set(futures)  # cancelling a released one upsets the scheduler
         try:
             for future in as_completed(futures, loop=self.client.loop):
                 if future.status != "finished":
@@ -176,11 +177,12 @@ class Executor:
                 if future.key in streamed:
                     finished(future.key, future.result())
                     future.release()
+                    held.remove(future)
                 else:
                     finished(future.key, None)
             return self.client.gather(futures[: len(keys)])
         finally:
-            self.client.cancel(futures)
+            self.client.cancel(list(held))
 
 
 def _as_text(blocks: Sequence[Block]) -> str:

@@ -18,6 +18,7 @@ VERSION = 2
 COMPONENTS = 24
 RIDGE = 0.08  # of each marker's variance; broad components reach the same cells in every batch
 MIXTURE_CELLS = 30_000
+SHARED_CELLS = 20_000  # from which an E step repays a second core
 ITERATIONS = 15
 CHANNEL_ROUNDS = 3
 OUTSKIRTS_POWER = 0.7  # gives the worst-fitted tenth of cells 40% of the last mixture's sample
@@ -90,10 +91,11 @@ def populations(
     ridge = RIDGE * em.spread(pool) ** 2
     if isinstance(start, int):
         start = em.initial(pool, start, ridge, rng)
+    parts = np.array_split(pool, 2 if len(pool) >= SHARED_CELLS else 1)
 
     def expect(scorer: Scorer) -> em.Moments:
-        first, second = each(partial(em.moments, scorer), np.array_split(pool, 2))
-        return em.Moments(first.sums + second.sums, first.log_likelihood + second.log_likelihood)
+        found = each(partial(em.moments, scorer), parts)
+        return em.Moments(*map(sum, zip(*found, strict=True)))
 
     return em.iterate(start, expect, em.Prior(ridge), ITERATIONS, 3e-3)
 

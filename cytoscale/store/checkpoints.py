@@ -126,7 +126,9 @@ class _Digest(pickle.Pickler):
         # By its fields alone, whatever it has cached since.
         return type(value), tuple(getattr(value, field.name) for field in dataclasses.fields(value))
 
-    def persistent_id(self, value: Any) -> int | None:
+    def persistent_id(self, value: Any) -> int | str | None:
+        if isinstance(value, set | frozenset):  # whose order differs between processes
+            return " ".join(sorted(map(self.of, value)))
         if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
             layout_hash = xxhash.xxh3_64_intdigest(f"{value.dtype.str}{value.shape}".encode())
             return xxhash.xxh3_64_intdigest(np.ravel(value).view(np.uint8).data, seed=layout_hash)

@@ -19,7 +19,14 @@ from cytoscale.store.damage import Damage, damaged_files, hash_of_open, open_who
 from cytoscale.store.draft import Draft
 from cytoscale.store.layout import DRAFTS, PRIVATE, RAW_ARRAY, array_suffix, bundle_of
 from cytoscale.store.origins import ORIGINS, Origin, decode_origins
-from cytoscale.store.publishing import check_unchanged, drafting, publish, settled_root, with_result
+from cytoscale.store.publishing import (
+    BEGUN,
+    check_unchanged,
+    drafting,
+    publish,
+    settled_root,
+    with_result,
+)
 from cytoscale.store.records import (
     CELLS,
     COLUMN_PREFIX,
@@ -132,7 +139,9 @@ class Store:
 
     def unfinished(self) -> list[str]:
         """Return the results that have been begun, or are being computed now."""
-        return sorted(path.name for path in (self.path / DRAFTS).glob("*") if path.exists())
+        return sorted(
+            path.name for path in (self.path / DRAFTS).glob("*") if (path / BEGUN).is_file()
+        )
 
     def column(self, name: str) -> pd.Series:
         """Return a sheet column as text, with "" for blanks. Its `name` is the stored spelling."""

@@ -31,8 +31,9 @@ def test_the_cells_read_are_bounded(tmp_path, monkeypatch):
     sheet = Simulation(6, 140_000, markers=8, batches=2, controls=False).write(tmp_path)
     cohort, read, blocks = cytoscale.ingest(sheet, tmp_path / "s"), CellArray.read, set()
     monkeypatch.setattr(histograms, "MOST_SAMPLES", 4)
-    monkeypatch.setattr(histograms, "FEW_BLOCKS", 2)
+    monkeypatch.setattr(histograms, "MOST_CELLS", 10_000)
     monkeypatch.setattr(CellArray, "read", lambda self, b: blocks.add(b) or read(self, b))
     found = cohort.histograms()
-    assert len(blocks) == 4
+    # All but a sample's short last block have an excerpt with enough cells.
+    assert {block.start for block in blocks} == {131_072}
     assert found["batch"].to_numpy().tolist() == ["batch1", "batch1", "batch2", "batch2"]
