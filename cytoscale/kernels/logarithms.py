@@ -32,7 +32,7 @@ def _flat_copy(values: NDArray) -> tuple[NDArray[np.float32], NDArray[np.float32
 
 
 @inlined
-def _log(x: Lanes) -> Lanes:
+def log(x: Lanes) -> Lanes:
     """Return the logarithm of positive values. Infinity and NaN stay as they are."""
     fraction, power = split(x)
     s = (fraction - 1) / (fraction + 1)
@@ -46,7 +46,7 @@ def _arcsinh(values: NDArray, cofactors: NDArray) -> None:
     n_markers, marker = len(cofactors) - LANES, 0
     for start in range(0, len(values), LANES):
         x = load(values, (start,)) / load(cofactors, (marker,))
-        y = _log(max(x, 0 - x) + sqrt(x * x + 1))
+        y = log(max(x, 0 - x) + sqrt(x * x + 1))
         store(values, (start,), if_above(0, x, 0 - y, y))
         marker += LANES
         while marker >= n_markers:
@@ -58,4 +58,4 @@ def _log1p(values: NDArray) -> None:
     for start in range(0, len(values), LANES):
         x = load(values, (start,))
         rounded = 1 + x
-        store(values, (start,), _log(rounded) + (x - (rounded - 1)) / rounded)
+        store(values, (start,), log(rounded) + (x - (rounded - 1)) / rounded)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from cytoscale.kernels.jit import inlined, jit
-from cytoscale.kernels.logarithms import _log
+from cytoscale.kernels.logarithms import log
 from cytoscale.kernels.neighbours import packed, search
 from cytoscale.kernels.simd import LANES, Lanes, exp, filled, if_above, load, store
 from cytoscale.kernels.transform import Cells
@@ -161,7 +161,7 @@ def _epoch(
 
     `positions` is (2, cells), and `scratch` is (head or tail, x or y, LANES).
     """
-    log_a = _log(filled(a))
+    log_a = log(filled(a))
     for batch in range(len(batches)):
         for lane in range(LANES):
             for end in range(2):
@@ -174,7 +174,7 @@ def _epoch(
         dx = x - load(scratch, (1, 0, 0))
         dy = y - load(scratch, (1, 1, 0))
         squared = dx * dx + dy * dy + 1e-12
-        pull = (b + b) * _logistic(log_a + b * _log(squared)) / squared
+        pull = (b + b) * _logistic(log_a + b * log(squared)) / squared
         pull_x = _clipped(pull * dx)
         pull_y = _clipped(pull * dy)
 
@@ -184,7 +184,7 @@ def _epoch(
             dx = x - load(positions, (0, runs[batch, turn]))
             dy = y - load(positions, (1, runs[batch, turn]))
             squared = dx * dx + dy * dy + 1e-12
-            push = (b + b) * _logistic(0 - log_a - b * _log(squared)) / (0.001 + squared)
+            push = (b + b) * _logistic(0 - log_a - b * log(squared)) / (0.001 + squared)
             push_x += _clipped(push * dx)
             push_y += _clipped(push * dy)
 

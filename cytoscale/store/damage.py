@@ -1,6 +1,7 @@
 """Finding lost and corrupt files."""
 
 import io
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -35,8 +36,10 @@ def hash_of_open(file: BinaryIO) -> str:
 
 
 def open_whole(path: Location) -> BinaryIO:
-    """Open a file of which all will be read. On S3, that takes one request."""
-    return path.open("rb") if isinstance(path, Path) else io.BytesIO(path.read_bytes())
+    """Open a file of which all will be read, and which may be moved or replaced meanwhile."""
+    if isinstance(path, Path) and os.name != "nt":  # Windows cannot move an open file
+        return path.open("rb")
+    return io.BytesIO(path.read_bytes())
 
 
 def damaged_files(store: Location, hashes: Mapping[str, str]) -> list[Damage]:

@@ -411,11 +411,11 @@ def _add_bundle(draft: Draft, compute: Callable[[Draft], xr.Dataset]) -> tuple[x
     """Compute a result into its draft. Return it, and the hash of what its bundle holds."""
     dataset = compute(draft)
     path = bundle_of(draft.result)
-    with replacing(draft.store / draft.place / path) as local:
-        with local.open("wb") as file:
-            content = write_bundle(dataset, file, compress=True)
-        written = open_whole(local)
+    place = draft.store / draft.place / path
+    with replacing(place) as local, local.open("wb") as file:
+        content = write_bundle(dataset, file, compress=True)
     del dataset  # or it would be held twice
+    written = open_whole(place)
     draft.files[path] = hash_of_open(written)
     # As a rerun would return it, so that nothing made from it depends on which run it was.
     return read_bundle(written, draft.store, bulky_variables(draft.result)), content

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -109,6 +110,18 @@ def test_progress_of_other_work_is_not_taken_up(tmp_path):
 
     answers = [3, 2, 1]
     assert [attempt(1.0), attempt(1.0), attempt(1.0 + 1e-15), attempt(1.0)] == [1, 1, 2, 3]
+
+
+def test_a_set_has_one_digest_in_every_process():
+    script = "from cytoscale.store.checkpoints import _Digest; print(_Digest.of({*'abcdefgh'}))"
+    digests = {
+        subprocess.check_output(
+            [sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": seed}
+        )
+        for seed in "12"
+    }
+    assert len(digests) == 1
+    assert checkpoints._Digest.of({"a"}) != checkpoints._Digest.of({"b"})
 
 
 VALUES = st.recursive(

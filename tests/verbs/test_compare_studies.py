@@ -214,7 +214,7 @@ def test_each_tube_is_clustered_and_compared_on_its_own_markers(study, tmp_path,
 
     cohort = study(sheet, cells_of)
     cohort.gate("CD4 cells: CD4>1")
-    template = cohort.template(**QUICK | {"components": 1}, samples=["tube=T"], gate="CD4 cells")
+    template = cohort.template(components=2, samples=["tube=T"], gate="CD4 cells")
     counts = cohort.assign()["count"].sum("cluster")
     table = cohort.compare("status")
 
