@@ -14,7 +14,7 @@ from cytoscale.kernels.jit import inlined, jit
 from cytoscale.kernels.logarithms import _log
 from cytoscale.kernels.simd import BAND, LANES, filled, load, product, store
 
-TILE = 64  # cells
+TILE = 128  # cells; more would push a layer out of the fastest cache
 
 Floats = NDArray[np.float32]
 

@@ -17,7 +17,8 @@ from cytoscale.network.recipe import Recipe
 MOST_HELD_VALUES = 60_000_000
 MOST_CELLS_PER_SAMPLE = 50_000
 ENOUGH_CELLS = 20_000  # of a sample; more are held only if they are quick to read
-STEPS_PER_TURN = 100
+STEPS_PER_TURN = 100  # at least
+EPOCHS_PER_TURN = 5  # at least, or reading many small samples would take longer than training
 # Enough to measure the markers' scales.
 MEASURED_SAMPLES = 200
 MEASURED_CELLS = 2000  # of each
@@ -95,7 +96,7 @@ def batches(
     bags = aligned((examples.n_markers, size * samples.shape[1], recipe.bag_size))
     most_cells, n_held = _capacity(examples, recipe)
     if n_held < len(examples):
-        turn_steps = STEPS_PER_TURN
+        turn_steps = max(STEPS_PER_TURN, EPOCHS_PER_TURN * n_held // size)
     elif recipe.fresh_bags and most_cells < min(examples.n_cells.max(), MOST_CELLS_PER_SAMPLE):
         # Memory cuts the samples short, so their cells are subsampled again halfway.
         turn_steps = math.ceil(recipe.steps / 2)
@@ -116,8 +117,17 @@ def _capacity(examples: Examples, recipe: Recipe) -> tuple[int, int]:
     """Return how many cells to hold of a sample, and how many examples to hold at once."""
     room = MOST_HELD_VALUES // (examples.n_markers * examples.samples.shape[1])
     most = int(np.clip(room // len(examples), 2 * recipe.bag_size, MOST_CELLS_PER_SAMPLE))
+    if recipe.fresh_bags and _fits_at_once(examples, most, recipe.bag_size):
+        return most, len(examples)
     each = most if recipe.fresh_bags else recipe.bag_size
     return most, min(max(room // each, recipe.batch_size), len(examples))
+
+
+def _fits_at_once(examples: Examples, most: int, bag_size: int) -> bool:
+    """Tell whether there is room for all samples, as some may have fewer than `most` cells."""
+    n_read = np.minimum(examples.n_cells[examples.present], most)
+    n_held = n_read * np.ceil(bag_size / n_read)
+    return n_held.sum() * examples.n_markers <= MOST_HELD_VALUES
 
 
 def _rounds(n_items: int, size: int, rng: np.random.Generator) -> Iterator[NDArray[np.int64]]:

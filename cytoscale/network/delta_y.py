@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
+from cytoscale.kernels.jit import inlined, jit
 from cytoscale.kernels.logarithms import log1p
 from cytoscale.network.inference import (
     NO_CONTEXT,
@@ -22,19 +23,45 @@ from cytoscale.network.inference import (
 )
 
 REPLACED_SHARE = 0.05
+LARGEST_SHIFT = 700.0  # of log odds; exp(-700) is about the least that a float64 holds
+HALVINGS = 10  # bring any such shift within reach of a short series
 
 
-def probability_change(before: NDArray[np.float64], shifts: NDArray) -> NDArray:
-    """Return how probabilities change when their log odds shift, in the precision of `shifts`.
+def probability_change(before: NDArray[np.float64], shifts: NDArray[np.float32]) -> NDArray:
+    """Return the members' mean change of probability, (cells,), when their log odds shift.
 
-    With p before and q after, q - p = tanh(shift / 2) × (p + q - 2pq), in which nothing cancels.
+    `before` is (members,), and `shifts` is (members, cells).
     """
-    # The last factor is the same for the complements, which next to 1 are the more precise.
-    side = np.where(before > 0, -1, 1).astype(shifts.dtype)
-    p = expit(side * before).astype(shifts.dtype)
-    with np.errstate(over="ignore"):
-        odds_against = np.exp(-side * (before.astype(shifts.dtype) + shifts))
-    return np.tanh(shifts / 2) * (p + (1 - 2 * p) / (1 + odds_against))
+    total = np.zeros(shifts.shape[1])
+    for log_odds, own_shifts in zip(before, shifts, strict=True):
+        _add_changes(expit(log_odds), expit(-log_odds), own_shifts, total)
+    return total / len(before)
+
+
+@jit
+def _add_changes(probability: float, complement: float, shifts: NDArray, total: NDArray) -> None:
+    # Next to 1 two probabilities would round to the same number. This form subtracts neither.
+    for cell in range(len(shifts)):
+        shift = np.float64(shifts[cell])
+        left, lost = _decay(abs(shift))
+        if shift > 0:
+            divisor = probability + complement * left
+        else:
+            divisor = -(complement + probability * left)
+        total[cell] += probability * complement * lost / divisor
+
+
+@inlined
+def _decay(x: float) -> tuple[float, float]:
+    """Return exp(-x) and 1 - exp(-x), each to its own precision. Unlike `exp`, this vectorises."""
+    y = min(x, LARGEST_SHIFT) / 2**HALVINGS
+    tail = 1 - y / 5 * (1 - y / 6 * (1 - y / 7 * (1 - y / 8)))
+    lost = y * (1 - y / 2 * (1 - y / 3 * (1 - y / 4 * tail)))
+    left = 1 - lost
+    for _ in range(HALVINGS):
+        lost += lost * left
+        left *= left
+    return left, lost
 
 
 def exact_delta_y(
@@ -55,16 +82,11 @@ def exact_delta_y(
         shifts = _score_shifts(ensemble, cells, pools, kept, share, context)
     if ensemble[0].kind == "continuous":
         return shifts.mean(axis=0)
-    before = np.array(
-        [
-            network.linear_score(pools[member][:, None], context.member(member))
-            for member, network in enumerate(ensemble)
-        ]
-    )
-    delta_y = np.empty(len(cells), np.float32)
-    for rows in slices(len(cells)):
-        delta_y[rows] = probability_change(before, shifts[:, rows]).mean(axis=0)
-    return delta_y
+    before = [
+        network.linear_score(pools[member][:, None], context.member(member))
+        for member, network in enumerate(ensemble)
+    ]
+    return probability_change(np.concatenate(before), shifts).astype(np.float32)
 
 
 def _linear_shifts(

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from cytoscale.kernels.jit import jit
 from cytoscale.network.bin_sums import bin_sums
 from cytoscale.network.tree import (
     Rule,
@@ -33,6 +34,7 @@ LEAST_GAIN = 1.05
 CHANCE = 25.0
 # Enrichment's weight in the merit, which is a geometric mean. The rest is ΔY's.
 ENRICHMENT = 0.6
+ROWS_IN_CACHE = 128
 
 
 def inside(rule: Rule, cells: NDArray) -> NDArray[np.bool_]:
@@ -48,10 +50,26 @@ def population(rule: Rule, cells: NDArray) -> NDArray[np.bool_]:
     return inside(rule, cells) if rule else np.zeros(len(cells), bool)
 
 
+def populations(rules: Sequence[Rule], cells: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Return each rule's `population`, (rules, cells), in one pass over the cells' rows."""
+    markers = np.array(sorted({term.marker for rule in rules for term in rule}), np.uint64)
+    columns = np.empty(cells.shape[::-1], cells.dtype)
+    _copy_columns(cells, markers, columns)
+    return np.array([population(rule, columns.T) for rule in rules])
+
+
+@jit
+def _copy_columns(cells: NDArray, markers: NDArray, columns: NDArray) -> None:
+    # Few enough rows at a time to stay in the cache from one marker to the next.
+    for start in range(0, len(cells), ROWS_IN_CACHE):
+        for marker in markers:
+            for row in range(np.uint64(start), np.uint64(min(start + ROWS_IN_CACHE, len(cells)))):
+                columns[marker, row] = cells[row, marker]
+
+
 def overlap(first: Rule, second: Rule, cells: NDArray) -> float:
     """Return how well two populations match, as F1."""
-    one = population(first, cells)
-    other = population(second, cells)
+    one, other = populations([first, second], cells)
     return float(2 * (one & other).sum() / max(one.sum() + other.sum(), 1))
 
 

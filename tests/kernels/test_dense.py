@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from cytoscale.kernels.dense import Replacements, Stack
 
 widths = st.lists(st.integers(1, 30), min_size=2, max_size=4)
-sizes = st.integers(0, 200)
+sizes = st.integers(0, 300)
 seeds = st.integers(0, 99)
 
 

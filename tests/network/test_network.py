@@ -58,20 +58,20 @@ def test_expected_delta_y_is_the_effect_of_a_twentieth_of_copies(head_widths):
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_changes_survive_a_saturated_probability(sign):
-    change = probability_change(sign * np.array([50.0]), sign * np.array([1.0]))
+    change = probability_change(sign * np.array([50.0]), np.array([[sign]], "f4"))
 
     np.testing.assert_allclose(change, sign * (np.exp(-50) - np.exp(-51)), rtol=1e-9)
 
 
-@given(st.floats(-40, 40), st.floats(-200, 200, width=32))
-def test_changes_keep_their_precision_in_float32(before, shift):
+@given(st.floats(-40, 40), st.floats(-2000, 2000, width=32))
+def test_changes_of_probability_keep_their_relative_precision(before, shift):
     with localcontext(prec=120):
         after, start = (1 / (1 + (-Decimal(before) - Decimal(by)).exp()) for by in (shift, 0))
         wanted = float(after - start)
 
-    change = probability_change(np.array([before]), np.array([shift], np.float32))
+    change = probability_change(np.array([before]), np.array([[shift]], "f4"))
 
-    np.testing.assert_allclose(change, wanted, rtol=2e-5, atol=1e-36)
+    np.testing.assert_allclose(change, wanted, rtol=1e-8)
 
 
 @pytest.mark.parametrize("pooling", ["mean", "max"])

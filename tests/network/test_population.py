@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.tree import DecisionTreeRegressor
 
-from cytoscale.network.rules import find_rule, in_words, inside
-from cytoscale.network.tree import Binned, elbow, fit_by_depth, fit_tree, leaves
+from cytoscale.network.rules import find_rule, in_words, inside, populations
+from cytoscale.network.tree import Binned, Threshold, elbow, fit_by_depth, fit_tree, leaves
 
 MARKERS = list("ABCDEF")
 
@@ -55,6 +55,16 @@ def test_the_elbow_is_where_a_box_is_complete(cells, n_terms):
     delta_y = (cells[:, :n_terms] > 0.6).all(axis=1) + 0.02 * cells[:, 5]
 
     assert elbow(fit_by_depth(fit_tree(Binned.of(cells).codes, delta_y, 10), delta_y)) == n_terms
+
+
+def test_several_rules_are_applied_at_once(cells):
+    rules = [(Threshold(4, True, 0.5), Threshold(1, False, 0.2)), (), (Threshold(4, False, 0.7),)]
+
+    both, none, one = populations(rules, cells)
+
+    np.testing.assert_array_equal(both, (cells[:, 4] > 0.5) & (cells[:, 1] <= 0.2))
+    np.testing.assert_array_equal(one, cells[:, 4] <= 0.7)
+    assert not none.any()
 
 
 def test_the_rule_joins_leaves_that_divide_one_population(cells):

@@ -113,6 +113,19 @@ def test_a_large_cohort_takes_turns_in_bounded_memory(monkeypatch):
     assert sum(reads) == 4 * 2000
 
 
+@pytest.mark.parametrize(("room", "reads_of_each"), [(20_000, 1), (19_999, 4)])
+def test_many_small_samples_are_seldom_read_again(monkeypatch, room, reads_of_each):
+    monkeypatch.setattr(bags, "MOST_HELD_VALUES", room)
+    whole, reads = numbered([10] * 2000), []
+    watched = replace(whole, read=lambda *given: reads.append(given[0]) or whole.read(*given))
+    recipe = Recipe(steps=20 * 2000 // 20, bag_size=10, batch_size=20)
+
+    for _ in islice(plain_batches(watched, recipe), recipe.steps):
+        pass
+
+    assert len(reads) / 2000 == pytest.approx(reads_of_each, rel=0.15)
+
+
 def one_step(shape, vector, cells, examples, centre=0.0, scale=1.0, covariates=None, targets=None):
     from cytoscale.network.training import Batch, step
 

@@ -12,7 +12,7 @@ from cytoscale.data.values import Values
 from cytoscale.kernels.random_streams import stream
 from cytoscale.network.delta_y import REPLACED_SHARE, exact_delta_y
 from cytoscale.network.inference import Context, Ensemble, PartialPool, pool_cells
-from cytoscale.network.rules import population
+from cytoscale.network.rules import populations
 from cytoscale.network.tree import Rule
 from cytoscale.store import Block, CellArray, Draft
 from cytoscale.verbs.explain import DELTA_Y, FALLING_POPULATION, POPULATION
@@ -77,9 +77,9 @@ def explain_cells(
             rules.append(batch_rules[batch, index] if is_wanted else [(), ()])
         samples[sample] = _Sample(replacements[row], rules)
 
-    populations = [draft.cell_variable(POPULATION), draft.cell_variable(FALLING_POPULATION)]
+    arrays = [draft.cell_variable(POPULATION), draft.cell_variable(FALLING_POPULATION)]
     delta_y = draft.cell_variable(DELTA_Y)
-    job = _Job(inputs.values, inputs.ensemble, samples, delta_y, populations, gates, types)
+    job = _Job(inputs.values, inputs.ensemble, samples, delta_y, arrays, gates, types)
     work = partial(_explain_block, job)
     counts = inputs.executor.per_sample("Explaining", work, inputs.store.blocks(samples))
     rows = [counts[sample] for sample in samples]
@@ -101,9 +101,9 @@ def _explain_block(job: _Job, block: Block) -> tuple[int, NDArray, NDArray, NDAr
     delta_y = exact_delta_y(job.ensemble, cells, *sample.replacement)
     job.delta_y.write(block, delta_y, usable)
 
-    members = np.zeros((len(sample.rules), len(job.populations), len(cells)), bool)
-    for split, rules in enumerate(sample.rules):
-        members[split] = [population(rule, cells) for rule in rules]
+    all_rules = [rule for rules in sample.rules for rule in rules]
+    shape = len(sample.rules), len(job.populations), len(cells)
+    members = populations(all_rules, cells).reshape(shape)
     ensemble_members = members[0]
     for array, is_member in zip(job.populations, ensemble_members, strict=True):
         array.write(block, is_member.astype(np.int8), usable)

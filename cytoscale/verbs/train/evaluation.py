@@ -27,6 +27,7 @@ from cytoscale.verbs.train.splits import SplitPlan
 from cytoscale.verbs.train.training_samples import TrainingSamples
 
 BASELINES = {"cytodx": "CytoDx", "cellcnn": "CellCnn", "flowsom": "FlowSOM + forest"}
+RESAMPLE_GROUPS = 10  # measured in turn, since all at once take 60 kB for each sample
 BySplit = NDArray[np.float64]  # (splits, examples, outputs), NaN where a split predicts nothing
 
 
@@ -96,7 +97,7 @@ def evaluate(
     resampled = bootstrap_weights(plan.grouping.subjects[rows], stream(seed, "bootstrap"))
     if plan.by not in ("subject", "sample"):
         resampled *= bootstrap_weights(plan.grouping.groups[rows], stream(seed, "whole groups"))
-    weights = np.vstack([np.ones(len(rows)), resampled])
+    weights = [np.ones((1, len(rows))), *np.array_split(resampled, RESAMPLE_GROUPS)]
 
     predictions, figures, thresholds, by_repeat = [], [], [], []
     for predicted in methods.values():
@@ -107,7 +108,8 @@ def evaluate(
         if kind == "binary":
             for_example, threshold = _thresholds(targets == 1, predicted, validated, tested)
             calls = held_out[:, 0] > for_example[rows]
-        figures.append(pd.DataFrame(measures(kind, weights, targets[rows], held_out, calls)))
+        by_group = [measures(kind, group, targets[rows], held_out, calls) for group in weights]
+        figures.append(pd.concat(map(pd.DataFrame, by_group), ignore_index=True))
         thresholds.append(threshold)
         by_repeat.append(_by_repeat(labelled.examples, len(plan.repeats), predicted, tested))
     bounds = np.array([each[1:].quantile([0.025, 0.975]) for each in figures])
