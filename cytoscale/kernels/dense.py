@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytoscale.kernels.jit import inlined, jit
-from cytoscale.kernels.logarithms import _log
+from cytoscale.kernels.logarithms import log
 from cytoscale.kernels.simd import BAND, LANES, filled, load, product, store
 
 TILE = 128  # cells; more would push a layer out of the fastest cache
@@ -213,5 +213,5 @@ def _log_sums(
                     scale = terms[network, row, 0]
                     offset = terms[network, row, 1]
                     factor = terms[network, row, 2]
-                    total += factor * _log(scale * load(response, (row, column)) + offset)
+                    total += factor * log(scale * load(response, (row, column)) + offset)
                 store(found, (network, start + column), total)
