@@ -26,7 +26,7 @@ from scipy.signal import find_peaks
 
 import cytoscale
 from cytoscale.fcs import Channel, open_fcs, write_fcs
-from cytoscale.inputs import harmonise
+from cytoscale.inputs.panel import harmonise
 
 BANDWIDTH = 0.15  # in arcsinh units: a third of the sd of a positive population
 STEP = 0.03

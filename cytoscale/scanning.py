@@ -11,10 +11,9 @@ import pandas as pd
 
 from cytoscale.drafted_steps import describe_steps, draft_tables
 from cytoscale.errors import MAX_PROBLEMS_SHOWN, raise_problems
-from cytoscale.inputs import Survey, survey
 from cytoscale.inputs.builtin_types import suited_species
 from cytoscale.inputs.samples import is_sheet
-from cytoscale.inputs.survey import is_free
+from cytoscale.inputs.survey import Survey, is_free, survey
 from cytoscale.kernels.cutoffs import FEWEST_CELLS
 from cytoscale.locations import AnyPath, Location, location, write_whole
 from cytoscale.options import keywords

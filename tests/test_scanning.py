@@ -8,7 +8,7 @@ import pytest
 
 import cytoscale
 from cytoscale.cli import main
-from cytoscale.inputs import read_study
+from cytoscale.inputs.checked_study import read_study
 from cytoscale.simulate import Simulation
 from tests.fcs.files import PANEL, put, sheet
 

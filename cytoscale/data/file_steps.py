@@ -19,8 +19,8 @@ from cytoscale.data.output_files import identity
 from cytoscale.errors import InputError, raise_problems
 from cytoscale.execution import Executor
 from cytoscale.execution.preflight import check_files, check_shared
-from cytoscale.inputs import write_table
 from cytoscale.inputs.sources import DATA_SUFFIXES
+from cytoscale.inputs.tables import write_table
 from cytoscale.locations import Location, absolute, each, location, remove, stamp_of, write_whole
 from cytoscale.locations.receipts import Claim, read_receipt, receipt_path, why_kept
 from cytoscale.registry import verbs

@@ -3,9 +3,10 @@ import pytest
 
 from cytoscale.errors import InputError
 from cytoscale.fcs import Channel, Spillover
-from cytoscale.inputs import choose_spillover, open_source, read_study
+from cytoscale.inputs.checked_study import read_study
+from cytoscale.inputs.sources import open_source
 from cytoscale.inputs.spectral import needs_unmixing
-from cytoscale.inputs.spillover import lacks_compensation
+from cytoscale.inputs.spillover import choose_spillover, lacks_compensation
 
 MATRIX = [[1, 0.125], [0.02, 1]]
 RAW = {"$SPILLOVER": "2,FITC-A,PE-A,1,0.125,0.02,1"}

@@ -2,8 +2,9 @@ import pytest
 
 import cytoscale
 from cytoscale.fcs import Channel
-from cytoscale.inputs import read_study, survey
+from cytoscale.inputs.checked_study import read_study
 from cytoscale.inputs.control_tubes import tube_kind
+from cytoscale.inputs.survey import survey
 from tests.fcs.files import SPILL, put, sheet
 
 CHANNELS = [Channel(name, label, 1) for name, label in [("PE-A", "FoxP3"), ("APC-Cy7-A", "CD4")]]

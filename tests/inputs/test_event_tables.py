@@ -8,8 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import cytoscale
 from cytoscale.errors import InputError
 from cytoscale.fcs import open_fcs
-from cytoscale.inputs import open_source, read_study, survey
+from cytoscale.inputs.checked_study import read_study
 from cytoscale.inputs.csv_layout import holds_events
+from cytoscale.inputs.sources import open_source
+from cytoscale.inputs.survey import survey
 from tests.fcs.files import MATRIX, PANEL, SPILL, compensated, put, sheet, stored
 
 FLOWJO = ["FSC-A", "Comp-FITC-A :: CD3", "Comp-PE-A :: CD4"]

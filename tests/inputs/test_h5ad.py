@@ -8,7 +8,7 @@ from scipy import sparse
 
 from cytoscale.errors import InputError
 from cytoscale.fcs import Channel
-from cytoscale.inputs import open_source
+from cytoscale.inputs.sources import open_source
 
 EVENTS = np.array([[0, 1.5], [200, 0], [-3, 4]], dtype=np.float32)
 

@@ -9,8 +9,12 @@ from scipy.optimize import nnls
 import cytoscale
 from cytoscale.errors import InputError
 from cytoscale.fcs import Spillover, open_fcs, write_fcs
-from cytoscale.inputs import earlier_processing, harmonise, open_source, read_study, survey
+from cytoscale.inputs import earlier_processing
+from cytoscale.inputs.checked_study import read_study
 from cytoscale.inputs.matrices import IonSpillover
+from cytoscale.inputs.panel import harmonise
+from cytoscale.inputs.sources import open_source
+from cytoscale.inputs.survey import survey
 from tests.fcs.files import put, sheet, stored
 
 FLOW = ("FITC-A=CD3", "PE-A=CD4", "APC-A=CD8", "BV421-A=CD19")

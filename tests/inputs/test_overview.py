@@ -2,7 +2,9 @@ import shutil
 
 import pandas as pd
 
-from cytoscale.inputs import harmonise, read_study, survey
+from cytoscale.inputs.checked_study import read_study
+from cytoscale.inputs.panel import harmonise
+from cytoscale.inputs.survey import survey
 
 
 def test_a_survey_describes_a_faulty_folder(fcs, tmp_path):

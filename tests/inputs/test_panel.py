@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 
 from cytoscale.errors import InputError
 from cytoscale.fcs import Channel
-from cytoscale.inputs import channel_names, harmonise, read_study
+from cytoscale.inputs import channel_names
+from cytoscale.inputs.checked_study import read_study
+from cytoscale.inputs.panel import harmonise
 from cytoscale.inputs.panel_sheet import naming, read_panel
 
 

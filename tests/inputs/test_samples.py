@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cytoscale.errors import InputError
-from cytoscale.inputs import read_study
+from cytoscale.inputs.checked_study import read_study
 from cytoscale.inputs.samples import read_sheet
 from cytoscale.inputs.spellings import respell
 

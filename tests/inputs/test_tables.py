@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from cytoscale.errors import InputError
 from cytoscale.fcs import Channel
-from cytoscale.inputs import tables, typed_text, write_table
+from cytoscale.inputs import tables, typed_text
 from cytoscale.inputs.panel_sheet import naming, read_aliases, read_panel
+from cytoscale.inputs.tables import write_table
 
 
 def read(source):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cytoscale.data.cell_columns import unused_names
 from cytoscale.execution import Executor
-from cytoscale.inputs import write_table
+from cytoscale.inputs.tables import write_table
 from cytoscale.inputs.typed_text import protected
 from cytoscale.locations import Location
 from cytoscale.locations.receipts import Claim

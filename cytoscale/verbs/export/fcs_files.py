@@ -16,8 +16,8 @@ from cytoscale.data.source_files import applied_matrix, origins_to_export
 from cytoscale.data.values import corrected
 from cytoscale.execution import Executor
 from cytoscale.fcs import Channel, write_fcs
-from cytoscale.inputs import write_table
 from cytoscale.inputs.recorded_panel import with_result_channels
+from cytoscale.inputs.tables import write_table
 from cytoscale.locations import Location
 from cytoscale.locations.receipts import Claim
 from cytoscale.store import Block, Store

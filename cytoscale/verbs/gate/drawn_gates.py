@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cytoscale.data.layers import RAW, layer_array
 from cytoscale.errors import InputError
-from cytoscale.inputs import Source, open_source
+from cytoscale.inputs.sources import Source, open_source
 from cytoscale.locations import stamp_of
 from cytoscale.store import Block, Store
 from cytoscale.verbs.gate.channels import Channels

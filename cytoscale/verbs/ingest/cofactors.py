@@ -11,7 +11,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from cytoscale.execution import Executor
-from cytoscale.inputs import Panel
+from cytoscale.inputs.panel import Panel
 from cytoscale.inputs.transforms import MASS_COFACTOR, Basis, rounded
 from cytoscale.kernels.cofactors import fit_cofactors, is_not_dead, is_not_debris
 from cytoscale.store import Block, Store, by_sample

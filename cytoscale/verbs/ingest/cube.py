@@ -11,8 +11,8 @@ import xarray as xr
 from cytoscale.errors import InputError, raise_problems
 from cytoscale.execution import Executor
 from cytoscale.execution.preflight import check_files
-from cytoscale.inputs import Panel, Source
-from cytoscale.inputs.sources import open_source
+from cytoscale.inputs.panel import Panel
+from cytoscale.inputs.sources import Source, open_source
 from cytoscale.kernels.events import Extent
 from cytoscale.locations import each, location, stamp_of
 from cytoscale.store import Block, CellArray, Draft, Store, fingerprint

@@ -11,8 +11,8 @@ from cytoscale.data.variables.labels import label_sources, store_labels, stored_
 from cytoscale.data.variables.storing import why_unfit
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor
-from cytoscale.inputs import Source
 from cytoscale.inputs.h5ad import H5adSample, read_obs
+from cytoscale.inputs.sources import Source
 from cytoscale.store import Store, result_id
 from cytoscale.store.records import VARIABLE
 from cytoscale.store.sheet import coordinate_name

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor
-from cytoscale.inputs import Source
 from cytoscale.inputs.matrices import from_record, undo
-from cytoscale.inputs.sources import open_source
+from cytoscale.inputs.sources import Source, open_source
 from cytoscale.locations import version_of
 from cytoscale.store import Block, CellArray, fingerprint
 from cytoscale.store.arrays import blocks_of

@@ -14,8 +14,8 @@ from cytoscale.data.variables.labels import follow_samples
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor
 from cytoscale.fcs.exported_keywords import PANEL
-from cytoscale.inputs import Panel, harmonise
 from cytoscale.inputs.matrices import details
+from cytoscale.inputs.panel import Panel, harmonise
 from cytoscale.inputs.tables import with_index_as_columns
 from cytoscale.inputs.transforms import Basis
 from cytoscale.locations import location

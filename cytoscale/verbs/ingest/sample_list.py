@@ -11,9 +11,10 @@ from cytoscale.errors import InputError, raise_problems
 from cytoscale.execution import Executor
 from cytoscale.fcs import Channel
 from cytoscale.file_keywords import Keywords
-from cytoscale.inputs import CheckedStudy, Source, read_study
+from cytoscale.inputs.checked_study import CheckedStudy, read_study
 from cytoscale.inputs.csv_layout import holds_events
 from cytoscale.inputs.matrices import Matrix, Spectra, as_record
+from cytoscale.inputs.sources import Source
 from cytoscale.inputs.spellings import respell
 from cytoscale.inputs.tables import TABLE_SUFFIXES
 from cytoscale.locations import each, location, spelling, stamp_of, version_of

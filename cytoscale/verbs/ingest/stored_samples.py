@@ -9,8 +9,7 @@ from cytoscale.errors import InputError
 from cytoscale.execution import Executor
 from cytoscale.fcs import Channel, Spillover
 from cytoscale.fcs.spillover import spillover_in
-from cytoscale.inputs import Source
-from cytoscale.inputs.sources import Address
+from cytoscale.inputs.sources import Address, Source
 from cytoscale.locations import location
 from cytoscale.store import Store
 from cytoscale.store.set_aside import StoredSample

@@ -17,7 +17,7 @@ from cytoscale.data.models import (
 )
 from cytoscale.data.saved_models import check_outcome_balance, load_model
 from cytoscale.execution import Executor
-from cytoscale.inputs import write_table
+from cytoscale.inputs.tables import write_table
 from cytoscale.locations.receipts import Claim
 from cytoscale.network.inference import outputs
 from cytoscale.store import Draft, Store, result_id
