@@ -4,6 +4,7 @@ Files of each shape are simulated, or drawn from the cells of the data folder. G
 CytoNormPy, which can fail on simulated cells. They go to TMPDIR; `cohort` needs 26 GB there.
 """
 
+import compileall
 import os
 import platform
 import tempfile
@@ -14,6 +15,8 @@ from harness import ingest, parser, pooled_cells, seconds_of
 from speed import kernels, verbs
 from speed.cohorts import Shape, cell_types
 from speed.study import VERBS, Bench
+
+import cytoscale
 
 PARTS = {
     "cohort": verbs.cohort,
@@ -42,7 +45,8 @@ def main() -> None:
     source = f"drawn from {given.data.name}" if given.data else "simulated"
     print(f"{os.cpu_count()} cores, {platform.platform()}. Cells are {source}. Single runs.")
 
-    # So that no part pays for compiling.
+    # So that no part pays for compiling, which pip does for Python's own code when it installs.
+    compileall.compile_dir(Path(cytoscale.__file__).parent, quiet=1)
     with bench.study(Shape(16, 500)) as study:
         for verb in VERBS[1:-3]:
             study.command(verb, **({"epochs": 1} if verb == "train" else {}))

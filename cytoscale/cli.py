@@ -23,7 +23,7 @@ from cytoscale.registry import commands, stage_options
 def start() -> NoReturn:
     """Run the command line as the whole of a process."""
     # Collecting garbage among the imports, and again at exit, would add 0.3 s to each command.
-    gc.set_threshold(10_000)
+    gc.set_threshold(50_000)
     status = main(prepare=_spare_dask_arrays)
     gc.freeze()
     sys.exit(status)

@@ -9,10 +9,9 @@ import matplotlib as mpl
 import numpy as np
 import pytest
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 
 import cytoscale
-from cytoscale.baselines.common import NO_PENALTY, linear_model
+from cytoscale.baselines.common import NO_PENALTY, linear_model, logistic_regression
 from cytoscale.execution import Executor
 from cytoscale.simulate import Simulation
 
@@ -108,4 +107,4 @@ def test_a_baseline_that_does_not_converge_is_quiet_but_the_users_own_fit_is_not
     assert warnings.filters == before
     standardised = (features - features.mean(axis=0)) / features.std(axis=0)
     with pytest.raises(ConvergenceWarning):
-        LogisticRegression(C=1 / NO_PENALTY).fit(standardised, targets)
+        logistic_regression(NO_PENALTY).fit(standardised, targets)

@@ -1,6 +1,6 @@
 """The two ways of fitting a template's mixture to chosen samples, through Dask."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
@@ -46,7 +46,7 @@ class MixtureFitter:
             return self.executor.total("Fitting", work, self.store.blocks(self.samples))
 
         mixture = em.iterate(mixture, over_every_cell, prior, passes)
-        return swift.Fit.of(mixture, np.arange(len(mixture.weights)), sample)
+        return swift.Fit.of(mixture, np.arange(len(mixture.weights)), sample, self._map)
 
     def swift_style(self) -> swift.Fit:
         size = self.cells
@@ -57,7 +57,8 @@ class MixtureFitter:
 
         def resample(mixture: Mixture, sample: Weighted, is_last: bool) -> Weighted:
             fraction = 1 if is_last else min(1, PILOT_CELLS / n_cells.sum())
-            sampler = swift.Sampler.of(mixture, sample, int(fraction * n_cells.sum()), size)
+            n_seen = int(fraction * n_cells.sum())
+            sampler = swift.Sampler.of(mixture, sample, n_seen, size, self._map)
             work = partial(_thin_block, self.values, sampler, weights, fraction, seed, is_last)
             parts = self.executor.total("Sampling", work, self.store.blocks(self.samples))
             return Weighted(*map(np.concatenate, zip(*parts, strict=True)))
@@ -65,8 +66,11 @@ class MixtureFitter:
         start = self._balanced_sample(size // 2, fewest=swift.FEWEST_CELLS)
         rng = stream(seed, "template")
         transform = self.values.transform
-        map_tasks = partial(self.executor.without_checkpoints().map, "")
-        return swift.fit(start, self.components, transform, resample, self._e_step, rng, map_tasks)
+        return swift.fit(start, self.components, transform, resample, self._e_step, rng, self._map)
+
+    def _map(self, work: Callable, items: Sequence) -> list:
+        """On this machine's threads: to send these steps' cells takes longer than the steps."""
+        return Executor(self.executor.workers).map("", work, items)
 
     def _balanced_sample(self, size: int, fewest: int) -> Weighted:
         counts = equal_counts(self.values.n_cells(self.store)[self.samples], size)

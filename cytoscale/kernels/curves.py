@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from cytoscale.kernels.counting import sorted_histogram
 from cytoscale.kernels.jit import jit
 from cytoscale.kernels.middle import middle
 from cytoscale.kernels.transform import Cells
@@ -75,7 +76,7 @@ def valleys_of(values: NDArray, depth: float = VALLEY_DEPTH) -> NDArray[np.float
     if not len(values):
         return np.zeros(0)
     ends = values[[len(values) // 500, -1 - len(values) // 500]]
-    counts, edges = np.histogram(values, BINS, (ends[0], ends[1] + 1e-3))
+    counts, edges = sorted_histogram(values, BINS, (ends[0], ends[1] + 1e-3))
     # A count's square root has about the same noise at any height.
     heights = np.sqrt(np.convolve(counts, np.array([1, 4, 6, 4, 1]) / 16, "same"))
     rims = np.minimum(np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1])

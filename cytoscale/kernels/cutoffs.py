@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cytoscale.kernels.phenotypes import cluster_profiles, prominence
+from cytoscale.kernels.counting import sorted_histogram
+from cytoscale.kernels.phenotypes import prominence, sorted_profile
 from cytoscale.kernels.transform import Scale, Transform
 
 FEWEST_CELLS = 50
@@ -103,8 +104,8 @@ def _slices(values: NDArray[np.float32]) -> tuple[NDArray, NDArray, NDArray, NDA
     edges = np.linspace(values[0], values[-1], SLICES)[1:-1]
     sizes = np.diff(np.searchsorted(values, edges), prepend=0, append=len(values))
     sizes = sizes[sizes > 0]
-    profiles = cluster_profiles(values[:, None], np.repeat(np.arange(len(sizes)), sizes))
-    medians, means, variances = (statistic[:, 0] for statistic in profiles)
+    slices = np.split(values.astype(np.float64), sizes.cumsum()[:-1])
+    medians, means, variances = np.transpose([sorted_profile(own) for own in slices])
     shares = sizes / len(values)
 
     # Compensation throws a few events far below zero. They are negatives like any other.
@@ -145,7 +146,7 @@ def _cuts_a_peak(values: NDArray[np.float32], sides: Sides) -> bool:
     """Tell whether the two sides are only parts of one peak."""
     dim, cutoff, bright = sides
     gap = bright - dim
-    heights, edges = np.histogram(values, HISTOGRAM_BINS, (dim - gap, bright + gap))
+    heights, edges = sorted_histogram(values, HISTOGRAM_BINS, (dim - gap, bright + gap))
     grid = (edges[:-1] + edges[1:]) / 2
     density = np.exp(-0.5 * ((grid[:, None] - grid) / (gap / 10)) ** 2) @ heights
     is_dip = density < VALLEY * _lower_peak(density)
@@ -158,7 +159,7 @@ def _slide_to_valley(values: NDArray[np.float32], cutoff: float) -> float:
 
     With none, it stays if the bright side is a long tail, and is NaN if there is just one peak.
     """
-    counts, edges = np.histogram(values, HISTOGRAM_BINS)
+    counts, edges = sorted_histogram(values, HISTOGRAM_BINS)
     density = _smoothed(counts)
     place = int(np.digitize(cutoff, edges[1:-1]))
     while 0 < place < len(density) - 1 and (step := np.argmin(density[place + STEPS])):

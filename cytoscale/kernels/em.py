@@ -39,10 +39,11 @@ class Weighted(NamedTuple):
     cells: NDArray[np.float32]
     weights: NDArray[np.float32]
 
-    def within(self, posteriors: NDArray) -> "Weighted":
-        """Return the part that belongs to a component, given each cell's posterior."""
-        rows = np.flatnonzero(posteriors > 0.02)
-        return Weighted(self.cells[rows], self.weights[rows] * posteriors[rows])
+    def within(self, posteriors: NDArray, rows: NDArray | None = None) -> "Weighted":
+        """Return the part that belongs to a component, given the posteriors of some rows or all."""
+        places = np.flatnonzero(posteriors > 0.02)
+        kept = places if rows is None else rows[places]
+        return Weighted(self.cells.take(kept, axis=0), self.weights[kept] * posteriors[places])
 
     def gaussian(self, total: float, ridge: NDArray) -> Component:
         """Return these cells as one component."""

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytoscale.kernels.levels import levels_near, marker_levels
+from cytoscale.kernels.neighbours import nearest
 from cytoscale.kernels.transform import Cells, Transform
 
 FITTED_CELLS = 90_000
@@ -82,8 +83,8 @@ def match_batches(by_batch: Mapping[str, Cells], transform: Transform) -> dict[s
 
 def _members(cells: Cells, centres: Cells) -> NDArray[np.float32]:
     """Return (types, cells): 1 where the centre is the cell's nearest."""
-    nearest = (cells @ centres.T - (centres**2).sum(axis=1) / 2).argmax(axis=1)
-    return (nearest == np.arange(len(centres))[:, None]).astype(np.float32)
+    types = np.arange(len(centres), dtype=np.int16)
+    return (nearest(cells, centres) == types[:, None]).astype(np.float32)
 
 
 def _cell_types(cells: Cells, centres: Cells) -> Cells:

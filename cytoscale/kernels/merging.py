@@ -9,9 +9,10 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from cytoscale.kernels.em import Weighted
-from cytoscale.kernels.mixture import Mixture, log_densities, memberships, prepare
+from cytoscale.kernels.mixture import Mixture, log_densities, prepare
 from cytoscale.kernels.modes import Resolution, strongest_valley
 
 # Overlap is the fraction of the smaller group's cells that the other group could claim. Two equal
@@ -27,10 +28,13 @@ FALSE_ALARMS = 1e-3
 
 
 def merge(
-    mixture: Mixture, sample: Weighted, resolution: Resolution, rng: np.random.Generator
+    mixture: Mixture,
+    sample: Weighted,
+    membership: csr_array,
+    resolution: Resolution,
+    rng: np.random.Generator,
 ) -> NDArray[np.int64]:
-    """Return each component's cluster, numbered from 0."""
-    membership = memberships(prepare(mixture), sample.cells)
+    """Return each component's cluster, numbered from 0, given the sample's `memberships`."""
     overlaps = ((membership * sample.weights.astype(float)).tocsr() @ membership.T).toarray()
     island_of = _adopt_tails(mixture, overlaps, _join(overlaps, APART))
     widest = np.maximum(NARROW * mixture.spreads(), NARROW_NOISES * resolution.noise)
@@ -38,8 +42,10 @@ def merge(
     waiting = [(np.flatnonzero(island_of == island), True) for island in np.unique(island_of)]
     while waiting:
         group, is_island = waiting.pop()
+        if len(group) == 1:
+            continue
         members = sample.within(membership[group].sum(axis=0))
-        if len(group) == 1 or not len(members.cells):
+        if not len(members.cells):
             continue
         part = Mixture(*(array[group] for array in mixture))
         tested = _even_subsample(members, rng)

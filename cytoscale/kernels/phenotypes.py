@@ -27,13 +27,18 @@ def cluster_profiles(cells: NDArray, labels: NDArray[np.integer]) -> Profiles:
     rows = []
     for members in np.split(order, np.cumsum(np.bincount(labels))[:-1]):
         values = np.sort(cells[members].T.astype(np.float64, order="C"), axis=1)
-        n = len(members)
-        tail = int(TAIL * n)
-        # With the tails pulled in, a few wild events cannot widen a cluster.
-        values = values.clip(values[:, [tail]], values[:, [-1 - tail]])
-        median = (values[:, (n - 1) // 2] + values[:, n // 2]) / 2
-        rows.append((median, values.mean(axis=1), values.var(axis=1)))
+        rows.append(sorted_profile(values))
     return Profiles(*np.stack(rows, axis=1))
+
+
+def sorted_profile(values: NDArray[np.float64]) -> Profiles:
+    """Profile values that rise along their last axis."""
+    n = values.shape[-1]
+    tail = int(TAIL * n)
+    # With the tails pulled in, a few wild events cannot widen a cluster.
+    values = values.clip(values[..., [tail]], values[..., [-1 - tail]])
+    median = (values[..., (n - 1) // 2] + values[..., n // 2]) / 2
+    return Profiles(median, values.mean(axis=-1), values.var(axis=-1))
 
 
 def telling_markers(profiles: Profiles, cutoffs: NDArray, shares: NDArray) -> list[list[int]]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from cytoscale.kernels import em
 from cytoscale.kernels.clumps import FEWEST_CELLS, find_clumps
@@ -40,6 +41,9 @@ UNCORRELATED_CELLS = 200  # a component with this many cells keeps half of its c
 CHANCE_TOLERANCE = 0.1  # of posteriors that set chances; the weights undo any chance exactly
 GUESS_MARGIN = 4  # times the chance in its likely component, for a cell that is of a smaller one
 BADLY_FITTED = 0.05  # the fraction of cells, by lowest density, among which clumps are sought
+SCORED_PARTS = 4  # of a sample, for as many cores
+
+MapTasks = Callable[[Callable, Sequence], Iterable]  # maps, in parallel if the caller can
 
 
 class Sampler(NamedTuple):
@@ -52,10 +56,12 @@ class Sampler(NamedTuple):
     by_density: NDArray[np.float64]
 
     @classmethod
-    def of(cls, mixture: Mixture, sample: Weighted, n_cells: int, size: int) -> "Sampler":
+    def of(
+        cls, mixture: Mixture, sample: Weighted, n_cells: int, size: int, map_tasks: MapTasks = map
+    ) -> "Sampler":
         """Plan to keep about `size` of `n_cells` cells, which `sample` represents."""
         scorer = prepare(mixture)
-        densities, ranks = _ranks(scorer, sample)
+        densities, ranks = _ranks(scorer, sample, map_tasks)
         knots = np.geomspace(1e-7, 1, 71)
         certain = size / 2 / n_cells / (1 + np.log(max(2 * n_cells / size, 1) * 4))
         by_component = size / 2 / n_cells / len(mixture.weights) / mixture.weights
@@ -99,9 +105,16 @@ class Fit(NamedTuple):
     labels: NDArray[np.int64]  # the cluster of each of its cells
 
     @classmethod
-    def of(cls, mixture: Mixture, group_of: NDArray[np.int64], sample: Weighted) -> "Fit":
+    def of(
+        cls,
+        mixture: Mixture,
+        group_of: NDArray[np.int64],
+        sample: Weighted,
+        map_tasks: MapTasks = map,
+    ) -> "Fit":
         """Make clusters of those groups of components that are some cell's most probable."""
-        labels = label_cells(prepare(mixture, group_of), sample.cells)[0]
+        found = _in_parts(label_cells, prepare(mixture, group_of), sample, map_tasks)
+        labels = np.concatenate([own for own, _, _ in found])
         kept = np.isin(group_of, labels)
         sizes = np.bincount(group_of, mixture.weights * kept)
         ranks = np.argsort(np.argsort(-sizes, kind="stable"))
@@ -128,13 +141,12 @@ def fit(
     resample: Callable[[Mixture, Weighted, bool], Weighted],
     expect: Callable[[Weighted], Callable[[Scorer], em.Moments]],
     rng: np.random.Generator,
-    map_tasks: Callable[[Callable, Sequence], Iterable] = map,
+    map_tasks: MapTasks = map,
 ) -> Fit:
     """Fit a template, starting from an even sample.
 
     `resample(mixture, sample, is_last)` applies a `Sampler` to the cohort; but for the last time, a
-    part of the cohort will do. `expect(sample)` gives the E step on a sample. `map_tasks` maps, in
-    parallel if the caller can.
+    part of the cohort will do. `expect(sample)` gives the E step on a sample.
     """
     resolution = resolution_of(sample.cells, transform)
     points = standardised(sample.cells, transform)
@@ -153,10 +165,11 @@ def fit(
     for is_last in (False, True):
         mixture = em.iterate(mixture, expect(sample), prior, ITERATIONS)
         sample = resample(mixture, sample, is_last)
-    mixture = _with_clumps(mixture, sample, ridge, rng)
+    mixture = _with_clumps(mixture, sample, ridge, rng, map_tasks)
     mixture = em.iterate(mixture, expect(sample), prior, ITERATIONS)
     mixture = split(mixture, sample, resolution, rng, map_tasks)
-    return Fit.of(mixture, merge(mixture, sample, resolution, rng), sample)
+    group_of = merge(mixture, sample, _membership(mixture, sample, map_tasks), resolution, rng)
+    return Fit.of(mixture, group_of, sample, map_tasks)
 
 
 def fit_cells(
@@ -183,11 +196,12 @@ def split(
     sample: Weighted,
     resolution: Resolution,
     rng: np.random.Generator,
-    map_tasks: Callable[[Callable, Sequence], Iterable] = map,
+    map_tasks: MapTasks = map,
 ) -> Mixture:
     """Replace each component that has several modes by one for each."""
-    membership = memberships(prepare(mixture), sample.cells)
-    jobs = [(sample.within(row.toarray()), int(rng.integers(2**63))) for row in membership]
+    jobs = []
+    for row in _membership(mixture, sample, map_tasks):
+        jobs.append((sample.within(row.data, row.indices), int(rng.integers(2**63))))
     total = sample.weights.sum(dtype=float)
     modes_of_each = map_tasks(partial(_modes, resolution, total), jobs)
     components: list[Component] = []
@@ -216,9 +230,20 @@ def _pieces(sample: Weighted, resolution: Resolution, rng: np.random.Generator) 
     return [piece for side in sides for piece in _pieces(side, resolution, rng)]
 
 
-def _ranks(scorer: Scorer, sample: Weighted) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
+def _in_parts(score: Callable, scorer: Scorer, sample: Weighted, map_tasks: MapTasks) -> list:
+    return list(map_tasks(partial(score, scorer), np.array_split(sample.cells, SCORED_PARTS)))
+
+
+def _membership(mixture: Mixture, sample: Weighted, map_tasks: MapTasks) -> sparse.csr_array:
+    parts = _in_parts(memberships, prepare(mixture), sample, map_tasks)
+    return sparse.hstack(parts, format="csr")
+
+
+def _ranks(
+    scorer: Scorer, sample: Weighted, map_tasks: MapTasks
+) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
     """Return each cell's log density, and the fraction of the cohort with one as low."""
-    densities = log_densities(scorer, sample.cells)
+    densities = np.concatenate(_in_parts(log_densities, scorer, sample, map_tasks))
     order = np.argsort(densities, kind="stable")
     ranks = np.empty(len(densities))
     ranks[order] = np.cumsum(sample.weights[order], dtype=float) / sample.weights.sum(dtype=float)
@@ -226,9 +251,13 @@ def _ranks(scorer: Scorer, sample: Weighted) -> tuple[NDArray[np.float32], NDArr
 
 
 def _with_clumps(
-    mixture: Mixture, sample: Weighted, ridge: NDArray, rng: np.random.Generator
+    mixture: Mixture,
+    sample: Weighted,
+    ridge: NDArray,
+    rng: np.random.Generator,
+    map_tasks: MapTasks,
 ) -> Mixture:
-    densities, ranks = _ranks(prepare(mixture), sample)
+    densities, ranks = _ranks(prepare(mixture), sample, map_tasks)
     rows = np.argsort(ranks)[: np.count_nonzero(ranks < BADLY_FITTED)]
     if len(rows) < 2 * FEWEST_CELLS:
         return mixture

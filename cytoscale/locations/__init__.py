@@ -1,6 +1,6 @@
 """Files and folders, on a file system or on S3."""
 
-from cytoscale.locations.durability import sync
+from cytoscale.locations.durability import begin_sync, sync
 from cytoscale.locations.files import (
     AnyPath,
     Location,
@@ -25,6 +25,7 @@ __all__ = [
     "Location",
     "S3Path",
     "absolute",
+    "begin_sync",
     "each",
     "files_under",
     "is_inside",

@@ -12,6 +12,14 @@ from cytoscale.locations.files import Location
 PARALLEL_SYNCS = 16
 
 
+def begin_sync(file: Location) -> None:
+    """Have the system start to write a file out now, so that `sync` has less to wait for."""
+    if isinstance(file, Path) and hasattr(os, "posix_fadvise"):
+        with file.open("rb") as opened:
+            # Linux writes such pages out, and keeps those that are not yet written.
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def sync(paths: Iterable[Location], top: Location) -> None:
     """Flush these files and folders, and the folders above them up to `top`."""
     if not isinstance(top, Path):

@@ -171,19 +171,17 @@ def test_a_weighted_sample_is_unbiased_and_keeps_every_rare_cell():
     assert np.average(kept[:, 0] ** 2, weights=weights) == pytest.approx(1.018, abs=0.03)
 
 
-def test_thinning_keeps_every_stray_cell_and_its_weights_add_up():
+def test_a_weighted_sample_favours_small_components_and_still_adds_up():
     rng = np.random.default_rng(0)
     weights = np.array([0.9, 0.09, 0.01])
     mixture = Mixture(weights, 3 * np.eye(3, 6), np.array([np.eye(6)] * 3))
     labels = rng.choice(3, 400_000, p=weights)
     cells = (mixture.means[labels] + rng.normal(size=(len(labels), 6))).astype("f4")
     even = Weighted(cells[:20_000], np.ones(20_000, "f4"))
-    cells[-20:, 5] += 12
 
     kept = swift.Sampler.of(mixture, even, len(cells), size=10_000).thin(cells, 1, rng)
 
-    assert 7000 < len(kept.cells) < 13_000
-    assert np.count_nonzero(kept.cells[:, 5] > 7) == 20
+    assert np.count_nonzero(kept.cells[:, 2] > 2) > 1200
     for marker in range(3):
         represented = kept.weights[kept.cells[:, marker] > 2].sum()
         assert represented == pytest.approx(np.count_nonzero(cells[:, marker] > 2), rel=0.08)

@@ -14,7 +14,7 @@ from cytoscale.execution.preflight import check_files
 from cytoscale.inputs.panel import Panel
 from cytoscale.inputs.sources import Source, open_source
 from cytoscale.kernels.events import Extent
-from cytoscale.locations import each, location, stamp_of
+from cytoscale.locations import begin_sync, each, location, stamp_of
 from cytoscale.store import Block, CellArray, Draft, Store, fingerprint
 from cytoscale.store.arrays import blocks_of, chunk_length
 from cytoscale.store.checkpoints import recall, remember
@@ -180,6 +180,8 @@ def _ingest_block(jobs: dict[str, _Job], waiting: CellArray, block: Block) -> Re
         placed = events.take(channel_of, axis=1)
         placed[:, channel_of < 0] = np.nan
     waiting.write(place, placed)
+    for key in waiting.keys(place):
+        begin_sync(waiting.path / key)
     reading = Extent.of(events), [events_hash(events)]
     remember(note, reading)
     return reading
