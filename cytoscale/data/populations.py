@@ -6,6 +6,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -230,7 +231,8 @@ def _with_labels(array: CellArray, codes: NDArray, block: Block, usable: NDArray
 def _in_sets(labels: CellArray, members: NDArray, block: Block, usable: NDArray) -> list:
     """`members` is (sets, labels). Labels count from 1, and a cell without one is in no set."""
     places = np.maximum(labels.read(block)[usable], 0)
-    return [np.flatnonzero(row.take(places)) for row in np.pad(members, [(0, 0), (1, 0)])]
+    unlabelled, *by_label = rows_by_label(places, 1 + members.shape[1])
+    return [np.concatenate([unlabelled[:0], *compress(by_label, row)]) for row in members]
 
 
 def _in_gates(masks: list[Mask], block: Block, usable: NDArray) -> list:
