@@ -15,9 +15,8 @@ from cytoscale.inputs.recorded_panel import panel_keyword
 from cytoscale.store import Store
 from cytoscale.store.origins import Origin
 
-_shared_channel = lru_cache(maxsize=4096, typed=True)(
-    Channel
-)  # the files of a study have the same ones
+# The files of a study have the same channels.
+_shared_channel = lru_cache(maxsize=4096, typed=True)(Channel)
 
 
 def channels_of(origin: Origin) -> list[Channel]:
