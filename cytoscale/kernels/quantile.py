@@ -94,8 +94,8 @@ def populations(
     parts = np.array_split(pool, 2 if len(pool) >= SHARED_CELLS else 1)
 
     def expect(scorer: Scorer) -> em.Moments:
-        found = each(partial(em.moments, scorer), parts)
-        return em.Moments(*map(sum, zip(*found, strict=True)))
+        sums, likelihoods = zip(*each(partial(em.moments, scorer), parts), strict=True)
+        return em.Moments(np.sum(sums, axis=0), sum(likelihoods))
 
     return em.iterate(start, expect, em.Prior(ridge), ITERATIONS, 3e-3)
 

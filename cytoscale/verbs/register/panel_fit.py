@@ -11,6 +11,7 @@ from cytoscale.data.registration.anchors import CONSENSUS, REFERENCE, SHARED
 from cytoscale.data.registration.corrections import Correction, Flags, PanelRegistration
 from cytoscale.errors import InputError
 from cytoscale.execution import Executor
+from cytoscale.kernels.shifts import Each
 from cytoscale.kernels.transform import Cells
 from cytoscale.verbs.register import evidence, quantile
 from cytoscale.verbs.register.design import PanelDesign, plan_panel
@@ -48,7 +49,7 @@ def fit_panel(request: Request, design: PanelDesign, executor: Executor) -> Pane
         material: own for material, own in earlier.targets.items() if material in design.pools
     }
     saved = quantile.drawn_targets(request, needed)
-    design, anchors, unstained, failed = _sound_anchors(request, design, saved, executor)
+    design, anchors, unstained, failed = _sound_anchors(request, design, saved, executor, each)
 
     known = dict(earlier.corrections)
     if request.reference in unstained:
@@ -97,7 +98,7 @@ def fit_panel(request: Request, design: PanelDesign, executor: Executor) -> Pane
 
 
 def _sound_anchors(
-    request: Request, design: PanelDesign, saved: dict[str, Cells], executor: Executor
+    request: Request, design: PanelDesign, saved: dict[str, Cells], executor: Executor, each: Each
 ) -> _Sound:
     """Draw the anchors, without the controls and the single samples whose staining failed."""
     earlier = design.earlier
@@ -105,7 +106,7 @@ def _sound_anchors(
 
     def stains_without(samples: list[str]) -> Stains:
         own = plan_panel(request, earlier, design.own, samples) if samples else design
-        return Stains(own, draw_anchors(request, own, executor), saved, values.transform)
+        return Stains(own, draw_anchors(request, own, executor), saved, values.transform, each)
 
     stains = stains_without([])
     left_out = []

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from cytoscale.data.registration.anchors import CONSENSUS, FEWEST_CELLS, REFERENCE, is_control
 from cytoscale.data.registration.corrections import Flags
+from cytoscale.kernels.shifts import Each
 from cytoscale.kernels.stains import (
     Signal,
     follows_as_usual,
@@ -51,14 +52,17 @@ class Stains:
     anchors: Anchors
     targets: dict[str, Cells]  # of a saved registration
     transform: Transform
+    each: Each
 
     @cached_property
     def signals(self) -> dict[str, dict[str, Signal]]:
         """What each material shows in each batch."""
-        return {
-            material: {batch: Signal.of(own.fitting, self.transform) for batch, own in pool.items()}
-            for material, pool in self.anchors.items()
-        }
+        measure = partial(Signal.of, transform=self.transform)
+        signals = {}
+        for material, pool in self.anchors.items():
+            found = self.each(measure, [own.fitting for own in pool.values()])
+            signals[material] = dict(zip(pool, found, strict=True))
+        return signals
 
     @cached_property
     def usual(self) -> dict[str, Signal]:
