@@ -214,7 +214,9 @@ def test_each_tube_is_clustered_and_compared_on_its_own_markers(study, tmp_path,
 
     cohort = study(sheet, cells_of)
     cohort.gate("CD4 cells: CD4>1")
-    template = cohort.template(components=2, samples=["tube=T"], gate="CD4 cells")
+    template = cohort.template(**QUICK, samples=["tube=T"], gate="CD4 cells", seed=2)
+    # From another start, two components may part the groups' CD4 instead, and so differ in size.
+    assert np.ptp(template["median"].sel(marker="CD3").to_numpy()) > 3
     counts = cohort.assign()["count"].sum("cluster")
     table = cohort.compare("status")
 
